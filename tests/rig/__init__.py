@@ -1,0 +1,1 @@
+"""Boots QEMU guests that resemble EKS nodes, against a real API server and registry."""

@@ -1,0 +1,216 @@
+"""One instance: a QEMU guest with its disks, its serial console and a root shell."""
+
+import json
+import shlex
+import shutil
+import tempfile
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from subprocess import TimeoutExpired
+
+from rig import base, network
+from rig.host import background, run, wait_for, write
+
+KERNEL_OPTIONS = (
+    "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet systemd.show_status=error mitigations=off "
+    "nvme_core.multipath=0 cryptomgr.notests no_timer_check panic=-1"
+)
+ROOT_SIZE = "3G"
+DISK_BYTES = 4 << 30
+
+
+@dataclass(frozen=True)
+class Disk:
+    """An NVMe disk. In the guest, ec2-nvme picks the model name from the serial's prefix."""
+
+    serial: str
+    model: str
+
+    @property
+    def link(self):
+        return f"/dev/disk/by-id/nvme-{self.model.replace(' ', '_')}_{self.serial}"
+
+
+def instance_store(count):
+    return [Disk(f"AWS{n:017}", "Amazon EC2 NVMe Instance Storage") for n in range(1, count + 1)]
+
+
+EBS_VOLUME = Disk("vol0123456789abcdef0", "Amazon Elastic Block Store")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of one of the stand-ins."""
+
+    boot_id: str
+    gate: str
+    name: str
+    arguments: list[str]
+
+
+class Guest:
+    instance_id = "i-0123456789abcdef0"
+
+    def __init__(self, folder, name, image, disks=()):
+        self.folder, self.name, self.image, self.disks = folder, name, image, list(disks)
+        self._power = ExitStack()
+        self._console = folder / "console.log"
+
+    def create(self, user_data, seed_files):
+        """Makes the disks. `seed_files` appear in the guest under /srv/instance."""
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / "ssh-key")
+        tree = self.image.unpack(self.folder / "tree")
+        write(tree / "root/.ssh/authorized_keys", (self.folder / "ssh-key.pub").read_text(), 0o600)
+        run("mke2fs", "-q", "-t", "ext4", "-d", tree, self.folder / "root.raw", ROOT_SIZE)
+        shutil.rmtree(tree)
+
+        metadata = json.dumps({"instance-id": self.instance_id, "local-hostname": self.name})
+        seed = {"user-data": user_data, "meta-data": metadata, "private-dns-name": self.name}
+        for name, content in (seed | seed_files).items():
+            write(self.folder / "seed" / name, content)
+        run("genisoimage", "-o", "seed.iso", "-V", "cidata", "-J", "-r", "seed", cwd=self.folder)
+        self._blank(self.disks)
+
+    def destroy(self):
+        """Frees the disks. The console and the journal stay, for a look after a failure."""
+        with suppress(TimeoutExpired):
+            journal = self.run("journalctl --output short-monotonic", timeout=60)
+            write(self.folder / "journal.log", journal.stdout)
+        self.cut_power()
+        for disk in self.folder.glob("*.raw"):
+            disk.unlink()
+
+    # Power
+
+    def start(self):
+        self._console.touch()
+        self._boot_start = self._console.stat().st_size
+        self._ssh_port = network.free_port()
+        # A socket's path is limited to about 100 bytes, which `folder` may exceed.
+        self._ssh_socket = self._power.enter_context(tempfile.TemporaryDirectory()) + "/ssh"
+        self._qemu = self._power.enter_context(
+            background(*self._qemu_command(), log=self.folder / "qemu.log")
+        )
+
+    def cut_power(self):
+        self._power.close()
+
+    def shut_down(self):
+        self.run("systemctl poweroff")
+        self._qemu.wait(timeout=300)
+        self.cut_power()
+
+    def reboot(self):
+        """Shuts down and boots again, with the disks in reverse order so that their names swap."""
+        self.shut_down()
+        self.disks.reverse()
+        self.start()
+        self.settle()
+
+    def stop_and_start(self):
+        """As on EC2, the instance store comes back blank and the volumes keep their data."""
+        self.shut_down()
+        self._blank(disk for disk in self.disks if disk.serial.startswith("AWS"))
+        self.start()
+        self.settle()
+
+    def wait_for_shell(self):
+        def answers():
+            if self._qemu.poll() is not None:
+                raise RuntimeError(f"QEMU has exited: see {self.folder}")
+            return self.run("true").returncode == 0
+
+        wait_for(f"a shell on {self.name}", answers, timeout=600)
+
+    def settle(self):
+        """Waits until every job of this boot has succeeded or failed."""
+        self.wait_for_shell()
+        wait_for(
+            f"the boot of {self.name} to end",
+            lambda: (
+                self.run("systemctl is-system-running --wait").stdout.strip()
+                in ("running", "degraded")
+            ),
+        )
+
+    # Questions
+
+    def run(self, script, check=False, **options):
+        """Runs shell text as root, under `set -e -o pipefail`."""
+        settings = (
+            "BatchMode=yes StrictHostKeyChecking=no UserKnownHostsFile=/dev/null LogLevel=error "
+            "IdentitiesOnly=yes KexAlgorithms=curve25519-sha256 ConnectTimeout=10 "
+            "ServerAliveInterval=20 ControlMaster=auto ControlPersist=yes"
+        )
+        return run(
+            *("ssh", "-F", "/dev/null", *(f"-o{setting}" for setting in settings.split())),
+            *("-S", self._ssh_socket, "-i", self.folder / "ssh-key", "-p", self._ssh_port),
+            *("root@127.0.0.1", f"set -e -o pipefail\n{script}"),
+            check=check,
+            **options,
+        )
+
+    def sh(self, script, **options):
+        """The trimmed output of shell text that must succeed."""
+        return self.run(script, check=True, **options).stdout.strip()
+
+    def exists(self, path):
+        return self.sh(f"if test -e {shlex.quote(path)}; then echo yes; fi") == "yes"
+
+    def put(self, path, text):
+        self.sh(f"cat > {shlex.quote(path)}", input=text)
+
+    def console(self):
+        """What the serial console has shown since the last start."""
+        text = self._console.read_bytes()[self._boot_start :].decode(errors="replace")
+        return text.replace("\r", "")
+
+    def last_words(self):
+        """The end of the console, to go with a failure."""
+        return "\n".join([f"console of {self.folder}:", *self.console().splitlines()[-40:]])
+
+    @property
+    def boot_id(self):
+        return self.sh("cat /proc/sys/kernel/random/boot_id")
+
+    def calls(self, name):
+        """The calls of one stand-in, over all boots."""
+        lines = (line.split("\t") for line in self.sh("cat /var/log/calls").splitlines())
+        return [Call(*fields[:3], fields[3:]) for fields in lines if fields[2] == name]
+
+    def was_written(self, disk):
+        """Whether any block of the disk has been written, as seen from outside the guest."""
+        return self._file(disk).stat().st_blocks > 0
+
+    def _file(self, disk):
+        return self.folder / f"{disk.serial}.raw"
+
+    def _blank(self, disks):
+        for disk in disks:
+            with open(self._file(disk), "wb") as file:
+                file.truncate(DISK_BYTES)
+
+    def _qemu_command(self):
+        forwards = [f"hostfwd=tcp:127.0.0.1:{self._ssh_port}-{network.GUEST_ADDRESS}:22"] + [
+            f"guestfwd=tcp:{network.HOST_ADDRESS}:{port}-cmd:socat - TCP:127.0.0.1:{port}"
+            for port in network.RELAYED_PORTS
+        ]
+        command = [
+            *("qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "Nehalem"),
+            *("-m", "2048", "-nodefaults", "-display", "none", "-no-reboot"),
+            *("-kernel", base.kernel(), "-append", KERNEL_OPTIONS, "-device", "virtio-rng-pci"),
+            *("-chardev", f"file,id=console,append=on,path={self._console}"),
+            *("-serial", "chardev:console"),
+            *("-netdev", ",".join(["user,id=net,restrict=on,ipv6=off", *forwards])),
+            *("-device", "virtio-net-pci,netdev=net,romfile="),
+        ]
+        drives = [
+            ("nvme", "vol0root", self.folder / "root.raw"),
+            ("virtio-blk-pci", "seed", self.folder / "seed.iso"),
+            *(("virtio-blk-pci", disk.serial, self._file(disk)) for disk in self.disks),
+        ]
+        for device, serial, file in drives:
+            options = "if=none,format=raw,cache=unsafe,discard=unmap"
+            command += ["-drive", f"{options},id={serial},file={file}"]
+            command += ["-device", f"{device},drive={serial},serial={serial}"]
+        return command

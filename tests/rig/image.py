@@ -1,0 +1,152 @@
+"""Machine images: the base tree, layers of stand-ins for one EKS flavour, and the agent."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig import base, network
+from rig.host import run, setting, tool, write
+
+LAYERS = Path(__file__).parent / "layers"
+RIG_FILES = Path("usr/local/share/rig")
+
+#: Nothing on a node needs these, and each costs time under emulation.
+MASKED = (
+    *("apt-daily.timer", "apt-daily-upgrade.timer", "dpkg-db-backup.timer", "fstrim.timer"),
+    *("e2scrub_all.timer", "e2scrub_reap.service", "getty.target"),
+)
+
+
+def _link(tree, name, target):
+    path = tree / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(target)
+
+
+def _systemctl(tree, *arguments):
+    run("systemctl", f"--root={tree}", *arguments)
+
+
+def add_layer(tree, name):
+    """Copies a folder of rig/layers over the tree, with modes that do not depend on a checkout."""
+    for source in (LAYERS / name).rglob("*"):
+        if source.is_file():
+            content = source.read_bytes()
+            mode = 0o755 if content.startswith(b"#!") else 0o644
+            write(tree / source.relative_to(LAYERS / name), content, mode)
+
+
+def _common(tree):
+    add_layer(tree, "common")
+    shutil.copy(tool("kubelet"), tree / "usr/bin/kubelet")
+    _link(tree, "opt/cni/bin", "/usr/lib/cni")
+    (tree / "var/log/journal").mkdir(exist_ok=True)
+    write(tree / "var/log/calls", "")
+    write(tree / "etc/resolv.conf", "")
+    names = " ".join((network.API_HOST, *network.REGISTRY_HOSTS))
+    write(tree / "etc/hosts", f"127.0.0.1 localhost\n{network.HOST_ADDRESS} {names}\n")
+    aws = " ".join(f"{name}={value}" for name, value in network.aws_environment().items())
+    write(tree / "etc/systemd/system.conf.d/rig.conf", f"[Manager]\nDefaultEnvironment={aws}\n")
+    write(tree / "etc/ssh/sshd_config.d/rig.conf", f"SetEnv {aws}\nUsePAM no\n")
+    _systemctl(tree, "enable", "systemd-networkd", "ec2-nvme")
+    _systemctl(tree, "mask", *MASKED)
+
+
+def _amazon(tree):
+    """Amazon's unit order and the RPM family's trust store, with Debian's taken away."""
+    add_layer(tree, "amazon")
+    _link(tree, "usr/bin/aws", "/" / RIG_FILES / "aws")
+    roots = (tree / "etc/ssl/certs/ca-certificates.crt").read_bytes()
+    for folder in ("etc/ssl/certs", "usr/local/share/ca-certificates", "usr/share/ca-certificates"):
+        shutil.rmtree(tree / folder)
+    for file in ("usr/sbin/update-ca-certificates", "etc/ca-certificates.conf"):
+        (tree / file).unlink()
+    bundle = "etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
+    write(tree / "usr/share/pki/ca-trust-source/roots.pem", roots)
+    write(tree / bundle, roots, 0o444)
+    (tree / "etc/pki/ca-trust/source/anchors").mkdir(parents=True)
+    _link(tree, "etc/ssl/certs", "../pki/tls/certs")
+    # The second name is the one that Debian's curl was built to read.
+    for name in ("ca-bundle.crt", "ca-certificates.crt"):
+        _link(tree, f"etc/pki/tls/certs/{name}", f"/{bundle}")
+
+
+def _bootstrap_templates(tree):
+    for name, folder in (
+        ("kubeconfig", "var/lib/kubelet"),
+        ("kubelet-config.json", "etc/kubernetes/kubelet"),
+    ):
+        write(tree / folder / name, (tree / RIG_FILES / name).read_bytes())
+
+
+def _al2023(tree):
+    _amazon(tree)
+    add_layer(tree, "al2023")
+    (tree / "etc/eks/nodeadm.d").mkdir()
+    _systemctl(tree, "disable", "containerd")
+    _systemctl(tree, "enable", "nodeadm-boot-hook", "nodeadm-config", "nodeadm-run")
+
+
+def _al2(tree):
+    _amazon(tree)
+    add_layer(tree, "al2")
+    _bootstrap_templates(tree)
+
+
+def _ubuntu(tree):
+    add_layer(tree, "ubuntu")
+    _link(tree, "snap/bin/aws", "/" / RIG_FILES / "aws")
+    _bootstrap_templates(tree)
+
+
+FLAVOURS = {"al2023": _al2023, "al2": _al2, "ubuntu": _ubuntu}
+
+# Changes to an image. Each is a function of the tree, for Image's `changes`.
+
+
+def agent_installed(agent, trust=None):
+    """Bakes the agent in as a user would, with a public key if one is given."""
+    keys = ["--trust", trust] if trust else []
+    return lambda tree: run(agent, "install", "--root", tree, *keys)
+
+
+def agent_copied(agent):
+    """Only the binary: no unit and no gate."""
+    return lambda tree: write(tree / "usr/bin/nodeprep-agent", agent.read_bytes(), 0o755)
+
+
+def with_layer(name, unit):
+    def change(tree):
+        add_layer(tree, name)
+        _systemctl(tree, "enable", unit)
+
+    return change
+
+
+def ami_release(date):
+    """Makes nodeadm behave as in that release of the AL2023 image."""
+    return lambda tree: write(tree / RIG_FILES / "ami-release", date)
+
+
+def containerd(version):
+    """Replaces containerd 1.6 with "1.7" or "2", which `tests/run --full` fetches."""
+
+    def change(tree):
+        for program in (setting("NODEPREP_TOOLS") / "containerd" / version / "usr/bin").iterdir():
+            shutil.copy(program, tree / "usr/bin")
+
+    return change
+
+
+@dataclass(frozen=True)
+class Image:
+    flavour: str
+    changes: tuple[Callable[[Path], object], ...] = ()
+
+    def unpack(self, tree):
+        """Makes `tree` the image's root file system."""
+        base.copy_to(tree)
+        for change in (_common, FLAVOURS[self.flavour], *self.changes):
+            change(tree)
+        return tree

@@ -1,0 +1,66 @@
+"""What a guest can tell about the agent, kubelet and its mounts."""
+
+import json
+import re
+
+KUBELET_UNITS = {
+    "al2023": "kubelet.service",
+    "al2": "kubelet.service",
+    "ubuntu": "snap.kubelet-eks.daemon.service",
+}
+
+
+def report(guest):
+    return json.loads(guest.sh("cat /var/lib/nodeprep/report.json"))
+
+
+def statuses(report):
+    """Each step's status, by the step's name."""
+    return {step["name"]: step["status"] for step in report["steps"]}
+
+
+def step(report, name):
+    [found] = [step for step in report["steps"] if step["name"] == name]
+    return found
+
+
+def summary(guest):
+    """The fields of the last summary line that the serial console has shown in this boot."""
+    lines = re.findall(r"nodeprep: (result=.*)", guest.console())
+    if not lines:
+        raise AssertionError("the console shows no summary line")
+    pairs = re.findall(r'(\w+)=("(?:[^"\\]|\\.)*"|\S*)', lines[-1])
+    return {key: json.loads(value) if value.startswith('"') else value for key, value in pairs}
+
+
+def gate_is_open(guest):
+    return guest.exists("/run/nodeprep/ready")
+
+
+def kubelet_has_run(guest):
+    """Whether a kubelet process runs now, or has logged anything in this boot."""
+    return bool(guest.sh("pgrep -x kubelet || true; journalctl --boot --quiet -n1 _COMM=kubelet"))
+
+
+def kubelet_config(guest):
+    """The configuration that the running kubelet has made of its files and flags."""
+    return json.loads(guest.sh("curl -fsSk https://127.0.0.1:10250/configz"))["kubeletconfig"]
+
+
+def empty_dir(pod):
+    """Where kubelet keeps the /scratch of a pod from `Cluster.pod`."""
+    return f"/var/lib/kubelet/pods/{pod['metadata']['uid']}/volumes/kubernetes.io~empty-dir/scratch"
+
+
+def device_under(guest, path):
+    """The block device that holds `path`, such as /dev/md127."""
+    number = guest.sh(f"stat --format %Hd:%Ld {path}")
+    return guest.sh(f"readlink -e /dev/block/{number}")
+
+
+def array(guest, device):
+    """An md array's level, its name, and the serials of its members."""
+    detail = dict(re.findall(r"(\w+)=(.*)", guest.sh(f"mdadm --detail --export {device}")))
+    members = [value for key, value in detail.items() if key.endswith("_DEV")]
+    serials = guest.sh(f"lsblk --nodeps --noheadings --output SERIAL {' '.join(members)}")
+    return detail["MD_LEVEL"], detail["MD_NAME"].rpartition(":")[2], set(serials.split())

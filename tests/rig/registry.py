@@ -1,0 +1,71 @@
+"""A real registry under a private CA. It plays every mirror and every upstream registry."""
+
+import json
+import urllib.request
+from contextlib import contextmanager
+
+from rig import network, oci
+from rig.host import background, wait_for, write
+from rig.pki import Authority
+
+
+class Registry:
+    def __init__(self, folder):
+        self.authority = Authority(folder, "private-ca")
+        self.log = folder / "registry.log"
+
+    def push(self, repository, tag="1"):
+        manifest, blobs = oci.image(repository)
+        url = f"https://127.0.0.1:{network.MIRROR_PORT}/v2/{repository}"
+        for blob in blobs:
+            upload = self._send("POST", f"{url}/blobs/uploads/", b"")["Location"]
+            self._send("PUT", f"{upload}&digest={oci.digest(blob)}", blob)
+        self._send("PUT", f"{url}/manifests/{tag}", manifest, oci.MANIFEST_TYPE)
+
+    def lookups(self, image, tag="1"):
+        """Each (host, repository) at which a guest asked for `image`, in order of first asking."""
+        found = []
+        for line in self.log.read_text().splitlines(keepends=True):
+            entry = json.loads(line) if line.startswith("{") and line.endswith("\n") else {}
+            host = entry.get("http.request.host", "").partition(":")[0]
+            path = entry.get("http.request.uri", "").partition("?")[0]
+            if host in network.REGISTRY_HOSTS and path.endswith(f"/{image}/manifests/{tag}"):
+                found.append((host, path.removeprefix("/v2/").partition("/manifests/")[0]))
+        return list(dict.fromkeys(found))
+
+    def _send(self, method, url, body, media_type="application/octet-stream"):
+        request = urllib.request.Request(url, body, {"Content-Type": media_type}, method=method)
+        tls = self.authority.client_context()
+        with urllib.request.urlopen(request, context=tls, timeout=60) as response:
+            return response.headers
+
+
+def mirror_url(name="mirror", path=""):
+    return f"https://{name}.rig.test:{network.MIRROR_PORT}{path}"
+
+
+@contextmanager
+def serve(folder):
+    registry = Registry(folder)
+    pair = registry.authority.issue("registry", "/CN=registry", network.REGISTRY_HOSTS)
+    address = f"127.0.0.1:{network.MIRROR_PORT}"
+    config = {
+        "version": "0.1",
+        "log": {"formatter": "json", "level": "info", "accesslog": {"disabled": True}},
+        "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}},
+        "http": {
+            "addr": address,
+            "tls": {"certificate": str(pair.certificate), "key": str(pair.key)},
+        },
+    }
+    config = write(folder / "config.json", json.dumps(config))
+    # Upstream registries answer too, so that a pull which falls back to one is seen in the log.
+    upstream = f"TCP-LISTEN:{network.UPSTREAM_PORT},bind=127.0.0.1,fork,reuseaddr"
+    with (
+        background("docker-registry", "serve", config, log=registry.log),
+        background("socat", upstream, f"TCP:{address}", log=folder / "upstream.log"),
+    ):
+        wait_for(f"the registry (see {folder})", lambda: network.listening(network.MIRROR_PORT))
+        # The sandbox image that bootstrap.sh pulls from ECR.
+        registry.push("eks/pause", "3.5")
+        yield registry
