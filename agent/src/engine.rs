@@ -1,0 +1,138 @@
+//! Takes one step from its plan to its proof.
+
+use std::time::Instant;
+
+use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
+
+use crate::{Failure, Plan, Result, action::Action, host::Host};
+
+/// The longest honest chain of partial plans is two: assemble an array, then look inside it.
+const MAX_ROUNDS: usize = 3;
+
+/// How a step is known to have worked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Proof {
+    /// Observed again, it has nothing left to do.
+    NothingLeft,
+    /// Its actions succeeded; they are their own proof.
+    ActionsSucceeded,
+}
+
+/// Plans, acts and proves. Returns the step's report, and the plan that it started from.
+pub fn converge(host: &Host, name: &str, proof: Proof, plan: impl Fn() -> Result<Plan>) -> (StepReport, Plan) {
+    let start = Instant::now();
+    let mut progress = Progress { host, name, actions: Vec::new(), changed: false, output: String::new() };
+    let first = plan();
+    let result = first.clone().and_then(|first| progress.finish(first, proof, plan));
+    let first = first.unwrap_or_default();
+    let (status, code, detail) = match result {
+        Err(failure) => (Status::Failed, Some(failure.code), failure.message),
+        Ok(()) => {
+            let status = match (progress.changed, first.in_place) {
+                (true, _) => Status::Changed,
+                (false, true) => Status::Unchanged,
+                (false, false) => Status::Skipped,
+            };
+            (status, None, progress.detail(&first.summary))
+        }
+    };
+    let report = StepReport {
+        name: name.into(),
+        status,
+        duration_ms: millis_since(start),
+        detail,
+        code,
+        actions: progress.actions,
+    };
+    match status {
+        Status::Failed => {
+            tracing::error!(step = name, code = code.map(Code::as_str), "{name} failed: {}", report.detail)
+        }
+        _ if first.is_blank() => {}
+        _ => tracing::info!(step = name, duration_ms = report.duration_ms, "{name} {status}: {}", first.summary),
+    }
+    (report, first)
+}
+
+pub fn millis_since(start: Instant) -> u64 {
+    start.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+struct Progress<'a> {
+    host: &'a Host,
+    name: &'a str,
+    actions: Vec<ActionReport>,
+    changed: bool,
+    output: String,
+}
+
+impl Progress<'_> {
+    fn finish(&mut self, mut plan: Plan, proof: Proof, observe: impl Fn() -> Result<Plan>) -> Result<()> {
+        for _ in 0..MAX_ROUNDS {
+            self.act(&plan)?;
+            if proof == Proof::ActionsSucceeded || self.left_to_do(&plan).is_none() {
+                return Ok(());
+            }
+            let expected_more = plan.partial;
+            plan = observe()?;
+            if !expected_more {
+                break;
+            }
+        }
+        match self.left_to_do(&plan) {
+            None => Ok(()),
+            Some(action) => {
+                let message = format!("the step acted, but the node still does not match: it would again {action}");
+                Err(Failure::new(Code::NotProven, message))
+            }
+        }
+    }
+
+    /// The action that says most about what is missing, if anything is.
+    fn left_to_do<'p>(&self, plan: &'p Plan) -> Option<&'p Action> {
+        let possible = plan.actions.iter().filter(|action| action.is_possible_on(self.host));
+        possible.min_by_key(|action| action.is_bookkeeping() || matches!(action, Action::Later(_)))
+    }
+
+    fn act(&mut self, plan: &Plan) -> Result<()> {
+        let (host, step) = (self.host, self.name);
+        plan.actions.iter().filter(|action| action.is_possible_on(host)).try_for_each(Action::preflight)?;
+        for action in &plan.actions {
+            let result = action.is_possible_on(host).then(|| {
+                if !action.is_bookkeeping() {
+                    tracing::info!(step, "{step}: {action}");
+                }
+                action.perform(host, step)
+            });
+            let status = match &result {
+                None => Status::Skipped,
+                Some(Err(_)) => Status::Failed,
+                Some(Ok(_)) if matches!(action, Action::Check(_)) => Status::Unchanged,
+                Some(Ok(_)) => Status::Changed,
+            };
+            if !action.is_bookkeeping() {
+                self.changed |= status == Status::Changed;
+                self.actions.push(ActionReport { action: action.to_string(), status });
+            }
+            self.output.extend(result.transpose()?.flatten());
+        }
+        Ok(())
+    }
+
+    fn detail(&self, summary: &str) -> String {
+        let skipped: Vec<&str> = self
+            .actions
+            .iter()
+            .filter(|done| done.status == Status::Skipped)
+            .map(|done| done.action.as_str())
+            .collect();
+        let mut detail = summary.to_owned();
+        if !skipped.is_empty() {
+            detail += &format!("\nskipped here: {}", skipped.join("; "));
+        }
+        if !self.output.is_empty() {
+            detail += &format!("; its last output:\n{}", self.output);
+        }
+        detail
+    }
+}

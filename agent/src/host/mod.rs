@@ -1,0 +1,79 @@
+//! The node, as the steps see it: its files, its programs and its services.
+
+mod identity;
+pub(crate) mod mounts;
+pub(crate) mod process;
+mod root;
+pub(crate) mod systemd;
+
+use std::{os::unix::fs::MetadataExt, path::Path, sync::OnceLock};
+
+use nodeprep_manifest::report::Code;
+pub use process::Command;
+pub use root::Root;
+
+use crate::{Failure, Result, paths};
+
+/// A real node, or a directory that stands for one.
+#[derive(Debug)]
+pub struct Host {
+    /// Its file system.
+    pub root: Root,
+    /// The metadata service's URL. A scratch node has none, and runs nothing.
+    metadata_url: Option<String>,
+    instance_id: OnceLock<Result<String>>,
+}
+
+impl Host {
+    /// This machine.
+    pub fn live(metadata_url: String) -> Self {
+        Self { root: Root::new("/".into()), metadata_url: Some(metadata_url), instance_id: OnceLock::new() }
+    }
+
+    /// A directory that is taken for a node's file system. Files are written; nothing is run.
+    pub fn scratch(dir: &Path) -> Result<Self> {
+        let refuse = |why: &str| Failure::new(Code::BadSettings, format!("the root {} {why}", dir.display()));
+        let found = dir.metadata().ok().filter(|found| found.is_dir());
+        let found = found.ok_or_else(|| refuse("is not a directory; create it first"))?;
+        // A scratch run skips scripts and then opens the gate, which must never happen to a real node.
+        if Path::new("/").metadata().is_ok_and(|real| (real.dev(), real.ino()) == (found.dev(), found.ino())) {
+            return Err(refuse("is this machine's own; leave out `--root` to prepare it"));
+        }
+        Ok(Self { root: Root::new(dir.into()), metadata_url: None, instance_id: OnceLock::new() })
+    }
+
+    /// Whether commands are run.
+    pub fn is_live(&self) -> bool {
+        self.metadata_url.is_some()
+    }
+
+    /// Whether services can be started: not in a scratch root, nor in a chroot.
+    pub(crate) fn has_systemd(&self) -> bool {
+        self.is_live() && self.root.exists("/run/systemd/system")
+    }
+
+    /// The instance's id.
+    pub(crate) fn instance_id(&self) -> Result<&str> {
+        let found = self.instance_id.get_or_init(|| identity::instance_id(&self.root, self.metadata_url.as_deref()));
+        found.as_deref().map_err(Failure::clone)
+    }
+
+    /// The instance's region, if anything knows it.
+    pub(crate) fn region(&self) -> Option<String> {
+        identity::region(&self.root, self.metadata_url.as_deref())
+    }
+
+    /// Where to record what was done on this instance. An image made from it starts afresh.
+    pub(crate) fn instance_state(&self) -> Result<String> {
+        Ok(format!("{}/instances/{}", paths::STATE, self.instance_id()?))
+    }
+
+    /// `ID` and then each `ID_LIKE` of os-release.
+    pub(crate) fn distribution(&self) -> Vec<String> {
+        let text =
+            self.root.peek("/etc/os-release").or_else(|| self.root.peek("/usr/lib/os-release")).unwrap_or_default();
+        let value = |key: &str| text.lines().find_map(|line| line.trim().strip_prefix(key)).unwrap_or_default();
+        let words = [value("ID="), value("ID_LIKE=")].into_iter().flat_map(|value| value.split([' ', '"', '\'']));
+        words.filter(|word| !word.is_empty()).map(str::to_owned).collect()
+    }
+}

@@ -1,0 +1,52 @@
+//! Asks systemd about units, in words that version 219 understands.
+
+use super::{Command, Host};
+use crate::Result;
+
+/// What systemd says of a unit. A unit that does not exist is neither running nor enabled.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Unit {
+    active_state: String,
+    pub enabled: bool,
+}
+
+impl Unit {
+    /// Up, or on its way up.
+    pub fn running(&self) -> bool {
+        self.active() || matches!(self.active_state.as_str(), "activating" | "reloading")
+    }
+
+    pub fn active(&self) -> bool {
+        self.active_state == "active"
+    }
+
+    pub fn failed(&self) -> bool {
+        self.active_state == "failed"
+    }
+}
+
+pub fn systemctl<'a>(words: impl IntoIterator<Item = &'a str>) -> Command {
+    Command::new(["systemctl"]).args(words)
+}
+
+/// The state of each unit, in order, from one call.
+pub fn units(host: &Host, names: &[&str]) -> Result<Vec<Unit>> {
+    let mut found = vec![Unit::default(); names.len()];
+    if host.has_systemd() && !names.is_empty() {
+        let shown =
+            systemctl(["show", "--property=ActiveState,UnitFileState"]).args(names.iter().copied()).succeed(None)?;
+        for (unit, block) in found.iter_mut().zip(shown.output.split("\n\n")) {
+            let value = |key| block.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+            *unit = Unit {
+                active_state: value("ActiveState=").into(),
+                enabled: value("UnitFileState=").starts_with("enabled"),
+            };
+        }
+    }
+    Ok(found)
+}
+
+/// The state of one unit.
+pub fn unit(host: &Host, name: &str) -> Result<Unit> {
+    Ok(units(host, &[name])?.remove(0))
+}

@@ -1,0 +1,32 @@
+//! Where nodeprep keeps things on a node.
+
+/// The agent, where the units look for it.
+pub const AGENT: &str = "/usr/bin/nodeprep-agent";
+/// The agent's defaults, written by user data.
+pub const SETTINGS: &str = "/etc/nodeprep/agent.toml";
+/// The envelope that user data delivers.
+pub const DELIVERED_MANIFEST: &str = "/etc/nodeprep/manifest.json";
+/// The public keys that user data delivers.
+pub const DELIVERED_KEYS: &str = "/etc/nodeprep/signers.pub";
+/// Keys baked into the image. If there are any, no other key counts.
+pub const BAKED_KEYS: &str = "/etc/nodeprep/trust.d";
+/// The envelope that was last accepted.
+pub const CACHED_MANIFEST: &str = "/var/lib/nodeprep/manifest.json";
+/// The last report.
+pub const REPORT: &str = "/var/lib/nodeprep/report.json";
+/// State that outlives a reboot.
+pub const STATE: &str = "/var/lib/nodeprep";
+/// State of this boot.
+pub const RUNTIME: &str = "/run/nodeprep";
+/// The gate is open while this exists. It holds the manifest's digest.
+pub const READY: &str = "/run/nodeprep/ready";
+/// User data leaves this when cloud-init ran its shell parts on an earlier boot, and will not again.
+pub const PARTS_SPENT: &str = "/run/nodeprep/parts-spent";
+/// nodeadm, on images that join through it.
+pub const NODEADM: &str = "/usr/bin/nodeadm";
+/// kubelet's flags, as nodeadm wrote them.
+pub const NODEADM_KUBELET_ENV: &str = "/etc/eks/kubelet/environment";
+/// The bootstrap of AL2 and Ubuntu.
+pub const BOOTSTRAP_SH: &str = "/etc/eks/bootstrap.sh";
+/// containerd's configuration.
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";

@@ -1,0 +1,158 @@
+//! Decides, from what the disks hold, whether to create, reuse or refuse.
+
+use nodeprep_manifest::{Disk, Filesystem, report::Code, text::count};
+
+use super::{
+    FORMATTING, OURS,
+    observe::{Array, Contents, Device, Storage},
+};
+use crate::{Failure, Plan, Result, action::Action, host::Command};
+
+const ARRAY: &str = "/dev/md/nodeprep";
+
+/// What is at the mount point once the plan has been carried out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Layout {
+    /// Nothing, which the manifest allows.
+    NoDisk,
+    /// Not known until the array has been assembled.
+    Unknown,
+    /// A new, empty file system.
+    Fresh,
+    /// Our file system from an earlier run.
+    Existing,
+}
+
+pub(super) fn decide(disk: &Disk, storage: &Storage) -> Result<(Plan, Layout)> {
+    let having =
+        |wanted: fn(&Contents) -> bool| storage.disks.iter().filter(|disk| wanted(&disk.contents)).collect::<Vec<_>>();
+    let members = having(|contents| *contents == Contents::Member);
+    let blank = having(|contents| *contents == Contents::Blank);
+    let single = having(|contents| matches!(contents, Contents::Ours(_)));
+    let left_alone: String = storage
+        .disks
+        .iter()
+        .filter_map(|disk| if let Contents::Foreign(why) = &disk.contents { Some((&disk.path, why)) } else { None })
+        .map(|(path, why)| format!("; {path} {why} and is left alone"))
+        .collect();
+    let about = |disks: usize| {
+        let raid = if disks > 1 { "RAID 0 of " } else { "" };
+        Plan::about(format!(
+            "{} on {raid}{} at {}{left_alone}",
+            disk.filesystem,
+            count(disks, "instance-store disk"),
+            disk.mount
+        ))
+    };
+
+    match (&storage.array, single.first()) {
+        (Some(Array::Running(array)), _) => reuse(about(members.len()), disk, storage, array),
+        (Some(Array::Apart { held_by, size }), _) => {
+            let usable = having(|contents| matches!(contents, Contents::Member | Contents::Blank));
+            let mut plan = about(usable.len());
+            plan.actions.extend(held_by.iter().map(|device| mdadm(&["--stop", device], &[])));
+            if members.len() >= *size {
+                plan.push(mdadm(&["--assemble", ARRAY], &members));
+                plan.partial = true;
+                Ok((plan, Layout::Unknown))
+            } else if usable.len() >= *size {
+                // Every disk is here, but some are blank: RAID 0 has nothing left to save.
+                create(plan, disk, storage, &usable)
+            } else {
+                let message = format!(
+                    "only {} of the array appeared{left_alone}; reboot, or stop and start the instance to get fresh disks",
+                    count(members.len(), "disk")
+                );
+                Err(Failure::new(Code::ArrayIncomplete, message))
+            }
+        }
+        (None, Some(device)) => reuse(about(1), disk, storage, device),
+        (None, None) if !blank.is_empty() => create(about(blank.len()), disk, storage, &blank),
+        (None, None) if disk.optional => {
+            Ok((Plan::about(format!("no free instance-store disk, and none is required{left_alone}")), Layout::NoDisk))
+        }
+        (None, None) => {
+            let code = if storage.disks.is_empty() { Code::NoDisk } else { Code::DiskInUse };
+            let remedy = "choose an instance type with NVMe instance storage, or set `required = false`";
+            Err(Failure::new(code, format!("there is no free instance-store disk{left_alone}; {remedy}")))
+        }
+    }
+}
+
+fn mdadm(words: &[&str], disks: &[&Device]) -> Action {
+    Action::Run(Command::new(["mdadm"]).args(words.iter().copied()).args(disks.iter().map(|disk| &disk.path)))
+}
+
+fn create(mut plan: Plan, disk: &Disk, storage: &Storage, disks: &[&Device]) -> Result<(Plan, Layout)> {
+    refuse_to_cover(disk, storage)?;
+    plan.push(Action::Mark(FORMATTING.into()));
+    if let [only] = disks {
+        return Ok(format(plan, disk, &only.path));
+    }
+    let (name, size) = (format!("--name={OURS}"), format!("--raid-devices={}", disks.len()));
+    // `--homehost=any`: a node's name changes, and the array must not become foreign with it.
+    plan.push(mdadm(&["--create", ARRAY, "--run", "--level=0", "--homehost=any", &name, &size], disks));
+    Ok(format(plan, disk, ARRAY))
+}
+
+fn reuse(mut plan: Plan, disk: &Disk, storage: &Storage, device: &Device) -> Result<(Plan, Layout)> {
+    let path = &device.path;
+    let refuse = |why: String| {
+        Err(Failure::new(
+            Code::DiskInUse,
+            format!("{path} {why} and is left alone; stop and start the instance to get fresh disks"),
+        ))
+    };
+    let mounted = storage.mounted.as_ref() == Some(path);
+    if !mounted {
+        refuse_to_cover(disk, storage)?;
+    }
+    match &device.contents {
+        Contents::Foreign(why) => refuse(why.clone()),
+        Contents::Member => refuse("is part of another array".into()),
+        // Only our own mark shows that an array with no file system never held anything.
+        Contents::Blank if !storage.half_formatted => refuse("has lost its file system".into()),
+        Contents::Blank | Contents::Ours(_) if storage.half_formatted && !mounted => Ok(format(plan, disk, path)),
+        Contents::Ours(found) if *found != disk.filesystem => {
+            refuse(format!("already holds {found}, not {}", disk.filesystem))
+        }
+        Contents::Blank | Contents::Ours(_) => {
+            plan.in_place = true;
+            plan.actions.extend((!mounted).then(|| mount(disk, path)));
+            Ok((plan, Layout::Existing))
+        }
+    }
+}
+
+fn refuse_to_cover(disk: &Disk, storage: &Storage) -> Result<()> {
+    match &storage.mounted {
+        Some(other) => Err(Failure::new(
+            Code::DiskInUse,
+            format!("{other} is mounted at {} already; choose another `mount`", disk.mount),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Formats and mounts. Instance-store disks arrive trimmed, so discarding them again only costs time.
+fn format(mut plan: Plan, disk: &Disk, device: &str) -> (Plan, Layout) {
+    let mkfs = match disk.filesystem {
+        // The array's 512 KiB chunk is more than XFS takes for its log's stripe.
+        Filesystem::Xfs => Command::new(["mkfs.xfs", "-q", "-f", "-K", "-l", "su=8b"]),
+        Filesystem::Ext4 => Command::new(["mkfs.ext4", "-q", "-F", "-m", "0", "-E", "nodiscard,lazy_itable_init=1"]),
+    };
+    plan.actions.extend([
+        Action::Run(mkfs.args(["-L", OURS, device])),
+        Action::Unmark(FORMATTING.into()),
+        mount(disk, device),
+    ]);
+    (plan, Layout::Fresh)
+}
+
+fn mount(disk: &Disk, device: &str) -> Action {
+    Action::Mount { device: device.into(), target: disk.mount.clone(), filesystem: disk.filesystem }
+}
+
+#[cfg(test)]
+#[path = "layout_tests.rs"]
+mod tests;

@@ -1,0 +1,105 @@
+//! Points containerd at registry mirrors.
+
+mod config;
+mod hosts;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodeprep_manifest::{Mirror, report::Code};
+
+use super::{Context, restart::Debt};
+use crate::{
+    Failure, Plan, Result,
+    action::Action,
+    host::{Host, Root},
+    units,
+};
+
+/// The mirrors, for the hook that runs before each start of containerd.
+pub const HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.json";
+
+/// Added to the name of a `hosts.toml` that was there before ours.
+const DISPLACED: &str = ".before-nodeprep";
+
+pub(super) fn plan(context: Context) -> Result<Plan> {
+    let (host, mirrors) = (context.host, &context.manifest().mirrors);
+    let mut plan = files(host, mirrors)?;
+    let used = !mirrors.is_empty();
+    // The hook may run at any moment, so its data changes before the files that it would restore.
+    let data = used.then(|| serde_json::json!(mirrors).to_string());
+    let refresh = plan.need_own_file(&host.root, HOOK_DATA, data)?;
+    plan.actions.splice(..0, refresh);
+    let hook = used.then(|| units::hook(host, units::CONTAINERD_HOOK));
+    plan.unit_file(&host.root, &units::drop_in(units::CONTAINERD, "mirrors"), hook)?;
+    Ok(plan)
+}
+
+/// The `hosts.toml` files, and the configuration that makes containerd read them.
+pub fn files(host: &Host, mirrors: &BTreeMap<String, Mirror>) -> Result<Plan> {
+    let root = &host.root;
+    if mirrors.is_empty() && !root.exists(HOOK_DATA) {
+        return Ok(Plan::default());
+    }
+    let config = config::Config::read(root)?;
+    let dir = config.hosts_dir();
+    let mut plan = Plan::about(summary(mirrors));
+    for (registry, mirror) in mirrors {
+        refuse_if_hidden(root, &dir, registry)?;
+        let path = format!("{dir}/{registry}/hosts.toml");
+        if let Some(content) = root.read(&path)?.filter(|content| !hosts::is_ours(content)) {
+            // It may hold credentials in a header.
+            plan.push(Action::Write { path: format!("{path}{DISPLACED}"), content, mode: 0o600 });
+        }
+        plan.own_file(root, &path, Some(hosts::render(mirror)?))?;
+    }
+    for searched in BTreeSet::from([dir.as_str(), config::DEFAULT_DIR]) {
+        for registry in root.list(searched)?.into_iter().filter(|registry| !mirrors.contains_key(registry)) {
+            withdraw(&mut plan, root, &format!("{searched}/{registry}"))?;
+        }
+    }
+    if !mirrors.is_empty()
+        && let Some(write) = config.mend(host)?
+    {
+        plan.actions.extend([Action::Later(Debt::NewContainerdConfig), write]);
+    }
+    Ok(plan)
+}
+
+/// containerd looks for `HOST_PORT_` before `HOST:PORT`, and reads only the first that exists.
+fn refuse_if_hidden(root: &Root, dir: &str, registry: &str) -> Result<()> {
+    let rival = registry.split_once(':').map(|(host, port)| format!("{dir}/{host}_{port}_"));
+    match rival.filter(|rival| root.exists(rival)) {
+        Some(rival) => {
+            let message = format!(
+                "containerd would read {rival} and ignore the mirror of {registry}; remove it in an `early` script"
+            );
+            Err(Failure::new(Code::ContainerdConfig, message))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Takes our file out of a registry's directory, and puts back what it displaced.
+fn withdraw(plan: &mut Plan, root: &Root, dir: &str) -> Result<()> {
+    let path = format!("{dir}/hosts.toml");
+    if !root.read(&path)?.is_some_and(|content| hosts::is_ours(&content)) {
+        return Ok(());
+    }
+    let displaced = format!("{path}{DISPLACED}");
+    if let Some(content) = root.read(&displaced)? {
+        plan.actions.extend([Action::Write { path, content, mode: 0o600 }, Action::Remove(displaced)]);
+    } else {
+        plan.push(Action::Remove(path));
+        // Even an empty directory would hide `_default`.
+        if root.list(dir)?.len() == 1 {
+            plan.push(Action::Remove(dir.into()));
+        }
+    }
+    Ok(())
+}
+
+fn summary(mirrors: &BTreeMap<String, Mirror>) -> String {
+    let names: Vec<&str> =
+        mirrors.keys().map(|name| if name == "_default" { "all other registries" } else { name }).collect();
+    if names.is_empty() { String::new() } else { format!("mirror {}", names.join(", ")) }
+}

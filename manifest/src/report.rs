@@ -1,0 +1,218 @@
+//! The boot report, and the line that sums it up on the serial console.
+//!
+//! Readers ignore fields that they do not know, so reports can grow.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+
+crate::words! {
+    /// The stable name of a reason for failing. People read the text; programs match this.
+    Code {
+        /// The image has no agent.
+        AgentMissing = "agent-missing",
+        /// Neither user data nor the cache has a manifest.
+        NoManifest = "no-manifest",
+        /// A flag, `agent.toml` or a key file is unusable.
+        BadSettings = "bad-settings",
+        /// The signed payload breaks a rule or holds something unknown.
+        ManifestInvalid = "manifest-invalid",
+        /// The file is not a DSSE envelope of a manifest.
+        BadEnvelope = "bad-envelope",
+        /// No key is trusted.
+        NoTrustedKey = "no-trusted-key",
+        /// The signature is missing or does not match.
+        BadSignature = "bad-signature",
+        /// The signer is not trusted.
+        UntrustedSigner = "untrusted-signer",
+        /// The manifest is not the pinned one.
+        WrongDigest = "wrong-digest",
+        /// It was signed for another cluster.
+        WrongCluster = "wrong-cluster",
+        /// It was signed for another group.
+        WrongGroup = "wrong-group",
+        /// Its last day has passed.
+        Expired = "expired",
+        /// The image is not of the family that the manifest needs.
+        WrongImage = "wrong-image",
+        /// A file could not be read or written, or a mount failed.
+        Io = "io",
+        /// A program is not on the image.
+        ToolMissing = "tool-missing",
+        /// A program failed or ran out of time.
+        ToolFailed = "tool-failed",
+        /// A step acted, but the node still does not match.
+        NotProven = "not-proven",
+        /// containerd's configuration would leave the mirrors unused.
+        ContainerdConfig = "containerd-config",
+        /// The instance has no usable instance-store disk.
+        NoDisk = "no-disk",
+        /// A disk or directory cannot be taken without losing data.
+        DiskInUse = "disk-in-use",
+        /// A member of the array is missing.
+        ArrayIncomplete = "array-incomplete",
+        /// A script exited with an error.
+        ScriptFailed = "script-failed",
+        /// A script ran out of time.
+        ScriptTimeout = "script-timeout",
+        /// A script's `check` failed.
+        CheckFailed = "check-failed",
+        /// The instance's id could not be found.
+        NoIdentity = "no-identity",
+        /// EKS's bootstrap failed.
+        BootstrapFailed = "bootstrap-failed",
+        /// Another agent holds the lock.
+        Busy = "busy",
+        /// The run has not finished: it is under way, or was killed.
+        Interrupted = "interrupted",
+    }
+}
+
+impl Code {
+    /// The exit status: 2 for invalid input, 3 for what is not trusted, else 1.
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::NoManifest | Self::BadSettings | Self::ManifestInvalid => 2,
+            Self::BadEnvelope
+            | Self::NoTrustedKey
+            | Self::BadSignature
+            | Self::UntrustedSigner
+            | Self::WrongDigest
+            | Self::WrongCluster
+            | Self::WrongGroup
+            | Self::Expired => 3,
+            _ => 1,
+        }
+    }
+}
+
+crate::words! {
+    /// How a run ended.
+    #[derive(Default)]
+    Outcome {
+        /// Every required step is proven, and the gate is open.
+        Ready = "ready",
+        /// The gate is shut.
+        #[default]
+        Failed = "failed",
+    }
+}
+
+crate::words! {
+    /// How a step ended.
+    Status {
+        /// It acted, and was then proven.
+        Changed = "changed",
+        /// It was already in place.
+        Unchanged = "unchanged",
+        /// It did not apply, could not act here, or was not reached.
+        Skipped = "skipped",
+        /// It failed.
+        Failed = "failed",
+    }
+}
+
+/// What one run of the agent did.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// How it ended.
+    pub result: Outcome,
+    /// The manifest's digest, if one was read.
+    pub manifest: Option<Digest>,
+    /// The id of the key that signed it, once verified.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signer: Option<String>,
+    /// The step that kept the node out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_step: Option<String>,
+    /// How long the run took.
+    #[serde(default)]
+    pub duration_ms: u64,
+    /// The steps, in order.
+    pub steps: Vec<StepReport>,
+    /// The machine that it ran on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeFacts>,
+}
+
+/// What one step did.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StepReport {
+    /// `verify`, `certs`, `script:NAME` and so on.
+    pub name: String,
+    /// How it ended.
+    pub status: Status,
+    /// How long it took.
+    pub duration_ms: u64,
+    /// What it found or did; for a failure, the cause, the remedy and the last output.
+    pub detail: String,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// Its actions, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<ActionReport>,
+}
+
+/// One action of a step.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ActionReport {
+    /// What it is, such as `write /etc/containerd/certs.d/docker.io/hosts.toml`.
+    pub action: String,
+    /// `changed` if it was carried out, `skipped` if not, or `failed`.
+    pub status: Status,
+}
+
+/// Facts about the machine, for whoever reads a report far from it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeFacts {
+    /// The agent's version.
+    pub agent: String,
+    /// The kernel's release.
+    pub kernel: String,
+    /// Installed memory.
+    pub memory_mib: u64,
+    /// Time since boot when the run ended.
+    pub uptime_seconds: u64,
+}
+
+/// EC2 keeps only the console's last 64 KB, and a line may be cut, so the summary stays short.
+const CONSOLE_DETAIL_CHARS: usize = 900;
+
+impl Report {
+    /// The step that kept the node out.
+    pub fn failure(&self) -> Option<&StepReport> {
+        self.steps.iter().find(|step| Some(&step.name) == self.failed_step.as_ref())
+    }
+
+    /// The exit status of the run.
+    pub fn exit_status(&self) -> u8 {
+        match self.result {
+            Outcome::Ready => 0,
+            Outcome::Failed => self.failure().and_then(|step| step.code).map_or(1, Code::exit_status),
+        }
+    }
+
+    /// One line of printable ASCII, as `key=value` pairs; `detail` is a JSON string and comes last.
+    pub fn console_line(&self) -> String {
+        let manifest = self.manifest.map_or("none".into(), |digest| digest.to_string());
+        let head = format!("nodeprep: result={} manifest={manifest}", self.result);
+        let Some(step) = self.failure() else {
+            let count = |status| self.steps.iter().filter(|step| step.status == status).count();
+            return format!(
+                "{head} changed={} failed={} duration_ms={}",
+                count(Status::Changed),
+                count(Status::Failed),
+                self.duration_ms
+            );
+        };
+        let mut detail: String = step.detail.replace(|c: char| c != '\n' && c != ' ' && !c.is_ascii_graphic(), "?");
+        if detail.len() > CONSOLE_DETAIL_CHARS {
+            // The cause is at the start, and a script's last words are at the end.
+            let half = CONSOLE_DETAIL_CHARS / 2;
+            detail.replace_range(half..detail.len() - half, " ... ");
+        }
+        let code = step.code.map_or("unknown", Code::as_str);
+        format!("{head} step={} code={code} detail={}", step.name, serde_json::Value::from(detail))
+    }
+}

@@ -1,0 +1,129 @@
+//! Names, paths, scripts and dates of a node's steps.
+
+use std::{ops::RangeInclusive, path::Path};
+
+use time::{Date, macros::format_description};
+
+use super::{Verdict, expect, is_word, made_of};
+use crate::{Disk, Problem, certs};
+
+/// How long one attempt of a script may be allowed, in seconds.
+pub const TIMEOUT_SECONDS: RangeInclusive<u32> = 1..=86_400;
+
+/// The most further attempts of a script.
+pub const MAX_RETRIES: u32 = 100;
+
+/// The name of a certificate, disk or script. It becomes part of a file's name.
+pub fn entry_name(name: &str) -> Verdict {
+    let remedy = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+    expect(is_word(name, "-_.", 63), name, "a usable name", remedy)
+}
+
+/// A day, as `YYYY-MM-DD`.
+pub fn day(text: &str) -> Result<Date, Problem> {
+    Date::parse(text, format_description!("[year]-[month]-[day]"))
+        .map_err(|_| Problem::new(format!("`{text}` is not a day"), "write it like `2030-01-31`"))
+}
+
+/// A directory that may be mounted over.
+pub fn mount_point(path: &str) -> Verdict {
+    /// Nothing inside these may be covered.
+    const SEALED: &[&str] = &[
+        "/bin",
+        "/boot",
+        "/dev",
+        "/etc",
+        "/lib",
+        "/lib64",
+        "/proc",
+        "/run",
+        "/sbin",
+        "/sys",
+        "/usr/bin",
+        "/usr/lib",
+        "/usr/lib64",
+        "/usr/sbin",
+        "/var/run",
+        "/var/lib/cloud",
+        "/var/lib/nodeprep",
+        "/var/log/journal",
+    ];
+    let holds = path.len() <= 200
+        && made_of(path, "/-_.")
+        && path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(|part| !matches!(part, "" | "." | "..")));
+    let remedy = "write a directory like `/mnt/scratch`, with letters, digits, `-`, `_` and `.`";
+    expect(holds, path, "a plain absolute path", remedy)?;
+    let holds = !SEALED.iter().any(|sealed| overlap(path, sealed));
+    expect(
+        holds,
+        path,
+        "safe to cover: the running system lives there",
+        "choose a data directory, such as `/mnt/scratch`",
+    )
+}
+
+fn overlap(one: &str, other: &str) -> bool {
+    Path::new(one).starts_with(other) || Path::new(other).starts_with(one)
+}
+
+/// A disk's mount point and binds may not contain one another.
+pub fn disk_layout(disk: &Disk) -> Verdict {
+    let paths: Vec<&String> = std::iter::once(&disk.mount).chain(&disk.bind).collect();
+    for (index, one) in paths.iter().enumerate() {
+        if let Some(other) = paths[..index].iter().find(|other| overlap(one, other)) {
+            return Err(Problem::new(
+                format!("`{one}` and `{other}` overlap"),
+                "keep the mount point and every bound directory apart",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// One entry takes all the instance-store disks, so there can be no second.
+pub fn disk_count(count: usize) -> Verdict {
+    match count {
+        0 | 1 => Ok(()),
+        _ => Err(Problem::new(
+            format!("{count} disks ask for the instance store, and each would take all of it"),
+            "keep one, and drop an inherited one with `disks.NAME = false`",
+        )),
+    }
+}
+
+/// A script's text.
+pub fn script_text(text: &str) -> Verdict {
+    if text.trim().is_empty() {
+        return Err(Problem::new("the script is empty", "write its commands, or remove it"));
+    }
+    if text.lines().next().is_some_and(|line| line.trim_end() == "#!") {
+        return Err(Problem::new("the `#!` line names no interpreter", "write `#!/bin/bash`, or remove the line"));
+    }
+    plain_text(text)
+}
+
+/// Text that travels in a manifest, and may be handed to a program.
+pub fn plain_text(text: &str) -> Verdict {
+    if text.contains('\0') {
+        return Err(Problem::new("the text holds a NUL byte", "save it as plain UTF-8"));
+    }
+    if certs::holds_private_key(text) {
+        return Err(Problem::new(
+            "the text holds a private key, and anyone on the node can read user data",
+            "have a script fetch the key from a secret store instead",
+        ));
+    }
+    Ok(())
+}
+
+/// The name of a script's environment variable.
+pub fn env_name(name: &str) -> Verdict {
+    let holds = made_of(name, "_") && name.starts_with(|c: char| !c.is_ascii_digit());
+    expect(holds, name, "a variable name", "use letters, digits and `_`, with no digit first")?;
+    expect(
+        !name.starts_with("NODEPREP_"),
+        name,
+        "free: the agent sets the `NODEPREP_` variables",
+        "choose another name",
+    )
+}
