@@ -1,0 +1,112 @@
+//! The command line: its grammar, and how results and errors are printed.
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use nodeprep_manifest::envelope::Refusal;
+use serde_json::json;
+
+use crate::{
+    Error, Result,
+    commands::{Answer, build, init, inspect, rehearse, validate},
+    fleet,
+    style::{ACCENT, BAD},
+};
+
+/// Prepares Amazon EKS nodes from a signed manifest, before they join.
+#[derive(Parser)]
+#[command(
+    name = "nodeprep",
+    version,
+    after_help = "Exit status: 0 done, 1 an operation failed, 2 invalid input, 3 not trusted."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+/// The flags that every command takes.
+#[derive(clap::Args)]
+pub(crate) struct Common {
+    /// The fleet file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "nodeprep.toml")]
+    pub file: PathBuf,
+    /// Only this group; may be repeated
+    #[arg(long = "group", global = true, value_name = "NAME")]
+    pub groups: Vec<String>,
+    /// Print one JSON document on stdout
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a starter fleet file and a key pair
+    Init(init::Init),
+    /// Write PATH.key and PATH.pub; overwrite nothing
+    Keygen(init::Keygen),
+    /// Report every mistake in the fleet file; offline
+    Validate,
+    /// Write each group's signed manifest and user data
+    Build(build::Build),
+    /// Run the agent on a scratch node, and show what it does; needs no root, key or AWS
+    Try(rehearse::Try),
+    /// Explain a manifest or user data; with --trust, verify it
+    Inspect(inspect::Inspect),
+    /// Print the fleet file's JSON Schema
+    Schema,
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let answer = answer(&cli).unwrap_or_else(|error| complain(&error));
+    let text = if cli.common.json { format!("{:#}\n", answer.json) } else { answer.text };
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            anstream::eprintln!("{BAD}error{BAD:#}: cannot write the output: {error}");
+            1.into()
+        }
+        _ => answer.status.into(),
+    }
+}
+
+fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
+    match command {
+        Command::Init(init) => init.run(common),
+        Command::Keygen(keygen) => keygen.run(),
+        Command::Validate => validate::run(common),
+        Command::Build(build) => build.run(common),
+        Command::Try(rehearsal) => rehearsal.run(common),
+        Command::Inspect(inspect) => inspect.run(common),
+        Command::Schema => Ok(Answer::new(format!("{:#}\n", fleet::schema()), fleet::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "nodeprep", &mut script);
+            let script = String::from_utf8_lossy(&script).into_owned();
+            Ok(Answer::new(script.clone(), json!({ "script": script })))
+        }
+    }
+}
+
+fn complain(error: &Error) -> Answer {
+    let json = match error {
+        Error::Mistakes(found) => {
+            anstream::eprint!("{}", found.render(true));
+            found.json()
+        }
+        Error::Failed(problem) | Error::Invalid(problem) | Error::Refused(Refusal { problem, .. }) => {
+            anstream::eprintln!("{BAD}error{BAD:#}: {}\n  {ACCENT}help{ACCENT:#}: {}", problem.what, problem.remedy);
+            let code = if let Error::Refused(refusal) = error { Some(refusal.code) } else { None };
+            json!({ "errors": [{ "message": problem.what, "remedy": problem.remedy, "code": code }] })
+        }
+    };
+    Answer { status: error.exit_status(), ..Answer::new(String::new(), json) }
+}

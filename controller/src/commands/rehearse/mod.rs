@@ -1,0 +1,111 @@
+//! `nodeprep try`: the agent's own code, on a directory that stands for a node.
+
+mod show;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use nodeprep_agent::{accept::Request, boot, host::Host, paths};
+use nodeprep_manifest::{Os, report::Outcome};
+use serde_json::json;
+use time::OffsetDateTime;
+
+use super::{Answer, load, settle};
+use crate::{
+    Error, Result,
+    cli::Common,
+    release::{Draft, Release, throw_away_key, with_examples},
+    style::DIM,
+};
+
+/// Marks a directory as ours to replace.
+const SCRATCH_MARK: &str = ".nodeprep-scratch";
+
+/// The part of Amazon's containerd configuration that the mirrors depend on.
+const AMAZON_CONTAINERD: &str = r#"version = 2
+
+[plugins."io.containerd.grpc.v1.cri".containerd]
+discard_unpacked_layers = true
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "/etc/containerd/certs.d:/etc/docker/certs.d"
+"#;
+
+#[derive(clap::Args)]
+pub struct Try {
+    /// Keep each group's scratch node in DIR/GROUP
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Try {
+    pub fn run(&self, common: &Common) -> Result<Answer> {
+        let (fleet, mut found) = load(common, false)?;
+        let (cluster, key) = (with_examples(&fleet.cluster), throw_away_key()?);
+        let mut releases = Vec::new();
+        for group in fleet.select(&common.groups)? {
+            let release = Draft::new(&cluster, group).and_then(|draft| draft.sign(&key, &[]));
+            releases.extend(found.check(group.at, release).map(|release| (group, release)));
+        }
+        settle(&found)?;
+
+        let temporary = tempfile::tempdir().map_err(Error::writing(&std::env::temp_dir()))?;
+        let mut answer = Answer::new(String::new(), json!({ "result": Outcome::Ready, "groups": [] }));
+        let mut reports = Vec::new();
+        for (group, release) in &releases {
+            let dir = self.out.as_deref().unwrap_or(temporary.path()).join(&group.name);
+            let host = scratch_node(&dir, group.manifest.os, release)?;
+            let run = boot::run(&host, &Request::default(), OffsetDateTime::now_utc().date())?;
+            answer.text += &show::group(group, release, &run);
+            if run.report.result == Outcome::Failed {
+                (answer.status, answer.json["result"]) = (run.report.exit_status(), json!(Outcome::Failed));
+            }
+            let root = self.out.is_some().then(|| dir.to_string_lossy().into_owned());
+            reports.push(json!({ "name": group.name, "root": root, "report": run.report }));
+        }
+        answer.json["groups"] = reports.into();
+
+        let kept = self
+            .out
+            .as_ref()
+            .map_or("add --out DIR to keep them".into(), |out| format!("they are in {}", out.display()));
+        answer.text += &format!(
+            "{DIM}Signed with a throw-away key. No command was run, and files were written only to scratch nodes: {kept}.{DIM:#}\n"
+        );
+        if fleet.cluster.connection().is_err() && releases.iter().any(|(group, _)| group.bootstraps_itself()) {
+            answer.text += &format!(
+                "{DIM}Example values stand in for the endpoint, CA or service range that [cluster] leaves out.{DIM:#}\n"
+            );
+        }
+        Ok(answer)
+    }
+}
+
+/// A fresh node of the image's family, as it is once cloud-init has read the user data.
+fn scratch_node(dir: &Path, os: Os, release: &Release) -> Result<Host> {
+    if dir.join(SCRATCH_MARK).exists() {
+        fs::remove_dir_all(dir).map_err(Error::writing(dir))?;
+    } else if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::invalid(
+            format!("{} holds files that `try` did not write", dir.display()),
+            "give `--out` a new or empty folder",
+        ));
+    }
+    fs::create_dir_all(dir).map_err(Error::writing(dir))?;
+    let host = Host::scratch(dir)?;
+    let mut files =
+        vec![(SCRATCH_MARK, String::new()), ("/var/lib/cloud/instance/user-data.txt", release.user_data.clone())];
+    files.extend(release.contents.files());
+    files.extend(match os {
+        Os::Al2023 | Os::Al2 => {
+            [("/etc/os-release", "ID=amzn\n".into()), (paths::CONTAINERD_CONFIG, AMAZON_CONTAINERD.into())]
+        }
+        Os::Ubuntu => [("/etc/os-release", "ID=ubuntu\n".into()), (paths::CONTAINERD_CONFIG, "version = 2\n".into())],
+    });
+    for (path, text) in files {
+        host.root.write(path, text.as_bytes(), 0o644)?;
+    }
+    Ok(host)
+}

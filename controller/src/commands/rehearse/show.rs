@@ -1,0 +1,93 @@
+//! One group's rehearsal, laid out for reading.
+
+use nodeprep_agent::{action::Action, boot::Run, paths};
+use nodeprep_manifest::report::{Outcome, Status};
+
+use crate::{
+    fleet::Group,
+    release::Release,
+    style::{ACCENT, BAD, BOLD, DIM, GOOD},
+    user_data,
+};
+
+/// A file or script is shown up to this many lines.
+const SHOWN_LINES: usize = 14;
+/// A longer word, such as a CA in base64, is cut.
+const LONGEST_WORD: usize = 160;
+
+pub fn group(group: &Group, release: &Release, run: &Run) -> String {
+    let image = group.ami.as_deref().unwrap_or("EKS's own image");
+    let mut text = format!(
+        "{BOLD}{}/{}{BOLD:#}  {} on {image}\n{DIM}manifest {}, user data {} of {} bytes{DIM:#}\n",
+        group.manifest.cluster,
+        group.name,
+        group.manifest.os,
+        release.envelope.digest().short(),
+        release.user_data.len(),
+        user_data::MAX_BYTES,
+    );
+    for (step, plan) in run.report.steps.iter().zip(&run.plans) {
+        let heading = match step.status {
+            Status::Failed => format!("{BAD}failed{BAD:#}: {}", step.detail),
+            _ if step.name == "kubelet" => "gets these settings".into(),
+            _ if plan.summary.is_empty() => step.detail.clone(),
+            _ => plan.summary.clone(),
+        };
+        text += &format!("\n  {BOLD}{}{BOLD:#}  {heading}\n", step.name);
+        if step.name == "kubelet" {
+            let flags = plan.summary.split(' ').map(str::to_owned);
+            let config = group.manifest.kubelet.config.iter().map(|(key, value)| format!("{key}: {value}"));
+            text.extend(flags.chain(config).map(|line| format!("      {line}\n")));
+        }
+        text.extend(plan.shown().map(action));
+    }
+    let ending = match run.report.result {
+        Outcome::Ready => format!("{GOOD}ready{GOOD:#}: the gate opens, and the node joins"),
+        Outcome::Failed => format!("{BAD}failed{BAD:#}: the gate stays shut, and the node does not join"),
+    };
+    text + &format!("\n  {ending}\n\n")
+}
+
+fn action(action: &Action) -> String {
+    match action {
+        // The agent's own notes say nothing about the node.
+        Action::Write { path, .. } if path.starts_with(paths::STATE) => String::new(),
+        Action::Write { path, content, .. } => {
+            let is_plumbing =
+                path.ends_with(".crt") || path.starts_with("/etc/systemd/") || path.starts_with("/etc/nodeprep/");
+            let body = if is_plumbing { String::new() } else { excerpt(&String::from_utf8_lossy(content)) };
+            format!("    {GOOD}+{GOOD:#} {path}\n{body}")
+        }
+        Action::Remove(path) => format!("    {BAD}-{BAD:#} {path}\n"),
+        Action::Run(command) => format!("    {ACCENT}${ACCENT:#} {command}\n"),
+        Action::Bootstrap(command) => {
+            let words: Vec<String> = command.to_string().split(' ').map(shortened).collect();
+            let line = words.join(" ");
+            let (options, kubelet) = line.split_at(line.find(" --kubelet-extra-args").unwrap_or(line.len()));
+            format!("    {ACCENT}${ACCENT:#} {} \\\n       {kubelet}\n", options.replace(" --", " \\\n        --"))
+        }
+        Action::Script(invocation) => {
+            format!("    {ACCENT}${ACCENT:#} {invocation}\n{}", excerpt(&invocation.script.run))
+        }
+        other => format!("    {DIM}>{DIM:#} {other}\n"),
+    }
+}
+
+fn shortened(word: &str) -> String {
+    let is_blob = word.len() > LONGEST_WORD && !word.contains("--");
+    if is_blob { format!("{}...", word.chars().take(24).collect::<String>()) } else { word.into() }
+}
+
+fn excerpt(text: &str) -> String {
+    let lines: Vec<&str> =
+        text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("# Written by nodeprep")).collect();
+    let mut shown: String = lines
+        .iter()
+        .take(SHOWN_LINES)
+        .map(|line| format!("      {DIM}|{DIM:#} {}\n", line.replace(char::is_control, " ")))
+        .collect();
+    if lines.len() > SHOWN_LINES {
+        shown += &format!("      {DIM}| ... and {} more{DIM:#}\n", lines.len() - SHOWN_LINES);
+    }
+    shown
+}

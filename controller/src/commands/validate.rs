@@ -1,0 +1,33 @@
+//! `nodeprep validate`.
+
+use nodeprep_manifest::text::count;
+use serde_json::json;
+use time::OffsetDateTime;
+
+use super::{Answer, settle};
+use crate::{
+    Result,
+    cli::Common,
+    fleet::{self, Options},
+    release::{Draft, throw_away_key, with_examples},
+    style::GOOD,
+};
+
+pub fn run(common: &Common) -> Result<Answer> {
+    let (fleet, mut found) = fleet::load(&common.file, Options { now: OffsetDateTime::now_utc(), with_trust: true })?;
+    let groups = fleet.select(&common.groups).or_else(|error| settle(&found).and(Err(error)))?;
+    // Only a rehearsal tells whether the user data fits.
+    let (cluster, key) = (with_examples(&fleet.cluster), throw_away_key()?);
+    for group in &groups {
+        found.check(group.at, Draft::new(&cluster, group).and_then(|draft| draft.sign(&key, &fleet.trust)));
+    }
+    settle(&found)?;
+    let warnings =
+        if found.warnings() > 0 { format!(", {}", count(found.warnings(), "warning")) } else { String::new() };
+    let mut json = found.json();
+    json["groups"] = json!(groups.iter().map(|group| &group.name).collect::<Vec<_>>());
+    Ok(Answer::new(
+        format!("{} is {GOOD}valid{GOOD:#}: {}{warnings}\n", common.file.display(), count(groups.len(), "group")),
+        json,
+    ))
+}

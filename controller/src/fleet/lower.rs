@@ -1,0 +1,137 @@
+//! Turns the merged trees into a [`Fleet`], finding the mistakes that show only after merging.
+
+use nodeprep_manifest::{
+    Manifest, Os, Problem, certs,
+    keys::PublicKey,
+    kubelet::{Registration, Taint},
+    rules, text,
+};
+
+use super::{
+    Cluster, Delivery, Fleet, Group, Options, diagnostics::Diagnostics, layers::Layers, node::NodeReader, tree::Node,
+};
+use crate::files;
+
+pub fn fleet(layers: &Layers, options: Options, found: &mut Diagnostics) -> Fleet {
+    let top = layers.top();
+    if let Some(main) = layers.main().filter(|main| main.get("version").is_none()) {
+        found.error(main.at, Problem::new("`version` is missing", "put `version = 1` on the first line"));
+    }
+    if top.get("cluster.name").is_none() {
+        found.error(
+            top.place_of("cluster"),
+            Problem::new("`cluster.name` is missing", "add `name = \"...\"` under [cluster]"),
+        );
+    }
+    if top.text("signing.expires").and_then(|day| rules::day(day).ok()).is_some_and(|day| day < options.now.date()) {
+        found.warn(
+            top.place_of("signing.expires"),
+            Problem::new(
+                "this day has passed, so every new node will refuse the manifest",
+                "move it, or remove the key",
+            ),
+        );
+    }
+    let mut reader = NodeReader::new(options.now);
+    let groups = layers.groups(found);
+    Fleet {
+        cluster: cluster(&top),
+        signing_key: top.text("signing.key").map(|path| found.path_from(top.place_of("signing.key"), path)),
+        trust: if options.with_trust { trust(&top, found) } else { Vec::new() },
+        groups: groups
+            .names()
+            .into_iter()
+            .map(|name| group(name, &groups.merged(name, found), &top, &mut reader, found))
+            .collect(),
+    }
+}
+
+fn cluster(top: &Node) -> Cluster {
+    // Written out afresh, so that line ends and wrapping cannot change a digest.
+    let clean_ca = |encoded: &str| {
+        let found = certs::read(&text::from_base64(encoded)?).ok()?;
+        Some(text::base64(found.iter().map(certs::Certificate::pem).collect::<String>()))
+    };
+    Cluster {
+        name: top.string("cluster.name").unwrap_or_default(),
+        region: top.string("cluster.region"),
+        endpoint: top.text("cluster.endpoint").map(|url| url.trim_end_matches('/').to_owned()),
+        certificate_authority: top.text("cluster.certificate_authority").and_then(clean_ca),
+        service_cidr: top.string("cluster.service_cidr"),
+        at: top.place_of("cluster"),
+    }
+}
+
+fn trust(top: &Node, found: &mut Diagnostics) -> Vec<PublicKey> {
+    let mut keys = Vec::new();
+    for (item, name) in top.items("signing.trust").iter().filter_map(|item| Some((item, item.as_text()?))) {
+        let path = found.path_from(item.at, name);
+        let read = files::read(&path, 1 << 20)
+            .and_then(|bytes| PublicKey::read_all(&bytes).map_err(|problem| problem.at(name)));
+        keys.extend(found.check(item.at, read).into_iter().flatten());
+    }
+    keys.sort();
+    keys.dedup();
+    keys
+}
+
+fn group(name: &str, tree: &Node, top: &Node, reader: &mut NodeReader, found: &mut Diagnostics) -> Group {
+    let mut manifest =
+        Manifest::new(top.text("cluster.name").unwrap_or_default(), name, tree.parsed("os").unwrap_or_default());
+    manifest.region = top.string("cluster.region");
+    manifest.expires = top.string("signing.expires");
+    if let Some(node) = tree.get("node") {
+        reader.read(node, &mut manifest, found);
+    }
+    let delivery = tree.get("agent").or(tree.get("delivery.agent")).or(top.get("delivery.agent"));
+    let group = Group {
+        name: name.into(),
+        kind: tree.parsed("kind").unwrap_or_default(),
+        ami: tree.string("ami"),
+        delivery: delivery.and_then(|node| node.as_text()?.parse().ok()),
+        capacity: tree.parsed("capacity").unwrap_or_default(),
+        registration: Registration { labels: tree.string_map("labels"), taints: taints(tree, found) },
+        manifest,
+        at: tree.at,
+    };
+    if tree.get("ami").is_none() {
+        if let Some(delivery) = delivery.filter(|_| group.delivery == Some(Delivery::Baked)) {
+            let what = format!(
+                "group `{name}` has a baked agent but no `ami`, and EKS's own image has no agent: its nodes would not join"
+            );
+            found.warn(
+                delivery.at,
+                Problem::new(what, "set `ami` to an image on which `nodeprep-agent install` was run"),
+            );
+        }
+        if group.manifest.os == Os::Ubuntu && !group.bootstraps_itself() {
+            found.warn(
+                tree.place_of("os"),
+                Problem::new(
+                    format!("group `{name}` has no `ami`, and EKS has no Ubuntu image of its own"),
+                    "set `ami`",
+                ),
+            );
+        }
+    }
+    group
+}
+
+fn taints(tree: &Node, found: &mut Diagnostics) -> Vec<Taint> {
+    let mut taints: Vec<Taint> = Vec::new();
+    for (item, taint) in
+        tree.items("taints").iter().filter_map(|item| Some((item, item.as_text()?.parse::<Taint>().ok()?)))
+    {
+        if taints.iter().any(|earlier| earlier.clashes_with(&taint)) {
+            found.error(
+                item.at,
+                Problem::new(
+                    format!("a node can hold only one `{}` taint with the effect {}", taint.key, taint.effect),
+                    "keep one of them",
+                ),
+            );
+        }
+        taints.push(taint);
+    }
+    taints
+}

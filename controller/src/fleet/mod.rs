@@ -1,0 +1,219 @@
+//! The fleet file: read, checked, merged and turned into plain values.
+//!
+//! `keys` describes the file. `check` holds each file against that, `layers` merges them, and
+//! `lower` and `node` turn the result into a [`Fleet`]. Each stage carries on past a mistake, so
+//! that all are reported at once.
+
+mod check;
+mod diagnostics;
+mod keys;
+mod layers;
+mod lower;
+mod node;
+mod scripts;
+mod shape;
+mod tree;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+pub use diagnostics::{Diagnostics, Place};
+use nodeprep_manifest::{Connection, Manifest, Problem, keys::PublicKey, kubelet::Registration, words};
+use serde_json::json;
+use time::OffsetDateTime;
+
+use crate::{Error, Result};
+
+/// A whole fleet file.
+#[derive(Debug, Clone)]
+pub struct Fleet {
+    /// The cluster.
+    pub cluster: Cluster,
+    /// `signing.key`.
+    pub signing_key: Option<PathBuf>,
+    /// The keys of `signing.trust`.
+    pub trust: Vec<PublicKey>,
+    /// The groups, by name.
+    pub groups: Vec<Group>,
+}
+
+/// What the file says of the cluster.
+#[derive(Debug, Clone, Default)]
+pub struct Cluster {
+    /// Its name.
+    pub name: String,
+    /// Its region.
+    pub region: Option<String>,
+    /// Its API server's URL.
+    pub endpoint: Option<String>,
+    /// Its CA: base64 of PEM.
+    pub certificate_authority: Option<String>,
+    /// Its service range.
+    pub service_cidr: Option<String>,
+    /// Where `[cluster]` stands.
+    pub at: Place,
+}
+
+impl Cluster {
+    /// How nodes reach it, if the file says all of that.
+    pub fn connection(&self) -> Result<Connection, Problem> {
+        if let (Some(endpoint), Some(ca), Some(cidr)) =
+            (&self.endpoint, &self.certificate_authority, &self.service_cidr)
+        {
+            return Ok(Connection {
+                endpoint: endpoint.clone(),
+                certificate_authority: ca.clone(),
+                service_cidr: cidr.clone(),
+            });
+        }
+        let keys = [
+            ("endpoint", &self.endpoint),
+            ("certificate_authority", &self.certificate_authority),
+            ("service_cidr", &self.service_cidr),
+        ];
+        let missing: Vec<String> =
+            keys.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| format!("`cluster.{key}`")).collect();
+        Err(Problem::new(
+            format!(
+                "EKS tells the nodes of a custom image nothing of their cluster, so this needs {}",
+                missing.join(", ")
+            ),
+            format!("copy them from `aws eks describe-cluster --name {}`", self.name),
+        ))
+    }
+}
+
+/// One node group, with everything that it inherits.
+#[derive(Debug, Clone)]
+pub struct Group {
+    /// Its name.
+    pub name: String,
+    /// Who manages its instances.
+    pub kind: Kind,
+    /// Its custom image.
+    pub ami: Option<String>,
+    /// How the agent gets onto its nodes.
+    pub delivery: Option<Delivery>,
+    /// How its instances are bought.
+    pub capacity: Capacity,
+    /// The file's labels and taints.
+    pub registration: Registration,
+    /// Its manifest, still without the cluster's connection.
+    pub manifest: Manifest,
+    /// Where it is declared.
+    pub at: Place,
+}
+
+impl Group {
+    /// Whether our user data is all that a node gets, with no part of EKS's merged in.
+    pub fn bootstraps_itself(&self) -> bool {
+        self.ami.is_some() || self.kind == Kind::SelfManaged
+    }
+}
+
+words! {
+    /// Who manages a group's instances.
+    #[derive(Default)]
+    Kind {
+        /// An EKS managed node group.
+        #[default]
+        Managed = "managed",
+        /// An Auto Scaling group of our own.
+        SelfManaged = "self-managed",
+        /// Someone else: there is only a launch template.
+        Template = "template",
+    }
+}
+
+words! {
+    /// How the agent gets onto a node.
+    Delivery {
+        /// It is in the image.
+        Baked = "baked",
+    }
+}
+
+words! {
+    /// How instances are bought.
+    #[derive(Default)]
+    Capacity {
+        /// On demand.
+        #[default]
+        OnDemand = "on-demand",
+        /// Spot.
+        Spot = "spot",
+        /// From a Capacity Block.
+        CapacityBlock = "capacity-block",
+    }
+}
+
+impl Capacity {
+    /// EKS's spelling.
+    pub fn eks_name(self) -> &'static str {
+        match self {
+            Self::OnDemand => "ON_DEMAND",
+            Self::Spot => "SPOT",
+            Self::CapacityBlock => "CAPACITY_BLOCK",
+        }
+    }
+}
+
+/// How to read a fleet file.
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    /// The present, for warnings of expiry.
+    pub now: OffsetDateTime,
+    /// Whether the files of `signing.trust` are read.
+    pub with_trust: bool,
+}
+
+/// Reads a fleet file. The fleet is whole only if the diagnostics hold no mistake.
+///
+/// An error means that there is not even a part of one to go on checking.
+pub fn load(path: &Path, options: Options) -> Result<(Fleet, Diagnostics)> {
+    let mut found = Diagnostics::default();
+    if !path.exists() {
+        return Err(Error::invalid(
+            format!("there is no fleet file at {}", path.display()),
+            "name one with `-f`, or start one with `nodeprep init`",
+        ));
+    }
+    let layers = layers::Layers::read(path, &mut found).map_err(Error::Invalid)?;
+    if !layers.complete {
+        return Err(Error::Mistakes(found.into()));
+    }
+    Ok((lower::fleet(&layers, options, &mut found), found))
+}
+
+impl Fleet {
+    /// The groups that `--group` names, or all.
+    pub fn select(&self, names: &[String]) -> Result<Vec<&Group>> {
+        let known: Vec<&str> = self.groups.iter().map(|group| group.name.as_str()).collect();
+        if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+            return Err(Error::invalid(
+                format!("the fleet file has no group `{unknown}`"),
+                diagnostics::suggest(unknown, &known),
+            ));
+        }
+        Ok(self.groups.iter().filter(|group| names.is_empty() || names.contains(&group.name)).collect())
+    }
+}
+
+/// The fleet file's JSON Schema.
+pub fn schema() -> serde_json::Value {
+    let mut schema = keys::FILE.schema();
+    schema["$schema"] = json!("https://json-schema.org/draft/2020-12/schema");
+    schema["title"] = json!("nodeprep fleet file");
+    schema["required"] = json!(["version"]);
+    // The cluster's name may come from an include.
+    schema["anyOf"] = json!([
+        { "required": ["include"] },
+        { "required": ["cluster"], "properties": { "cluster": { "required": ["name"] } } },
+    ]);
+    schema
+}
+
+/// The dotted path of every key, with `NAME` for names that the user chooses.
+pub fn key_paths() -> Vec<String> {
+    keys::FILE.paths()
+}

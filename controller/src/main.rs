@@ -1,0 +1,5 @@
+//! The `nodeprep` command.
+
+fn main() -> std::process::ExitCode {
+    nodeprep::cli::main()
+}

@@ -1,0 +1,17 @@
+# shellcheck shell=sh
+mkdir -p /run/nodeprep /etc/nodeprep
+touch @DELIVERED@
+[ ! -e /var/lib/cloud/instance/sem/config_scripts_user ] || touch @PARTS_SPENT@
+fail() {
+  echo "nodeprep: result=failed manifest=@DIGEST@ step=user-data code=$1 detail=\"$2\"" | tee /dev/console
+  exit 1
+}
+put() {
+  { cat >"$1.new" && mv "$1.new" "$1"; } || fail io "cannot write $1"
+}
+@FILES@
+[ -x @AGENT@ ] && [ -e /etc/systemd/system/multi-user.target.wants/nodeprep.service ] && exit
+agent=$(PATH=$PATH:/usr/local/bin:/usr/local/sbin command -v nodeprep-agent) ||
+  fail agent-missing "this image has no nodeprep-agent; set ami to one that has"
+{ "$agent" install --quiet && systemctl start --no-block nodeprep.service; } ||
+  fail agent-missing "nodeprep-agent could not be installed; see /var/log/cloud-init-output.log"

@@ -1,0 +1,145 @@
+//! MIME user data that shuts the gate and delivers a manifest.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | boothook | shuts the gate, writes the files, and sees to it that the agent starts |
+//! | cloud-config | shuts the gate from `bootcmd`, and runs the boothook if a `noexec` `/var` kept it from running |
+//! | shell script | waits for the agent, so that EKS's own part comes after it |
+//! | NodeConfig | on AL2023, gives nodeadm the labels, taints and kubelet's settings |
+//!
+//! The gate is there twice because a later cloud-config part can replace `bootcmd`. Every part is
+//! plain ASCII with no transfer encoding, since some tools keep only a part's `Content-Type`.
+
+mod read;
+
+use std::io::Write;
+
+use flate2::{Compression, write::GzEncoder};
+use nodeprep_agent::{install, paths};
+use nodeprep_manifest::{Problem, keys::PublicKey, settings::Settings, text};
+pub use read::read;
+use serde_json::Value;
+
+/// EC2's limit, before base64.
+pub const MAX_BYTES: usize = 16_384;
+
+/// Left free for the part that EKS merges in, which is about 2.5 kB with its cluster CA.
+const EKS_PART_BYTES: usize = 3_072;
+
+const BOUNDARY: &str = "nodeprep-boundary";
+/// Starts the boothook's second line, by which `bootcmd` finds it.
+const MARK: &str = "# nodeprep delivers";
+/// Ends a here-document. No line of TOML, PEM, JSON or base64 that we write can be this.
+const END: &str = "NODEPREP-END";
+const NODE_CONFIG_TYPE: &str = "application/node.eks.aws";
+const UNPACK: &str = "base64 -d <<'NODEPREP-END' | gzip -d |";
+
+/// What user data carries.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Contents {
+    /// `agent.toml`.
+    pub settings: Settings,
+    /// The keys that the node is told to trust.
+    pub keys: Vec<PublicKey>,
+    /// The envelope's JSON.
+    pub envelope: String,
+    /// nodeadm's configuration.
+    pub node_config: Option<Value>,
+}
+
+impl Contents {
+    /// The files that a node gets, by path.
+    pub fn files(&self) -> [(&'static str, String); 3] {
+        [
+            (paths::DELIVERED_KEYS, self.keys.iter().map(PublicKey::pem).collect()),
+            (paths::SETTINGS, toml::to_string(&self.settings).expect("settings are strings, lists and one table")),
+            (paths::DELIVERED_MANIFEST, self.envelope.clone()),
+        ]
+    }
+}
+
+/// The user data. The envelope is compressed only if it does not fit as it is, so that the usual
+/// bytes can be read, and do not depend on a compressor's version.
+pub fn write(contents: &Contents, eks_adds_a_part: bool) -> Result<String, Problem> {
+    let limit = MAX_BYTES - if eks_adds_a_part { EKS_PART_BYTES } else { 0 };
+    let mut size = 0;
+    for packed in [false, true] {
+        let user_data = mime(contents, packed);
+        size = user_data.len();
+        if size <= limit {
+            return Ok(user_data);
+        }
+    }
+    let reserve = if eks_adds_a_part {
+        format!(", of which {EKS_PART_BYTES} are kept for EKS's own part")
+    } else {
+        String::new()
+    };
+    Err(Problem::new(
+        format!("the user data is {size} bytes even when compressed, and EC2 allows {MAX_BYTES} bytes{reserve}"),
+        "trust only the root CAs and bake long scripts into the image; this version cannot put a manifest in a `delivery.store`",
+    ))
+}
+
+fn mime(contents: &Contents, packed: bool) -> String {
+    let digest = contents.settings.digest.map(|digest| digest.to_string()).unwrap_or_default();
+    let gate_lines: Vec<String> = install::GATE.lines().map(|line| format!("'{line}'")).collect();
+    let fill = |template: &str| {
+        template
+            .trim_start_matches("# shellcheck shell=sh\n")
+            .replace("@GATE_PATHS@", &install::gate_paths().join(" "))
+            .replace("@GATE_LINES@", &gate_lines.join(" "))
+            .replace("@READY@", paths::READY)
+            .replace("@AGENT@", paths::AGENT)
+            .replace("@PARTS_SPENT@", paths::PARTS_SPENT)
+            .replace("@DELIVERED@", &format!("{}/delivered", paths::RUNTIME))
+            .replace("@MARK@", &format!("{MARK} {digest}"))
+            .replace("@DIGEST@", &digest)
+    };
+    let files: String = contents
+        .files()
+        .iter()
+        .map(|(path, text)| put(path, text, packed && *path == paths::DELIVERED_MANIFEST))
+        .collect();
+    let gate = fill(include_str!("gate.sh"));
+    let boothook =
+        format!("#!/bin/sh\n{MARK} {digest}\n{gate}{}", fill(include_str!("deliver.sh")).replace("@FILES@\n", &files));
+    let bootcmd: String =
+        (gate + &fill(include_str!("redeliver.sh"))).lines().map(|line| format!("    {line}\n")).collect();
+    // `merge_how` keeps the `bootcmd` of an earlier part.
+    let cloud_config = format!(
+        "#cloud-config\nmerge_how: list(append)+dict(no_replace,recurse_list)+str()\nbootcmd:\n  - |\n{bootcmd}"
+    );
+
+    // cloud-init runs shell parts in the order of their names.
+    let mut parts = vec![
+        ("text/cloud-boothook", "00-nodeprep-hook", boothook),
+        ("text/cloud-config", "00-nodeprep.yaml", cloud_config),
+        ("text/x-shellscript", "00-nodeprep", fill(include_str!("wait.sh"))),
+    ];
+    parts.extend(contents.node_config.iter().map(|config| (NODE_CONFIG_TYPE, "nodeprep.json", ascii_json(config))));
+    let mut text = format!("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"{BOUNDARY}\"\n");
+    for (kind, name, body) in parts {
+        text += &format!(
+            "\n--{BOUNDARY}\nContent-Type: {kind}\nContent-Disposition: attachment; filename=\"{name}\"\n\n{body}"
+        );
+    }
+    text + &format!("\n--{BOUNDARY}--\n")
+}
+
+fn put(path: &str, text: &str, packed: bool) -> String {
+    if !packed {
+        return format!("put {path} <<'{END}'\n{text}{END}\n");
+    }
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+    let bytes =
+        encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish()).expect("writing to memory cannot fail");
+    format!("{UNPACK} put {path}\n{}\n{END}\n", text::base64(bytes))
+}
+
+/// JSON that YAML reads the same way. A document with other than ASCII goes as base64, which
+/// nodeadm detects, since cloud-init's mail parser would mangle it and YAML refuses surrogate escapes.
+fn ascii_json(document: &Value) -> String {
+    let json = format!("{document:#}\n");
+    if json.bytes().all(|byte| byte < 0x7f) { json } else { text::base64(json) + "\n" }
+}

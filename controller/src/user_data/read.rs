@@ -1,0 +1,49 @@
+//! Takes user data apart again, also as EC2 returns it or after another tool has merged it.
+
+use std::io::Read;
+
+use flate2::read::GzDecoder;
+use mailparse::ParsedMail;
+use nodeprep_agent::paths;
+use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, keys::PublicKey, text};
+
+use super::{Contents, END, MARK, NODE_CONFIG_TYPE, UNPACK};
+
+/// Reads MIME user data, which may be in base64, gzip or both. `None` if it is not nodeprep's.
+pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
+    let Ok(source) = text::decode(&unwrapped(bytes)) else { return Ok(None) };
+    let Ok(mail) = mailparse::parse_mail(source.trim_start().as_bytes()) else { return Ok(None) };
+    let bodies = |kind: &'static str| mail.parts().filter(move |part| part.ctype.mimetype == kind).filter_map(body);
+    let Some(hook) = bodies("text/cloud-boothook").find(|body| body.contains(MARK)) else { return Ok(None) };
+    let damaged = |why: String| Problem::new(format!("the user data is damaged: {why}"), "build it again");
+    let file = |path: &str| delivered(&hook, path).ok_or_else(|| damaged(format!("it does not deliver {path}")));
+    Ok(Some(Contents {
+        settings: toml::from_str(&file(paths::SETTINGS)?).map_err(|error| damaged(error.message().into()))?,
+        keys: PublicKey::read_all(file(paths::DELIVERED_KEYS)?.as_bytes()).map_err(|problem| damaged(problem.what))?,
+        envelope: file(paths::DELIVERED_MANIFEST)?,
+        node_config: bodies(NODE_CONFIG_TYPE).find_map(|body| serde_json::from_slice(&unwrapped(body.as_bytes())).ok()),
+    }))
+}
+
+fn body(part: &ParsedMail) -> Option<String> {
+    text::decode(&part.get_body_raw().ok()?).ok()
+}
+
+/// The content of the here-document that is written to `path`.
+fn delivered(hook: &str, path: &str) -> Option<String> {
+    let (plain, packed) = (format!("put {path} <<'{END}'"), format!("{UNPACK} put {path}"));
+    let mut lines = hook.lines().skip_while(|line| *line != plain && *line != packed);
+    let opening = lines.next()?;
+    let body: String = lines.take_while(|line| *line != END).map(|line| format!("{line}\n")).collect();
+    if opening == plain { Some(body) } else { String::from_utf8(unwrapped(body.as_bytes())).ok() }
+}
+
+/// Removes a layer of base64, then one of gzip, each if it is there.
+fn unwrapped(bytes: &[u8]) -> Vec<u8> {
+    let bytes = text::decode(bytes).ok().and_then(|text| text::from_base64(&text)).unwrap_or_else(|| bytes.to_vec());
+    let mut plain = Vec::new();
+    match GzDecoder::new(&bytes[..]).take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut plain) {
+        Ok(_) => plain,
+        Err(_) => bytes,
+    }
+}
