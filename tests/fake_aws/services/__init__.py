@@ -1,0 +1,33 @@
+"""The operations. Each is a function `(state, params)`, named as boto3 names it."""
+
+import copy
+
+from botocore import xform_name
+
+from ..errors import require, unknown_action
+from . import autoscaling, ec2, eks, iam, kms, nodegroups, s3, ssm, sts, templates
+
+MODULES = {
+    "autoscaling": [autoscaling],
+    "ec2": [ec2, templates],
+    "eks": [eks, nodegroups],
+    "iam": [iam],
+    "kms": [kms],
+    "s3": [s3],
+    "ssm": [ssm],
+    "sts": [sts],
+}
+
+
+def handler(service, operation):
+    for module in MODULES.get(service, []):
+        if operation in module.OPERATIONS.split():
+            return getattr(module, xform_name(operation))
+    raise unknown_action(service, operation)
+
+
+def run(state, service, operation, params):
+    function = handler(service, operation)
+    require(not params.get("DryRun"), "DryRunOperation", "Request would have succeeded.")
+    result = state.once(service, operation, params, lambda: function(state, copy.deepcopy(params)))
+    return copy.deepcopy(result or {})

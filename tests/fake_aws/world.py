@@ -1,0 +1,228 @@
+"""The account that a test starts with, and what other people do to it."""
+
+import json
+from urllib.parse import quote
+
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from . import catalogue, pki
+from .services import launch, templates
+from .state import now, tag_list
+
+
+class World:
+    def __init__(
+        self,
+        state,
+        call,
+        lock,
+        cluster="prod",
+        version="1.32",
+        endpoint="https://127.0.0.1:9",
+        certificate_authority=None,
+        service_cidr="10.100.0.0/16",
+        authentication_mode="API_AND_CONFIG_MAP",
+    ):
+        self._state, self._call, self._lock, self._releases = state, call, lock, 0
+        self.cluster_name, self.region = cluster, state.region
+        self.zones = [state.region + letter for letter in "abc"]
+        self.vpc = state.new_id("vpc")
+        self.private_subnets = [self.add_subnet(zone) for zone in self.zones]
+        self.public_subnets = [self.add_subnet(zone, public=True) for zone in self.zones]
+        self.cluster_security_group = self.add_security_group(f"eks-cluster-sg-{cluster}")
+        self.security_groups = [self.add_security_group(name) for name in ("nodes", "database")]
+        self.node_role, self.other_role, self.auto_role = map(
+            self.add_role, ("node", "other-node", "auto-node")
+        )
+        self.key_pair, key_id = "ops", state.new_id("key")
+        state.key_pairs[key_id] = {"KeyPairId": key_id, "KeyName": self.key_pair}
+        self.bucket = "fleet-store"
+        state.buckets[self.bucket] = {}
+        self.kms_key = self.add_kms_key("alias/fleet")
+        for name, row in catalogue.TYPES.items():
+            state.instance_types[name] = catalogue.instance_type(name, *row)
+        self.images = {
+            "x86_64": self.add_image("custom-x86_64"),
+            "arm64": self.add_image("custom-arm64", "arm64"),
+            "sda1": self.add_image("custom-sda1", root="/dev/sda1"),
+        }
+        network = {"ipFamily": "ipv4", "serviceIpv4Cidr": service_cidr}
+        if ":" in service_cidr:
+            network = {"ipFamily": "ipv6", "serviceIpv6Cidr": service_cidr}
+        self.cluster = state.clusters[cluster] = {
+            "name": cluster,
+            "arn": state.arn("eks", f"cluster/{cluster}"),
+            "createdAt": now(),
+            "version": version,
+            "endpoint": endpoint,
+            "roleArn": self.add_role("cluster", "eks"),
+            "status": "ACTIVE",
+            "certificateAuthority": {
+                "data": certificate_authority or pki.certificate_authority(f"ca {state.seed}")
+            },
+            "resourcesVpcConfig": {
+                "vpcId": self.vpc,
+                "subnetIds": self.private_subnets,
+                "securityGroupIds": [],
+                "clusterSecurityGroupId": self.cluster_security_group,
+                "endpointPublicAccess": True,
+                "endpointPrivateAccess": True,
+                "publicAccessCidrs": ["0.0.0.0/0"],
+            },
+            "kubernetesNetworkConfig": network | {"elasticLoadBalancing": {"enabled": False}},
+            "accessConfig": {"authenticationMode": authentication_mode},
+            "computeConfig": {"enabled": False, "nodePools": []},
+            "storageConfig": {"blockStorage": {"enabled": False}},
+            "tags": {},
+        }
+        self.publish_release()
+        self.publish_release()
+
+    def add_subnet(self, zone, public=False, vpc=None):
+        state = self._state
+        subnet = state.new_id("subnet")
+        state.subnets[subnet] = {
+            "SubnetId": subnet,
+            "VpcId": vpc or self.vpc,
+            "AvailabilityZone": zone,
+            "CidrBlock": f"10.0.{len(state.subnets)}.0/24",
+            "AvailableIpAddressCount": 251,
+            "MapPublicIpOnLaunch": public,
+            "State": "available",
+            "_public": public,
+        }
+        return subnet
+
+    def add_security_group(self, name, vpc=None):
+        group = {"GroupId": self._state.new_id("sg"), "GroupName": name, "VpcId": vpc or self.vpc}
+        self._state.security_groups[group["GroupId"]] = group
+        return group["GroupId"]
+
+    def add_role(self, name, service="ec2", path="/"):
+        state = self._state
+        suffix = ".cn" if service == "ec2" and state.partition == "aws-cn" else ""
+        principal = {"Service": f"{service}.amazonaws.com{suffix}"}
+        trust = {"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"}
+        document = json.dumps({"Version": "2012-10-17", "Statement": [trust]})
+        state.roles[name] = {
+            "Path": path,
+            "RoleName": name,
+            "RoleId": state.new_id("aroa"),
+            "Arn": state.arn("iam", f"role{path}{name}"),
+            "CreateDate": now(),
+            "AssumeRolePolicyDocument": quote(document),
+        }
+        return state.roles[name]["Arn"]
+
+    def add_image(self, name, arch="x86_64", root="/dev/xvda"):
+        return catalogue.add_image(self._state, name, arch, root)
+
+    def add_kms_key(self, alias):
+        arn = self._state.arn("kms", f"key/{self._state.new_id()}")
+        self._state.keys[arn] = {
+            "KeyId": arn,
+            "KeySpec": "ECC_NIST_P256",
+            "KeyUsage": "SIGN_VERIFY",
+            "KeyState": "Enabled",
+            "_alias": alias,
+            "_private": pki.private_key(arn),
+        }
+        return arn
+
+    def kms_public_pem(self, arn=None):
+        key = self._state.keys[arn or self.kms_key]["_private"].public_key()
+        return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+
+    def add_capacity_reservation(self, instance_type, zone=None, count=2, block=False):
+        reservation = self._state.new_id("cr")
+        self._state.capacity_reservations[reservation] = {
+            "CapacityReservationId": reservation,
+            "InstanceType": instance_type,
+            "AvailabilityZone": zone or self.zones[0],
+            "TotalInstanceCount": count,
+            "AvailableInstanceCount": count,
+            "State": "active",
+            "ReservationType": "capacity-block" if block else "default",
+        }
+        return reservation
+
+    def add_placement_group(self, name, strategy="spread", tags=None, **params):
+        specs = [{"ResourceType": "placement-group", "Tags": tag_list(tags)}] if tags else []
+        params |= {"GroupName": name, "Strategy": strategy, "TagSpecifications": specs}
+        return self._call("ec2", "CreatePlacementGroup", **params)["PlacementGroup"]["GroupId"]
+
+    def add_template(self, name, **data):
+        params = {"LaunchTemplateName": name, "LaunchTemplateData": data or {"EbsOptimized": True}}
+        made = self._call("ec2", "CreateLaunchTemplate", **params)
+        return made["LaunchTemplate"]["LaunchTemplateId"]
+
+    def add_nodegroup(self, name, **params):
+        """By default untagged, and without a custom template."""
+        defaults = {"subnets": self.private_subnets, "nodeRole": self.node_role}
+        self._finished("CreateNodegroup", name, defaults | params)
+
+    def edit_template(self, name, **data):
+        """Adds a version that differs from the latest in `data`, and returns its number."""
+        params = {
+            "LaunchTemplateName": name,
+            "SourceVersion": "$Latest",
+            "LaunchTemplateData": data,
+        }
+        made = self._call("ec2", "CreateLaunchTemplateVersion", **params)
+        return made["LaunchTemplateVersion"]["VersionNumber"]
+
+    def edit_nodegroup(self, name, **params):
+        versioned = params.keys() & {"launchTemplate", "version", "releaseVersion"}
+        self._finished(f"UpdateNodegroup{'Version' if versioned else 'Config'}", name, params)
+
+    def _finished(self, operation, name, params):
+        with self._lock:
+            self._call(
+                "eks", operation, clusterName=self.cluster_name, nodegroupName=name, **params
+            )
+            self._state.finish(("eks", name))
+
+    def _asg_name(self, name):
+        return self._state.nodegroups.get(name, {}).get("_asg", name)
+
+    def autoscale(self, name, desired):
+        """Sets the desired size of a node group or Auto Scaling group, as the autoscaler does."""
+        params = {"AutoScalingGroupName": self._asg_name(name), "DesiredCapacity": desired}
+        self._call("autoscaling", "UpdateAutoScalingGroup", **params)
+
+    def degrade(self, name, code="AsgInstanceLaunchFailures", message="Could not launch instances"):
+        issue = {"code": code, "message": message, "resourceIds": [self._asg_name(name)]}
+        self._state.nodegroups[name].update(status="DEGRADED", health={"issues": [issue]})
+
+    def fail_joins(self, name="*"):
+        self._state.failing_joins.add(name)
+
+    def rotate_ca(self, data=None):
+        authority = self.cluster["certificateAuthority"]
+        authority["data"] = data or pki.certificate_authority(authority["data"])
+        return authority["data"]
+
+    def publish_release(self):
+        """Publishes newer images for the cluster's version, and returns their date."""
+        self._releases += 1
+        date, bottlerocket = f"{2023 + self._releases}0601", f"1.{40 + self._releases}.0"
+        with self._lock:
+            catalogue.publish(self._state, self.cluster["version"], date, bottlerocket)
+        return date
+
+    def upgrade_cluster(self, version):
+        self.cluster["version"] = version
+        self.publish_release()
+
+    def instances(self, name):
+        """The running instances of a node group or Auto Scaling group."""
+        with self._lock:
+            return launch.members(self._state, {"AutoScalingGroupName": self._asg_name(name)})
+
+    def template_data(self, name, version="$Latest"):
+        params = {"LaunchTemplateName": name, "Versions": [str(version)]}
+        found = self._call("ec2", "DescribeLaunchTemplateVersions", **params)
+        return found["LaunchTemplateVersions"][0]["LaunchTemplateData"]
+
+    def user_data(self, name, version="$Latest"):
+        return templates.user_data(self.template_data(name, version))
