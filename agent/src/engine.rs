@@ -6,7 +6,7 @@ use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
 
 use crate::{Failure, Plan, Result, action::Action, host::Host};
 
-/// The longest honest chain of partial plans is two: assemble an array, then look inside it.
+/// The longest honest chain of plans: assemble an array, mount it, and bind what is on it.
 const MAX_ROUNDS: usize = 3;
 
 /// How a step is known to have worked.

@@ -15,11 +15,11 @@ const ARRAY: &str = "/dev/md/nodeprep";
 pub(super) enum Layout {
     /// Nothing, which the manifest allows.
     NoDisk,
-    /// Not known until the array has been assembled.
+    /// Not known until the array has been assembled, or its file system mounted.
     Unknown,
     /// A new, empty file system.
     Fresh,
-    /// Our file system from an earlier run.
+    /// Our file system, which is mounted already.
     Existing,
 }
 
@@ -116,10 +116,14 @@ fn reuse(mut plan: Plan, disk: &Disk, storage: &Storage, device: &Device) -> Res
         Contents::Ours(found) if *found != disk.filesystem => {
             refuse(format!("already holds {found}, not {}", disk.filesystem))
         }
-        Contents::Blank | Contents::Ours(_) => {
+        Contents::Blank | Contents::Ours(_) if mounted => {
             plan.in_place = true;
-            plan.actions.extend((!mounted).then(|| mount(disk, path)));
             Ok((plan, Layout::Existing))
+        }
+        Contents::Blank | Contents::Ours(_) => {
+            plan.push(mount(disk, path));
+            plan.partial = true;
+            Ok((plan, Layout::Unknown))
         }
     }
 }
