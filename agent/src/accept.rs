@@ -13,17 +13,22 @@ use nodeprep_manifest::{
     kubelet::Registration,
     report::Code,
     settings::Settings,
+    store::Location,
     text,
 };
 use time::Date;
 
-use crate::{Failure, Result, host::Root, paths};
+use crate::{
+    Failure, Result,
+    host::{Host, Root},
+    paths,
+};
 
 /// Which manifest to accept. What is absent here comes from `/etc/nodeprep/agent.toml`.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Request {
-    /// The signed manifest
-    #[arg(long, value_name = "PATH")]
+    /// The signed manifest: a file, or s3://BUCKET/KEY
+    #[arg(long, value_name = "PATH|URL")]
     pub manifest: Option<PathBuf>,
     /// A public key, or a directory of them; keys baked into the image replace these
     #[arg(long, value_name = "FILE|DIR")]
@@ -51,22 +56,31 @@ pub struct Accepted {
 }
 
 /// Reads and checks everything. It changes nothing.
-pub fn accept(root: &Root, request: &Request, today: Date) -> Result<Accepted> {
+pub fn accept(host: &Host, request: &Request, today: Date) -> Result<Accepted> {
+    let root = &host.root;
     let settings = settings(root)?;
     let digest = request.digest.or(settings.digest);
     let cached =
         read_manifest(&root.resolve(paths::CACHED_MANIFEST)?).ok().and_then(|bytes| Envelope::parse(&bytes).ok());
-    let source = match &request.manifest {
-        Some(path) => locate(root, path),
-        None => root.resolve(settings.manifest.as_deref().unwrap_or(paths::DELIVERED_MANIFEST))?,
-    };
+    let trusted = trusted_keys(root, request, &settings)?;
+    let source =
+        request.manifest.clone().unwrap_or(settings.manifest.as_deref().unwrap_or(paths::DELIVERED_MANIFEST).into());
     // A mistyped `--manifest` must not quietly mean the last one, unless a digest says that it is.
     let stand_in =
         cached.as_ref().filter(|cached| digest.map_or(request.manifest.is_none(), |pinned| pinned == cached.digest()));
-    let envelope = match (read_manifest(&source), stand_in) {
-        (Ok(bytes), _) => Envelope::parse(&bytes)?,
-        (Err(_), Some(cached)) => cached.clone(),
-        (Err(error), None) => return Err(no_manifest(&source, &error)),
+    let envelope = if let Some(url) = source.to_str().filter(|source| source.starts_with("s3://")) {
+        match stand_in.filter(|cached| trusted.iter().any(|key| cached.is_signed_by(key))) {
+            Some(cached) => cached.clone(),
+            None => Envelope::parse(&fetch(host, url, &settings)?)?,
+        }
+    } else {
+        let source =
+            if request.manifest.is_some() { locate(root, &source) } else { root.resolve(&source.to_string_lossy())? };
+        match (read_manifest(&source), stand_in) {
+            (Ok(bytes), _) => Envelope::parse(&bytes)?,
+            (Err(_), Some(cached)) => cached.clone(),
+            (Err(error), None) => return Err(no_manifest(&source, &error)),
+        }
     };
     let accepted_before = cached.as_ref().is_some_and(|cached| cached.digest() == envelope.digest());
     let expected = Expected {
@@ -75,14 +89,33 @@ pub fn accept(root: &Root, request: &Request, today: Date) -> Result<Accepted> {
         digest,
         today: (!accepted_before).then_some(today),
     };
-    let verified = envelope.verify(&trusted_keys(root, request, &settings)?, &expected)?;
+    let verified = envelope.verify(&trusted, &expected)?;
     let to_cache = (cached.as_ref() != Some(&envelope)).then(|| envelope.to_json());
     Ok(Accepted { verified, registration: settings.registration(), to_cache })
 }
 
+fn fetch(host: &Host, url: &str, settings: &Settings) -> Result<Vec<u8>> {
+    let location: Location = url.parse().map_err(Failure::rule(Code::BadSettings, "the manifest"))?;
+    let Some(web) = &host.web else {
+        return Err(Failure::new(
+            Code::NoManifest,
+            format!("`--root` calls no service, so {location} is not fetched; give a copy with `--manifest`"),
+        ));
+    };
+    let region = settings.region.clone().or_else(|| host.region()).ok_or("its region is not known".to_owned());
+    region.and_then(|region| web.manifest(&location, &region)).map_err(|why| {
+        Failure::new(
+            Code::FetchFailed,
+            format!(
+                "cannot fetch {location}: {why}; check the route to S3, and that the node's role may `s3:GetObject` it"
+            ),
+        )
+    })
+}
+
 fn no_manifest(source: &Path, error: &io::Error) -> Failure {
     let remedy = match source.to_str() {
-        Some(url) if url.contains("://") => "this agent reads only files, so download it first",
+        Some(url) if url.contains("://") => "this agent reads only files and S3, so download it first",
         _ => "launch the node with user data from `nodeprep build`, or give `--manifest`",
     };
     Failure::new(Code::NoManifest, format!("there is no manifest: cannot read {}: {error}; {remedy}", source.display()))

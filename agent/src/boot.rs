@@ -39,7 +39,7 @@ pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
     let _lock = lock(host)?;
     let start = Instant::now();
     let mut run = Run::default();
-    match accept(&host.root, request, today) {
+    match accept(host, request, today) {
         Ok(accepted) => run.prepare(host, &accepted, start),
         Err(failure) => run.fail("verify", failure),
     }

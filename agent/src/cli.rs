@@ -18,7 +18,7 @@ use crate::{
     boot,
     engine::{Proof, converge},
     hooks,
-    host::Host,
+    host::{Endpoints, Host},
     install, logging, outcome, paths,
 };
 
@@ -120,13 +120,17 @@ fn failed_report(step: &str, failure: Failure) -> Report {
 }
 
 fn answer(cli: &Cli) -> Result<Answer> {
-    let metadata_url = std::env::var("AWS_EC2_METADATA_SERVICE_ENDPOINT").unwrap_or("http://169.254.169.254".into());
-    let host = &cli.root.as_deref().map_or_else(|| Ok(Host::live(metadata_url)), Host::scratch)?;
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let web = Endpoints {
+        metadata: variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").unwrap_or("http://169.254.169.254".into()),
+        s3: variable("AWS_ENDPOINT_URL_S3").or(variable("AWS_ENDPOINT_URL")),
+    };
+    let host = &cli.root.as_deref().map_or_else(|| Ok(Host::live(web)), Host::scratch)?;
     let today = OffsetDateTime::now_utc().date();
     match &cli.command {
         Command::Run(request) => Ok(Answer::from(&boot::run(host, request, today)?.report)),
-        Command::Verify(request) => Ok(verified(&accept(&host.root, request, today)?)),
-        Command::Plan(request) => Ok(planned(host, &accept(&host.root, request, today)?)),
+        Command::Verify(request) => Ok(verified(&accept(host, request, today)?)),
+        Command::Plan(request) => Ok(planned(host, &accept(host, request, today)?)),
         Command::Status => {
             let none = || {
                 Failure::new(Code::Io, format!("there is no report at {}: the agent has not run here", paths::REPORT))

@@ -5,7 +5,8 @@ use nodeprep_manifest::{keys::PublicKey, text::count};
 use crate::{Failure, Plan, Result, action::Action, host::Host, paths, units};
 
 const UNIT: &str = "/etc/systemd/system/nodeprep.service";
-const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/nodeprep.service";
+/// The link that starts the unit on every boot.
+pub const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/nodeprep.service";
 
 /// The drop-in that gates a unit.
 pub const GATE: &str = units::GATE;

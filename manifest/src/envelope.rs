@@ -187,6 +187,11 @@ impl Envelope {
         Ok(Verified { manifest, digest, signer: signer.clone() })
     }
 
+    /// Whether one of its signatures is `key`'s.
+    pub fn is_signed_by(&self, key: &PublicKey) -> bool {
+        self.signer(std::slice::from_ref(key)).is_ok()
+    }
+
     fn signer<'k>(&self, trusted: &'k [PublicKey]) -> Result<&'k PublicKey, Refusal> {
         let message = signed_bytes(&self.payload);
         if let Some(key) = trusted.iter().find(|key| self.signatures.iter().any(|(_, sig)| key.signed(&message, sig))) {

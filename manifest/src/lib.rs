@@ -13,6 +13,7 @@ mod problem;
 pub mod report;
 pub mod rules;
 pub mod settings;
+pub mod store;
 pub mod text;
 mod validate;
 

@@ -11,6 +11,10 @@ crate::words! {
     Code {
         /// The image has no agent.
         AgentMissing = "agent-missing",
+        /// The pulled agent does not have the pinned hash.
+        AgentAltered = "agent-altered",
+        /// The agent or the manifest could not be fetched from the store.
+        FetchFailed = "fetch-failed",
         /// Neither user data nor the cache has a manifest.
         NoManifest = "no-manifest",
         /// A flag, `agent.toml` or a key file is unusable.

@@ -14,9 +14,12 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// The envelope's path.
+    /// The envelope's path, or its place in S3.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<String>,
+    /// The region of that place in S3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
     /// Files or directories of public keys. Keys baked into the image replace them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trust: Vec<String>,

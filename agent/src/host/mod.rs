@@ -5,12 +5,14 @@ pub(crate) mod mounts;
 pub(crate) mod process;
 mod root;
 pub(crate) mod systemd;
+mod web;
 
 use std::{os::unix::fs::MetadataExt, path::Path, sync::OnceLock};
 
 use nodeprep_manifest::report::Code;
 pub use process::Command;
 pub use root::Root;
+pub use web::Endpoints;
 
 use crate::{Failure, Result, paths};
 
@@ -19,15 +21,15 @@ use crate::{Failure, Result, paths};
 pub struct Host {
     /// Its file system.
     pub root: Root,
-    /// The metadata service's URL. A scratch node has none, and runs nothing.
-    metadata_url: Option<String>,
+    /// A scratch node has no services to ask, and runs nothing.
+    pub(crate) web: Option<Endpoints>,
     instance_id: OnceLock<Result<String>>,
 }
 
 impl Host {
     /// This machine.
-    pub fn live(metadata_url: String) -> Self {
-        Self { root: Root::new("/".into()), metadata_url: Some(metadata_url), instance_id: OnceLock::new() }
+    pub fn live(web: Endpoints) -> Self {
+        Self { root: Root::new("/".into()), web: Some(web), instance_id: OnceLock::new() }
     }
 
     /// A directory that is taken for a node's file system. Files are written; nothing is run.
@@ -39,12 +41,12 @@ impl Host {
         if Path::new("/").metadata().is_ok_and(|real| (real.dev(), real.ino()) == (found.dev(), found.ino())) {
             return Err(refuse("is this machine's own; leave out `--root` to prepare it"));
         }
-        Ok(Self { root: Root::new(dir.into()), metadata_url: None, instance_id: OnceLock::new() })
+        Ok(Self { root: Root::new(dir.into()), web: None, instance_id: OnceLock::new() })
     }
 
     /// Whether commands are run.
     pub fn is_live(&self) -> bool {
-        self.metadata_url.is_some()
+        self.web.is_some()
     }
 
     /// Whether services can be started: not in a scratch root, nor in a chroot.
@@ -54,13 +56,13 @@ impl Host {
 
     /// The instance's id.
     pub(crate) fn instance_id(&self) -> Result<&str> {
-        let found = self.instance_id.get_or_init(|| identity::instance_id(&self.root, self.metadata_url.as_deref()));
+        let found = self.instance_id.get_or_init(|| identity::instance_id(&self.root, self.web.as_ref()));
         found.as_deref().map_err(Failure::clone)
     }
 
     /// The instance's region, if anything knows it.
     pub(crate) fn region(&self) -> Option<String> {
-        identity::region(&self.root, self.metadata_url.as_deref())
+        identity::region(&self.root, self.web.as_ref())
     }
 
     /// Where to record what was done on this instance. An image made from it starts afresh.

@@ -1,0 +1,91 @@
+//! Places in S3, and the partition that a region belongs to.
+
+use std::{fmt, str::FromStr};
+
+use crate::{Problem, rules};
+
+/// An object, or a prefix of objects: `s3://bucket/key`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Location {
+    /// The bucket.
+    pub bucket: String,
+    /// The key, with no slash at either end. A prefix may be empty.
+    pub key: String,
+}
+
+impl Location {
+    /// The object `name` under this prefix.
+    #[must_use]
+    pub fn join(&self, name: &str) -> Self {
+        let key = if self.key.is_empty() { name.into() } else { format!("{}/{name}", self.key) };
+        Self { bucket: self.bucket.clone(), key }
+    }
+
+    /// Whether the bucket can be part of a host name that S3's certificate covers.
+    pub fn has_own_host(&self) -> bool {
+        !self.bucket.contains('.')
+    }
+
+    /// The object's address in `region`.
+    pub fn url(&self, region: &str) -> String {
+        let (Self { bucket, key }, host) = (self, s3_host(region));
+        if self.has_own_host() {
+            format!("https://{bucket}.{host}/{key}")
+        } else {
+            format!("https://{host}/{bucket}/{key}")
+        }
+    }
+}
+
+impl FromStr for Location {
+    type Err = Problem;
+
+    /// Keys stay within the characters that every version of curl signs alike.
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let rest = text.strip_prefix("s3://").unwrap_or_default().trim_end_matches('/');
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let holds = (3..=63).contains(&bucket.len())
+            && bucket == bucket.to_lowercase()
+            && rules::made_of(bucket, "-.")
+            && rules::made_of(key, "-_./")
+            && (key.is_empty() || key.split('/').all(|part| !matches!(part, "" | "." | "..")));
+        let remedy = "write `s3://bucket/prefix`, with letters, digits, `-`, `_` and `.` in the prefix";
+        // An address with a password in it is not repeated.
+        rules::expect(holds, text.rsplit('@').next().unwrap_or_default(), "a place in S3", remedy)?;
+        Ok(Self { bucket: bucket.into(), key: key.into() })
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "s3://{}/{}", self.bucket, self.key)
+    }
+}
+
+/// The start of a region's name, its partition and its DNS suffix.
+const PARTITIONS: [(&str, &str, &str); 7] = [
+    ("cn-", "aws-cn", "amazonaws.com.cn"),
+    ("us-gov-", "aws-us-gov", "amazonaws.com"),
+    ("eusc-", "aws-eusc", "amazonaws.eu"),
+    ("us-iso-", "aws-iso", "c2s.ic.gov"),
+    ("us-isob-", "aws-iso-b", "sc2s.sgov.gov"),
+    ("eu-isoe-", "aws-iso-e", "cloud.adc-e.uk"),
+    ("us-isof-", "aws-iso-f", "csp.hci.ic.gov"),
+];
+
+fn lookup(region: &str) -> (&'static str, &'static str) {
+    PARTITIONS
+        .iter()
+        .find(|(start, ..)| region.starts_with(start))
+        .map_or(("aws", "amazonaws.com"), |&(_, name, suffix)| (name, suffix))
+}
+
+/// The partition that ARNs name in `region`.
+pub fn partition(region: &str) -> &'static str {
+    lookup(region).0
+}
+
+/// S3's host name in `region`.
+pub fn s3_host(region: &str) -> String {
+    format!("s3.{region}.{}", lookup(region).1)
+}
