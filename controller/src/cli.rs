@@ -3,12 +3,12 @@
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use nodeprep_manifest::envelope::Refusal;
+use nodeprep_manifest::{Problem, envelope::Refusal, report::Code};
 use serde_json::json;
 
 use crate::{
     Error, Result,
-    commands::{Answer, build, init, inspect, rehearse, validate},
+    commands::{Answer, build, iam, init, inspect, rehearse, validate},
     fleet,
     style::{ACCENT, BAD},
 };
@@ -18,7 +18,7 @@ use crate::{
 #[command(
     name = "nodeprep",
     version,
-    after_help = "Exit status: 0 done, 1 an operation failed, 2 invalid input, 3 not trusted."
+    after_help = "Exit status: 0 done, 1 an operation failed, 2 invalid input, 3 not trusted, 4 differences found."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -55,6 +55,11 @@ enum Command {
     Try(rehearse::Try),
     /// Explain a manifest or user data; with --trust, verify it
     Inspect(inspect::Inspect),
+    #[cfg(feature = "aws")]
+    #[command(flatten)]
+    Cloud(crate::commands::cloud::Cloud),
+    /// Print the least IAM privileges that the controller and the nodes need for this file
+    Iam,
     /// Print the fleet file's JSON Schema
     Schema,
     /// Print completions for a shell
@@ -86,6 +91,9 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
         Command::Build(build) => build.run(common),
         Command::Try(rehearsal) => rehearsal.run(common),
         Command::Inspect(inspect) => inspect.run(common),
+        #[cfg(feature = "aws")]
+        Command::Cloud(cloud) => cloud.run(common),
+        Command::Iam => iam::run(common),
         Command::Schema => Ok(Answer::new(format!("{:#}\n", fleet::schema()), fleet::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -96,17 +104,23 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
     }
 }
 
+fn list(problems: &[Problem], code: Option<Code>) -> serde_json::Value {
+    let describe = |problem: &Problem| {
+        anstream::eprintln!("{BAD}error{BAD:#}: {}\n  {ACCENT}help{ACCENT:#}: {}", problem.what, problem.remedy);
+        json!({ "message": problem.what, "remedy": problem.remedy, "code": code })
+    };
+    json!({ "errors": problems.iter().map(describe).collect::<Vec<_>>() })
+}
+
 fn complain(error: &Error) -> Answer {
     let json = match error {
         Error::Mistakes(found) => {
             anstream::eprint!("{}", found.render(true));
             found.json()
         }
-        Error::Failed(problem) | Error::Invalid(problem) | Error::Refused(Refusal { problem, .. }) => {
-            anstream::eprintln!("{BAD}error{BAD:#}: {}\n  {ACCENT}help{ACCENT:#}: {}", problem.what, problem.remedy);
-            let code = if let Error::Refused(refusal) = error { Some(refusal.code) } else { None };
-            json!({ "errors": [{ "message": problem.what, "remedy": problem.remedy, "code": code }] })
-        }
+        Error::Checks(problems) => list(problems, None),
+        Error::Failed(problem) | Error::Invalid(problem) => list(std::slice::from_ref(problem), None),
+        Error::Refused(Refusal { code, problem }) => list(std::slice::from_ref(problem), Some(*code)),
     };
     Answer { status: error.exit_status(), ..Answer::new(String::new(), json) }
 }

@@ -18,6 +18,8 @@ pub enum Error {
     Invalid(Problem),
     /// Mistakes in the fleet file: 2.
     Mistakes(Box<Diagnostics>),
+    /// What the checks against AWS found, before anything was changed: 2.
+    Checks(Vec<Problem>),
     /// A manifest was refused: 3, or 2 if it is signed but invalid.
     Refused(Refusal),
 }
@@ -49,7 +51,7 @@ impl Error {
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::Failed(_) => 1,
-            Self::Invalid(_) | Self::Mistakes(_) => 2,
+            Self::Invalid(_) | Self::Mistakes(_) | Self::Checks(_) => 2,
             Self::Refused(refusal) => refusal.code.exit_status(),
         }
     }
@@ -72,6 +74,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Failed(problem) | Self::Invalid(problem) | Self::Refused(Refusal { problem, .. }) => problem.fmt(f),
+            Self::Checks(problems) => problems.iter().try_for_each(|problem| writeln!(f, "{problem}")),
             Self::Mistakes(diagnostics) => f.write_str(&diagnostics.render(false)),
         }
     }

@@ -1,14 +1,19 @@
 //! Turns one fleet file into signed manifests and the user data that carries them.
 //!
 //! [`fleet`] reads and checks the file, [`release`] signs one group's manifest, and [`user_data`]
-//! wraps it for EC2. The commands are thin layers over those three.
+//! wraps it for EC2. `cloud` plans and applies a fleet on AWS. The commands are thin layers over those.
 
 pub mod cli;
+#[cfg(feature = "aws")]
+mod cloud;
 mod commands;
 mod error;
 mod files;
 pub mod fleet;
+mod names;
+mod policy;
 pub mod release;
+mod signer;
 mod style;
 pub mod user_data;
 

@@ -1,27 +1,142 @@
 //! One group's signed manifest and user data.
 
+use std::{collections::BTreeMap, path::Path};
+
+use nodeprep_agent::paths;
 use nodeprep_manifest::{
-    Connection, Manifest, Os, Problem,
+    Connection, Digest, MAX_MANIFEST_BYTES, Manifest, Os, Problem,
     envelope::Envelope,
     keys::{Algorithm, PublicKey, SigningKey},
     kubelet::{self, Registration},
     settings::Settings,
+    store::Location,
+    text,
 };
 
 use crate::{
-    fleet::{Cluster, Group, Kind},
-    user_data::{self, Contents},
+    files,
+    fleet::{Cluster, Delivery, Fleet, Group, Kind},
+    user_data::{self, Contents, Pull},
 };
 
-/// What a node of one group is given, before it is signed.
+const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+/// The stub refuses a larger download.
+const MAX_AGENT_BYTES: usize = 64 << 20;
+/// A real signature may compress a little worse than the stand-in that a draft is measured with.
+const SIGNATURE_SLACK: usize = 32;
+
+/// What every group's release draws on.
 #[derive(Debug, Clone)]
+pub struct Supply {
+    /// The cluster.
+    pub cluster: Cluster,
+    /// Where large manifests and pulled agents go.
+    pub store: Option<Location>,
+    /// The agent's binaries, by architecture. Empty if no group pulls one.
+    pub agents: BTreeMap<String, Agent>,
+    /// The key that signs.
+    pub signer: PublicKey,
+    /// The keys that nodes are told to trust.
+    pub trust: Vec<PublicKey>,
+}
+
+/// One of the agent's binaries.
+#[derive(Debug, Clone)]
+pub struct Agent {
+    /// Its SHA-256.
+    pub digest: Digest,
+    /// Its bytes.
+    pub content: Vec<u8>,
+}
+
+impl Supply {
+    /// For real nodes. The binaries are read only if one of `groups` pulls them.
+    pub fn new(fleet: &Fleet, groups: &[&Group], signer: PublicKey) -> Result<Self, Problem> {
+        if !fleet.trust.is_empty() && !fleet.trust.contains(&signer) {
+            let what = format!(
+                "the signing key {} is not in `signing.trust`, so every node would refuse its signature",
+                signer.id()
+            );
+            return Err(Problem::new(what, "add its public key there, or sign with a key that is listed"));
+        }
+        let pulls = groups.iter().any(|group| group.delivery == Some(Delivery::Pulled));
+        let agents = if pulls { read_agents(fleet.agent_dir.as_deref())? } else { BTreeMap::new() };
+        let trust = if fleet.trust.is_empty() { vec![signer.clone()] } else { fleet.trust.clone() };
+        Ok(Self { cluster: fleet.cluster.clone(), store: fleet.store.clone(), agents, signer, trust })
+    }
+
+    /// For a rehearsal: a key that is never stored, and example values for whatever the file leaves out.
+    pub fn example(fleet: &Fleet) -> Result<(Self, SigningKey), Problem> {
+        let key = SigningKey::generate(Algorithm::Ed25519)?;
+        let or = |given: &Option<String>, example: &str| Some(given.clone().unwrap_or(example.into()));
+        let cluster = Cluster {
+            region: or(&fleet.cluster.region, "us-east-1"),
+            endpoint: or(&fleet.cluster.endpoint, "https://cluster.example"),
+            certificate_authority: or(
+                &fleet.cluster.certificate_authority,
+                &text::base64(include_str!("example-cluster-ca.pem")),
+            ),
+            service_cidr: or(&fleet.cluster.service_cidr, "10.100.0.0/16"),
+            ..fleet.cluster.clone()
+        };
+        let agents =
+            ARCHITECTURES.map(|name| (name.to_owned(), Agent { digest: Digest::of(name), content: Vec::new() })).into();
+        let trust = if fleet.trust.is_empty() { vec![key.public()] } else { fleet.trust.clone() };
+        Ok((Self { cluster, store: fleet.store.clone(), agents, signer: key.public(), trust }, key))
+    }
+
+    /// The store and its region, for something that `needs` them.
+    fn store(&self, needs: &str) -> Result<(&Location, &str), Problem> {
+        let store = self
+            .store
+            .as_ref()
+            .ok_or_else(|| Problem::new(needs, "set `delivery.store` to an S3 bucket in the cluster's region"))?;
+        Ok((
+            store,
+            self.cluster
+                .region
+                .as_deref()
+                .ok_or_else(|| Problem::new("nodes need the store's region", "set `cluster.region`"))?,
+        ))
+    }
+}
+
+fn read_agents(dir: Option<&Path>) -> Result<BTreeMap<String, Agent>, Problem> {
+    let beside = std::env::current_exe().unwrap_or_default().with_file_name("");
+    let dir = dir.unwrap_or(&beside);
+    let mut agents = BTreeMap::new();
+    for (name, path) in ARCHITECTURES
+        .map(|name| (name, dir.join(format!("nodeprep-agent-{name}"))))
+        .into_iter()
+        .filter(|(_, path)| path.exists())
+    {
+        let content = files::read(&path, MAX_AGENT_BYTES)?;
+        agents.insert(name.to_owned(), Agent { digest: Digest::of(&content), content });
+    }
+    if agents.is_empty() {
+        let what =
+            format!("{} has neither nodeprep-agent-x86_64 nor nodeprep-agent-aarch64 for nodes to pull", dir.display());
+        return Err(Problem::new(
+            what,
+            "build one with `packaging/build-agent`, and point `delivery.agent_dir` at its folder",
+        ));
+    }
+    Ok(agents)
+}
+
+/// What a node of one group is given, complete but for the signature.
+#[derive(Debug, Clone, PartialEq)]
 pub struct Draft {
     /// The payload.
     pub manifest: Manifest,
-    /// The group's labels and taints, with those that EKS would have added.
-    pub registration: Registration,
+    /// Its digest.
+    pub digest: Digest,
     /// The cluster, where EKS does not supply it.
     pub connection: Option<Connection>,
+    /// Where the envelope goes, if it does not fit in the user data.
+    pub stored_at: Option<Location>,
+    /// What the user data carries, apart from the envelope.
+    pub contents: Contents,
 }
 
 /// What a node of one group is given.
@@ -36,67 +151,108 @@ pub struct Release {
 }
 
 impl Draft {
-    /// Fails if the group needs the cluster's connection and `cluster` lacks it.
-    pub fn new(cluster: &Cluster, group: &Group) -> Result<Self, Problem> {
-        let connection = group.bootstraps_itself().then(|| cluster.connection()).transpose()?;
+    /// Fails if the group needs something that `supply` lacks, or cannot fit.
+    pub fn new(supply: &Supply, group: &Group) -> Result<Self, Problem> {
+        Self::unplaced(supply, group)
+            .and_then(|draft| draft.placed(supply))
+            .map_err(|problem| problem.at(format!("group `{}`", group.name)))
+    }
+
+    fn unplaced(supply: &Supply, group: &Group) -> Result<Self, Problem> {
+        let connection = group.bootstraps_itself().then(|| supply.cluster.connection()).transpose()?;
         let mut manifest = group.manifest.clone();
         manifest.bootstrap = connection.clone().filter(|_| manifest.os != Os::Al2023);
-        let mut registration = group.registration.clone();
-        if let Some(ami) = group.ami.as_deref().filter(|_| group.kind == Kind::Managed) {
-            // EKS adds these only some time after the node has joined.
-            for (key, value) in [
-                ("nodegroup", group.name.as_str()),
-                ("nodegroup-image", ami),
-                ("capacityType", group.capacity.eks_name()),
-            ] {
-                registration.labels.entry(format!("eks.amazonaws.com/{key}")).or_insert(value.into());
-            }
-        }
-        Ok(Self { manifest, registration, connection })
-    }
-
-    /// Signs it. Nodes will trust `trust`, or the signer alone if that is empty.
-    pub fn sign(&self, key: &SigningKey, trust: &[PublicKey]) -> Result<Release, Problem> {
-        let signer = [key.public()];
-        self.wrap(Envelope::sign(self.manifest.payload(), key)?, if trust.is_empty() { &signer } else { trust })
-    }
-
-    /// Wraps an envelope of this draft's payload in user data.
-    pub fn wrap(&self, envelope: Envelope, trust: &[PublicKey]) -> Result<Release, Problem> {
-        let (manifest, digest) = (&self.manifest, envelope.digest());
+        let (digest, registration) = (Digest::of(manifest.payload()), registration(group));
+        let pull = (group.delivery == Some(Delivery::Pulled))
+            .then(|| supply.store("a pulled agent needs a store"))
+            .transpose()?
+            .map(|(store, region)| Pull {
+                agents: store.join("agents"),
+                region: region.into(),
+                pins: supply.agents.iter().map(|(name, agent)| (name.clone(), agent.digest)).collect(),
+            });
+        let node_config = (manifest.os == Os::Al2023)
+            .then(|| kubelet::node_config(&manifest, digest, &registration, connection.as_ref()));
         let settings = Settings {
-            manifest: Some(nodeprep_agent::paths::DELIVERED_MANIFEST.into()),
-            trust: vec![nodeprep_agent::paths::DELIVERED_KEYS.into()],
+            manifest: Some(paths::DELIVERED_MANIFEST.into()),
+            region: None,
+            trust: vec![paths::DELIVERED_KEYS.into()],
             cluster: Some(manifest.cluster.clone()),
             group: Some(manifest.group.clone()),
             digest: Some(digest),
-            taints: self.registration.taints.clone(),
-            labels: self.registration.labels.clone(),
+            taints: registration.taints,
+            labels: registration.labels,
         };
-        let node_config = (manifest.os == Os::Al2023)
-            .then(|| kubelet::node_config(manifest, digest, &self.registration, self.connection.as_ref()));
-        let contents = Contents { settings, keys: trust.to_vec(), envelope: envelope.to_json(), node_config };
-        let user_data = user_data::write(&contents, self.connection.is_none())
-            .map_err(|problem| problem.at(format!("group `{}`", manifest.group)))?;
-        Ok(Release { envelope, contents, user_data })
+        let contents = Contents { settings, keys: supply.trust.clone(), envelope: None, node_config, pull };
+        Ok(Self { manifest, digest, connection, stored_at: None, contents })
+    }
+
+    /// Moves the envelope to the store if it does not fit. The choice must not depend on the
+    /// signature, which a plan does not have, so it is made with a stand-in of the greatest length.
+    fn placed(mut self, supply: &Supply) -> Result<Self, Problem> {
+        let stand_in: Vec<u8> = ["a", "b", "c"].iter().flat_map(|seed| *Digest::of(seed).as_bytes()).take(72).collect();
+        let envelope = Envelope::signed_by(self.manifest.payload(), &supply.signer, stand_in).to_json();
+        if envelope.len() > MAX_MANIFEST_BYTES {
+            return Err(Problem::new(
+                format!("the manifest is {} bytes, over the limit of 16 MiB", envelope.len()),
+                "inline less in it",
+            ));
+        }
+        let inline = Contents { envelope: Some(envelope), ..self.contents.clone() };
+        if let Err(too_large) = user_data::write(&inline, self.reserved_bytes() + SIGNATURE_SLACK) {
+            let (store, region) = supply.store(&too_large.what)?;
+            let location = store.join(&format!("manifests/{}-{}.json", self.digest.hex(), supply.signer.id()));
+            (self.contents.settings.manifest, self.contents.settings.region) =
+                (Some(location.to_string()), Some(region.into()));
+            self.stored_at = Some(location);
+            user_data::write(&self.contents, self.reserved_bytes())?;
+        }
+        Ok(self)
+    }
+
+    fn reserved_bytes(&self) -> usize {
+        if self.connection.is_none() { user_data::EKS_PART_BYTES } else { 0 }
+    }
+
+    /// Signs it.
+    pub fn sign(&self, key: &SigningKey) -> Result<Release, Problem> {
+        self.wrap(Envelope::sign(self.manifest.payload(), key)?)
+    }
+
+    /// Completes it with an envelope of its payload.
+    pub fn wrap(&self, envelope: Envelope) -> Result<Release, Problem> {
+        let contents = self.carrying(Some(&envelope));
+        Ok(Release { user_data: self.user_data(Some(&envelope))?, envelope, contents })
+    }
+
+    /// The user data. A stored manifest needs no `envelope` for it.
+    pub fn user_data(&self, envelope: Option<&Envelope>) -> Result<String, Problem> {
+        user_data::write(&self.carrying(envelope), self.reserved_bytes())
+    }
+
+    fn carrying(&self, envelope: Option<&Envelope>) -> Contents {
+        Contents {
+            envelope: envelope.filter(|_| self.stored_at.is_none()).map(Envelope::to_json),
+            ..self.contents.clone()
+        }
+    }
+
+    /// The envelope in `json`, if it is this payload signed by `signer`. A P-256 signature differs each
+    /// time, so a valid one is reused rather than changing the user data for nothing.
+    pub fn reusable(&self, json: &[u8], signer: &PublicKey) -> Option<Envelope> {
+        Envelope::parse(json).ok().filter(|envelope| envelope.digest() == self.digest && envelope.is_signed_by(signer))
     }
 }
 
-/// A key for a rehearsal. It is never stored.
-pub fn throw_away_key() -> crate::Result<SigningKey> {
-    SigningKey::generate(Algorithm::Ed25519).map_err(crate::Error::Failed)
-}
-
-/// `cluster`, with example values for whatever the file leaves out, for a rehearsal.
-pub fn with_examples(cluster: &Cluster) -> Cluster {
-    let or = |given: &Option<String>, example: &str| Some(given.clone().unwrap_or(example.into()));
-    Cluster {
-        endpoint: or(&cluster.endpoint, "https://cluster.example"),
-        certificate_authority: or(
-            &cluster.certificate_authority,
-            &nodeprep_manifest::text::base64(include_str!("example-cluster-ca.pem")),
-        ),
-        service_cidr: or(&cluster.service_cidr, "10.100.0.0/16"),
-        ..cluster.clone()
+/// The group's labels and taints, with those that EKS would add only some time after a node has joined.
+fn registration(group: &Group) -> Registration {
+    let mut registration = group.registration.clone();
+    if let Some(ami) = group.ami.as_deref().filter(|_| group.kind == Kind::Managed) {
+        for (key, value) in
+            [("nodegroup", group.name.as_str()), ("nodegroup-image", ami), ("capacityType", group.capacity.eks_name())]
+        {
+            registration.labels.entry(format!("eks.amazonaws.com/{key}")).or_insert(value.into());
+        }
     }
+    registration
 }

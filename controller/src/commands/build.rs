@@ -1,15 +1,8 @@
 //! `nodeprep build`.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::PathBuf};
 
-use nodeprep_manifest::{
-    Problem,
-    envelope::{Envelope, Expected},
-    keys::SigningKey,
-};
+use nodeprep_manifest::{Problem, envelope::Envelope, keys::PublicKey};
 use serde_json::json;
 
 use super::{Answer, load, settle};
@@ -17,8 +10,9 @@ use crate::{
     Error, Result,
     cli::Common,
     files,
-    fleet::Fleet,
-    release::Draft,
+    fleet::{Diagnostics, Fleet, Group, KeySource},
+    release::{Draft, Supply},
+    signer,
     style::{BOLD, DIM},
     user_data,
 };
@@ -29,90 +23,109 @@ pub struct Build {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// The private key, in place of `signing.key`
-    #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
+    #[arg(long, value_name = "FILE|kms:ARN")]
+    key: Option<String>,
 }
+
+/// A key's public half, and the means to sign with it.
+pub type Signing = (PublicKey, Box<dyn Fn(&Draft) -> Result<Envelope>>);
 
 impl Build {
     pub fn run(&self, common: &Common) -> Result<Answer> {
         let (fleet, mut found) = load(common, true)?;
-        let mut drafts = Vec::new();
-        for group in fleet.select(&common.groups)? {
-            if group.delivery.is_none() {
-                found.error(
-                    fleet.cluster.at,
-                    Problem::new(
-                        "`delivery.agent` is missing, and `build` needs it",
-                        "add `agent = \"baked\"` under [delivery]",
-                    ),
-                );
+        let groups = fleet.select(&common.groups)?;
+        require_delivery(&fleet, &groups, &mut found);
+        let signing = signer::source(self.key.as_deref(), &fleet).and_then(|source| signing(&fleet, &source));
+        let (signer, sign) = signing.or_else(|error| settle(&found).and(Err(error)))?;
+        let mut supply = Supply::new(&fleet, &groups, signer).map_err(Error::Invalid)?;
+        if let Some(missing) =
+            fleet.cluster.connection().err().filter(|_| groups.iter().any(|group| group.bootstraps_itself()))
+        {
+            match look_up(&fleet) {
+                Ok(cluster) => supply.cluster = cluster,
+                Err(why) => {
+                    found.error(
+                        fleet.cluster.at,
+                        Problem { what: format!("{}; looking them up failed: {why}", missing.what), ..missing },
+                    );
+                    settle(&found)?;
+                }
             }
-            drafts.extend(found.check(fleet.cluster.at, Draft::new(&fleet.cluster, group)).map(|draft| (group, draft)));
         }
-        let key = signing_key(self.key.as_deref(), &fleet).or_else(|error| settle(&found).and(Err(error)))?;
-        let signer = [key.public()];
-        let trust = if fleet.trust.is_empty() { &signer[..] } else { &fleet.trust };
-        let mut releases = Vec::new();
-        for (group, draft) in drafts {
-            let dir = self.out.join(&group.name);
-            let release = match existing_envelope(&dir, &draft, &key) {
-                Some(envelope) => draft.wrap(envelope, trust),
-                None => draft.sign(&key, trust),
-            };
-            releases.extend(found.check(group.at, release).map(|release| (group, dir, release)));
-        }
+        let drafts: Vec<_> = groups
+            .iter()
+            .filter_map(|group| Some((group, found.check(group.at, Draft::new(&supply, group))?)))
+            .collect();
         settle(&found)?;
 
+        let mut releases = Vec::new();
+        for (group, draft) in &drafts {
+            let earlier = fs::read(self.out.join(&group.name).join("manifest.json"))
+                .ok()
+                .and_then(|json| draft.reusable(&json, &supply.signer));
+            releases.push(draft.wrap(earlier.map_or_else(|| sign(draft), Ok)?).map_err(Error::Invalid)?);
+        }
         let (mut text, mut built) = (String::new(), Vec::new());
-        for (group, dir, release) in releases {
+        for ((group, draft), release) in drafts.iter().zip(releases) {
+            let dir = self.out.join(&group.name);
             let (manifest, user_data, size) =
                 (dir.join("manifest.json"), dir.join("user-data"), release.user_data.len());
-            files::replace(&manifest, &release.contents.envelope)?;
+            files::replace(&manifest, &release.envelope.to_json())?;
             files::replace(&user_data, &release.user_data)?;
-            let digest = release.envelope.digest();
-            text += &format!(
-                "{BOLD}{}{BOLD:#}  {digest}\n  {}\n  {}  {DIM}{size} of {} bytes{DIM:#}\n",
-                group.name,
-                manifest.display(),
-                user_data.display(),
-                user_data::MAX_BYTES
-            );
+            text += &format!("{BOLD}{}{BOLD:#}  {}\n  {}\n", group.name, draft.digest, manifest.display());
+            text += &format!("  {}  {DIM}{size} of {} bytes{DIM:#}\n", user_data.display(), user_data::MAX_BYTES);
             built.push(json!({
                 "name": group.name,
-                "digest": digest,
+                "digest": draft.digest,
                 "manifest": manifest.to_string_lossy(),
+                "stored_at": draft.stored_at.as_ref().map(ToString::to_string),
                 "user_data": user_data.to_string_lossy(),
                 "user_data_bytes": size,
             }));
         }
+        if drafts.iter().any(|(_, draft)| draft.stored_at.is_some() || draft.contents.pull.is_some()) {
+            text += "\nThis user data refers to the store: run `nodeprep publish` before a node boots with it.\n";
+        }
         Ok(Answer::new(
             text,
-            json!({ "signer": signer[0].id(), "groups": built, "warnings": found.json()["warnings"] }),
+            json!({ "signer": supply.signer.id(), "groups": built, "warnings": found.json()["warnings"] }),
         ))
     }
 }
 
-fn signing_key(flag: Option<&Path>, fleet: &Fleet) -> Result<SigningKey> {
-    let path = flag.or(fleet.signing_key.as_deref()).ok_or_else(|| {
-        Error::invalid("there is no key to sign with", "set `signing.key` or give `--key`; `nodeprep keygen` makes one")
-    })?;
-    let key = SigningKey::read(&files::read(path, 1 << 20).map_err(Error::Invalid)?).map_err(Error::in_file(path))?;
-    if !fleet.trust.is_empty() && !fleet.trust.contains(&key.public()) {
-        let what = format!(
-            "{} (key {}) is not in `signing.trust`, so every node would refuse its signature",
-            path.display(),
-            key.public().id()
-        );
-        return Err(Error::invalid(what, "add its public key there, or sign with a key that is listed"));
+/// `delivery.agent` has no default.
+pub fn require_delivery(fleet: &Fleet, groups: &[&Group], found: &mut Diagnostics) {
+    if groups.iter().any(|group| group.delivery.is_none()) {
+        let remedy = "under [delivery], add `agent = \"baked\"` if the image has the agent, or `agent = \"pulled\"`";
+        found.error(fleet.cluster.at, Problem::new("`delivery.agent` is missing", remedy));
     }
-    Ok(key)
 }
 
-/// An earlier build's envelope, if it is this payload signed by this key. A P-256 signature differs
-/// each time, and would otherwise change the user data for nothing.
-fn existing_envelope(dir: &Path, draft: &Draft, key: &SigningKey) -> Option<Envelope> {
-    let envelope = Envelope::parse(&fs::read(dir.join("manifest.json")).ok()?).ok()?;
-    let expected =
-        Expected { digest: Some(nodeprep_manifest::Digest::of(draft.manifest.payload())), ..Expected::default() };
-    envelope.verify(&[key.public()], &expected).is_ok().then_some(envelope)
+fn signing(fleet: &Fleet, source: &KeySource) -> Result<Signing> {
+    match source {
+        KeySource::File(path) => {
+            let key = signer::read_key(path)?;
+            Ok((
+                key.public(),
+                Box::new(move |draft| Envelope::sign(draft.manifest.payload(), &key).map_err(Error::Failed)),
+            ))
+        }
+        KeySource::Kms(_) => kms_signing(fleet, source),
+    }
+}
+
+#[cfg(feature = "aws")]
+use super::cloud::{kms_signing, look_up};
+
+#[cfg(not(feature = "aws"))]
+fn kms_signing(_: &Fleet, _: &KeySource) -> Result<Signing> {
+    Err(Error::invalid(
+        "this nodeprep was built without AWS, so it cannot sign with KMS",
+        "give a key file with `--key`",
+    ))
+}
+
+#[cfg(not(feature = "aws"))]
+fn look_up(_: &Fleet) -> Result<crate::fleet::Cluster, String> {
+    Err("this nodeprep was built without AWS".into())
 }

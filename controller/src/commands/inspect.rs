@@ -38,17 +38,20 @@ impl Inspect {
     pub fn run(&self, common: &Common) -> Result<Answer> {
         let bytes = files::read(&self.input, MAX_MANIFEST_BYTES).map_err(Error::Invalid)?;
         let contents = user_data::read(&bytes).map_err(Error::in_file(&self.input))?;
-        let envelope = Envelope::parse(contents.as_ref().map_or(&bytes, |contents| contents.envelope.as_bytes()))
-            .map_err(|refusal| {
-                let what =
-                    format!("{} is not nodeprep's user data, and {}", self.input.display(), refusal.problem.what);
-                if self.trust.is_empty() {
-                    Error::invalid(what, "give a file that `nodeprep build` wrote")
-                } else {
-                    refusal.into()
-                }
-            })?;
         let settings = contents.as_ref().map(|contents| contents.settings.clone()).unwrap_or_default();
+        let json = match contents.as_ref().map(|contents| &contents.envelope) {
+            Some(Some(json)) => json.as_bytes(),
+            Some(None) => return self.stored(&settings),
+            None => &bytes,
+        };
+        let envelope = Envelope::parse(json).map_err(|refusal| {
+            let what = format!("{} is not nodeprep's user data, and {}", self.input.display(), refusal.problem.what);
+            if self.trust.is_empty() {
+                Error::invalid(what, "give a file that `nodeprep build` wrote")
+            } else {
+                refusal.into()
+            }
+        })?;
         let signer = if self.trust.is_empty() {
             None
         } else {
@@ -95,6 +98,20 @@ impl Inspect {
             "user_data": user_data,
         });
         Ok(Answer::new(text, json))
+    }
+
+    /// User data that only names its manifest.
+    fn stored(&self, settings: &Settings) -> Result<Answer> {
+        let place = settings.manifest.as_deref().unwrap_or_default().escape_debug().to_string();
+        if !self.trust.is_empty() {
+            return Err(Error::invalid(
+                format!("the manifest is not in this user data, but at {place}"),
+                "verify that file, or the manifest.json beside this one",
+            ));
+        }
+        let digest = settings.digest.map(|digest| digest.to_string()).unwrap_or_default();
+        let json = json!({ "digest": settings.digest, "verified": false, "stored_at": place, "cluster": settings.cluster, "group": settings.group });
+        Ok(Answer::new(format!("{BOLD}manifest {BOLD:#}  {digest}\n{BOLD}stored at{BOLD:#}  {place}\n"), json))
     }
 }
 

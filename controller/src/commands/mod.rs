@@ -1,6 +1,9 @@
 //! One module for each command.
 
 pub mod build;
+#[cfg(feature = "aws")]
+pub mod cloud;
+pub mod iam;
 pub mod init;
 pub mod inspect;
 pub mod rehearse;

@@ -6,10 +6,10 @@ use time::OffsetDateTime;
 
 use super::{Answer, settle};
 use crate::{
-    Result,
+    Error, Result,
     cli::Common,
     fleet::{self, Options},
-    release::{Draft, throw_away_key, with_examples},
+    release::{Draft, Supply},
     style::GOOD,
 };
 
@@ -17,9 +17,11 @@ pub fn run(common: &Common) -> Result<Answer> {
     let (fleet, mut found) = fleet::load(&common.file, Options { now: OffsetDateTime::now_utc(), with_trust: true })?;
     let groups = fleet.select(&common.groups).or_else(|error| settle(&found).and(Err(error)))?;
     // Only a rehearsal tells whether the user data fits.
-    let (cluster, key) = (with_examples(&fleet.cluster), throw_away_key()?);
+    let (supply, _) = Supply::example(&fleet).map_err(Error::Failed)?;
     for group in &groups {
-        found.check(group.at, Draft::new(&cluster, group).and_then(|draft| draft.sign(&key, &fleet.trust)));
+        found.check(group.at, Draft::new(&supply, group));
+        #[cfg(feature = "aws")]
+        crate::cloud::check_raw(group, &mut found);
     }
     settle(&found)?;
     let warnings =

@@ -9,14 +9,14 @@ use super::{
 };
 
 const PATH: Shape = Word(values::not_empty);
-const AGENT: Key = key("agent", Choice(Delivery::WORDS, &["pulled"]), "How the agent gets onto a node");
+const AGENT: Key = key("agent", Choice(Delivery::WORDS, &[]), "How the agent gets onto a node");
 
 pub const FILE: Shape = Table(&[
     key("version", Integer(1, 1), "The fleet file's format"),
     key("include", List(&PATH), "Fleet files whose settings this one builds on"),
     key("cluster", CLUSTER, "The EKS cluster"),
     key("signing", SIGNING, "Who signs manifests, and whom nodes trust"),
-    key("delivery", Table(&[AGENT, later("agent_dir"), later("store")]), "How nodes get the agent and the manifest"),
+    key("delivery", DELIVERY, "How nodes get the agent and the manifest"),
     key("node", NODE, "What every node gets"),
     key("defaults", GROUP, "Settings for every group"),
     key("groups", Named(rules::group_name, &GROUP), "The node groups; without any there is one, `default`"),
@@ -28,11 +28,23 @@ const CLUSTER: Shape = Table(&[
     key("endpoint", Word(rules::cluster_endpoint), "Its API server's URL"),
     key("certificate_authority", Word(rules::cluster_ca), "Its CA in base64, as DescribeCluster gives it"),
     key("service_cidr", Word(rules::service_cidr), "Its range of service addresses"),
-    later("auto_mode"),
+    key("auto_mode", AUTO_MODE, "EKS Auto Mode; if absent, it is left as it is"),
+]);
+
+const AUTO_MODE: Shape = Table(&[
+    key("enabled", Flag, "Compute, block storage and load balancing, together"),
+    key("node_pools", List(&Choice(&["general-purpose", "system"], &[])), "The built-in node pools"),
+    key("node_role", Word(values::role), "The role of those pools' nodes, which no other node may use"),
+]);
+
+const DELIVERY: Shape = Table(&[
+    AGENT,
+    key("agent_dir", PATH, "The folder of the binaries that nodes pull; by default nodeprep's own"),
+    key("store", Word(values::store), "`s3://bucket/prefix`, for a pulled agent, large manifests and the lock"),
 ]);
 
 const SIGNING: Shape = Table(&[
-    key("key", Word(values::signing_key), "The private key's file"),
+    key("key", Word(values::signing_key), "The private key's file, or `kms:ARN`"),
     key("trust", List(&PATH), "Public keys that nodes accept; by default the signer's"),
     key("expires", Day, "The last day on which a new node accepts the manifest"),
 ]);
@@ -47,18 +59,77 @@ const GROUP: Shape = Table(&[
     key("labels", Named(rules::label_key, &Word(rules::label_value)), "Node labels"),
     key("taints", List(&Word(values::taint)), "Node taints, each `key=value:Effect`"),
     key("node", NODE, "What this group's nodes get"),
-    later("node_role"),
-    later("subnets"),
-    later("security_groups"),
-    later("instance_types"),
-    later("size"),
-    later("root_volume"),
-    later("volumes"),
-    later("metadata"),
-    later("tags"),
-    later("placement"),
-    later("rollout"),
-    later("raw"),
+    key("node_role", Word(values::role), "The nodes' role"),
+    key(
+        "instance_profile",
+        Word(values::profile),
+        "An existing instance profile, for a group that EKS does not manage",
+    ),
+    key("subnets", List(&Word(values::subnet)), "Where nodes are launched"),
+    key("security_groups", List(&Word(values::security_group)), "Security groups, besides the cluster's own"),
+    key(
+        "instance_types",
+        List(&Word(values::instance_type)),
+        "Instance types of one architecture, in order of preference",
+    ),
+    key("size", SIZE, "How many nodes"),
+    key("release", Word(values::release), "A release of EKS's image, or `latest`; by default the image never moves"),
+    key("root_volume", Table(&[SIZE_GIB, IOPS, THROUGHPUT, KMS_KEY]), "The root volume: encrypted gp3"),
+    key("volumes", Named(rules::entry_name, &VOLUME), "Further volumes: encrypted gp3"),
+    key(
+        "metadata",
+        Table(&[key("hop_limit", Integer(1, 64), "By default 1; pods need 2")]),
+        "The metadata service, always IMDSv2",
+    ),
+    key("key_pair", Word(values::not_empty), "An EC2 key pair"),
+    key("efa", Flag, "Whether every network card gets an EFA interface"),
+    key("capacity_reservation", Word(values::reservation), "A capacity reservation or Capacity Block"),
+    key(
+        "tags",
+        Named(values::own_tag_key, &Text(values::tag_value)),
+        "Tags for the group, its instances, volumes and interfaces",
+    ),
+    key("placement", PLACEMENT, "A placement group"),
+    key("rollout", ROLLOUT, "How nodes are replaced"),
+    key("raw", RAW, "Escape hatches, merged last"),
+]);
+
+const SIZE: Shape = Table(&[
+    key("min", Integer(0, 100_000), "By default 1"),
+    key("max", Integer(1, 100_000), "By default the least that the others allow"),
+    key("desired", Integer(0, 100_000), "Counts at creation only; by default `min`"),
+]);
+
+const SIZE_GIB: Key = key("size_gib", Integer(1, 65_536), "Its size; by default the snapshot's");
+const IOPS: Key = key("iops", Integer(3_000, 80_000), "By default 3,000");
+const THROUGHPUT: Key = key("throughput", Integer(125, 2_000), "In MiB/s; by default 125");
+const KMS_KEY: Key = key("kms_key", Word(values::kms_key), "The key that encrypts it; by default the account's");
+const VOLUME: Shape =
+    Table(&[SIZE_GIB, IOPS, THROUGHPUT, KMS_KEY, key("snapshot", Word(values::snapshot), "What it starts as")]);
+
+const PLACEMENT: Shape = Table(&[
+    key(
+        "strategy",
+        Choice(&["cluster", "partition", "spread"], &[]),
+        "Makes a placement group that goes with this group",
+    ),
+    key("partitions", Integer(1, 7), "For `partition`; by default 2"),
+    key("level", Choice(&["rack", "host"], &[]), "For `spread`; by default rack"),
+    key("name", Word(values::not_empty), "Selects an existing placement group"),
+    key("tags", Named(values::tag_key, &Text(values::tag_value)), "Selects an existing placement group by its tags"),
+]);
+
+const ROLLOUT: Shape = Table(&[
+    key("max_unavailable", Integer(1, 100), "How many nodes EKS replaces at a time; by default 1"),
+    later("canary"),
+    later("soak"),
+]);
+
+const RAW: Shape = Table(&[
+    key("launch_template", Free, "Part of a LaunchTemplateData, spelt as in the EC2 API"),
+    later("node_config"),
+    later("bottlerocket"),
+    later("karpenter"),
 ]);
 
 const NODE: Shape = Table(&[

@@ -130,6 +130,10 @@ impl Groups<'_> {
         self.own.keys().copied().collect()
     }
 
+    pub fn is_implied(&self, name: &str) -> bool {
+        self.own[name].is_empty()
+    }
+
     pub fn merged(&self, name: &str, found: &mut Diagnostics) -> Node {
         let mut tree = self.common.clone();
         for layer in &self.own[name] {

@@ -1,14 +1,15 @@
 //! Turns the merged trees into a [`Fleet`], finding the mistakes that show only after merging.
 
 use nodeprep_manifest::{
-    Manifest, Os, Problem, certs,
+    Manifest, Os, Problem,
     keys::PublicKey,
     kubelet::{Registration, Taint},
-    rules, text,
+    rules,
 };
 
 use super::{
-    Cluster, Delivery, Fleet, Group, Options, diagnostics::Diagnostics, layers::Layers, node::NodeReader, tree::Node,
+    Cluster, Delivery, Fleet, Group, KeySource, Options, clean_cluster_ca, compute, diagnostics::Diagnostics,
+    layers::Layers, node::NodeReader, tree::Node,
 };
 use crate::files;
 
@@ -32,32 +33,32 @@ pub fn fleet(layers: &Layers, options: Options, found: &mut Diagnostics) -> Flee
             ),
         );
     }
-    let mut reader = NodeReader::new(options.now);
-    let groups = layers.groups(found);
-    Fleet {
-        cluster: cluster(&top),
-        signing_key: top.text("signing.key").map(|path| found.path_from(top.place_of("signing.key"), path)),
-        trust: if options.with_trust { trust(&top, found) } else { Vec::new() },
-        groups: groups
-            .names()
-            .into_iter()
-            .map(|name| group(name, &groups.merged(name, found), &top, &mut reader, found))
-            .collect(),
-    }
+    let (cluster, groups, mut reader) = (cluster(&top, found), layers.groups(found), NodeReader::new(options.now));
+    let read_group = |name| {
+        let tree = groups.merged(name, found);
+        let group = Group { is_implied: groups.is_implied(name), ..group(name, &tree, &top, &mut reader, found) };
+        compute::check(&group, &tree, cluster.auto_mode.as_ref(), found);
+        group
+    };
+    let groups = groups.names().into_iter().map(read_group).collect();
+    let path = |key: &str, path: &str| found.path_from(top.place_of(key), path);
+    let signing_key = top.text("signing.key").map(|key| match key.into() {
+        KeySource::File(_) => KeySource::File(path("signing.key", key)),
+        kms => kms,
+    });
+    let agent_dir = top.text("delivery.agent_dir").map(|dir| path("delivery.agent_dir", dir));
+    let trust = if options.with_trust { trust(&top, found) } else { Vec::new() };
+    Fleet { cluster, signing_key, trust, store: top.parsed("delivery.store"), agent_dir, groups }
 }
 
-fn cluster(top: &Node) -> Cluster {
-    // Written out afresh, so that line ends and wrapping cannot change a digest.
-    let clean_ca = |encoded: &str| {
-        let found = certs::read(&text::from_base64(encoded)?).ok()?;
-        Some(text::base64(found.iter().map(certs::Certificate::pem).collect::<String>()))
-    };
+fn cluster(top: &Node, found: &mut Diagnostics) -> Cluster {
     Cluster {
         name: top.string("cluster.name").unwrap_or_default(),
         region: top.string("cluster.region"),
         endpoint: top.text("cluster.endpoint").map(|url| url.trim_end_matches('/').to_owned()),
-        certificate_authority: top.text("cluster.certificate_authority").and_then(clean_ca),
+        certificate_authority: top.text("cluster.certificate_authority").and_then(clean_cluster_ca),
         service_cidr: top.string("cluster.service_cidr"),
+        auto_mode: compute::auto_mode(top, found),
         at: top.place_of("cluster"),
     }
 }
@@ -92,6 +93,8 @@ fn group(name: &str, tree: &Node, top: &Node, reader: &mut NodeReader, found: &m
         capacity: tree.parsed("capacity").unwrap_or_default(),
         registration: Registration { labels: tree.string_map("labels"), taints: taints(tree, found) },
         manifest,
+        compute: compute::read(tree, top, found),
+        is_implied: false,
         at: tree.at,
     };
     if tree.get("ami").is_none() {
@@ -101,7 +104,10 @@ fn group(name: &str, tree: &Node, top: &Node, reader: &mut NodeReader, found: &m
             );
             found.warn(
                 delivery.at,
-                Problem::new(what, "set `ami` to an image on which `nodeprep-agent install` was run"),
+                Problem::new(
+                    what,
+                    "set `ami` to an image on which `nodeprep-agent install` was run, or `agent = \"pulled\"`",
+                ),
             );
         }
         if group.manifest.os == Os::Ubuntu && !group.bootstraps_itself() {
@@ -109,7 +115,7 @@ fn group(name: &str, tree: &Node, top: &Node, reader: &mut NodeReader, found: &m
                 tree.place_of("os"),
                 Problem::new(
                     format!("group `{name}` has no `ami`, and EKS has no Ubuntu image of its own"),
-                    "set `ami`",
+                    "set `ami` for `build`; `apply` looks one up",
                 ),
             );
         }

@@ -5,6 +5,7 @@
 //! that all are reported at once.
 
 mod check;
+mod compute;
 mod diagnostics;
 mod keys;
 mod layers;
@@ -17,8 +18,11 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
+pub use compute::{AutoMode, Compute, Placement, Size, Volume};
 pub use diagnostics::{Diagnostics, Place};
-use nodeprep_manifest::{Connection, Manifest, Problem, keys::PublicKey, kubelet::Registration, words};
+use nodeprep_manifest::{
+    Connection, Manifest, Problem, certs, keys::PublicKey, kubelet::Registration, store::Location, text, words,
+};
 use serde_json::json;
 use time::OffsetDateTime;
 
@@ -30,11 +34,30 @@ pub struct Fleet {
     /// The cluster.
     pub cluster: Cluster,
     /// `signing.key`.
-    pub signing_key: Option<PathBuf>,
+    pub signing_key: Option<KeySource>,
     /// The keys of `signing.trust`.
     pub trust: Vec<PublicKey>,
+    /// `delivery.store`.
+    pub store: Option<Location>,
+    /// `delivery.agent_dir`.
+    pub agent_dir: Option<PathBuf>,
     /// The groups, by name.
     pub groups: Vec<Group>,
+}
+
+/// Where a signing key is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum KeySource {
+    /// In a PEM file.
+    File(PathBuf),
+    /// In KMS, under this ARN, id or alias.
+    Kms(String),
+}
+
+impl From<&str> for KeySource {
+    fn from(text: &str) -> Self {
+        text.strip_prefix("kms:").map_or_else(|| Self::File(text.into()), |key| Self::Kms(key.into()))
+    }
 }
 
 /// What the file says of the cluster.
@@ -50,6 +73,8 @@ pub struct Cluster {
     pub certificate_authority: Option<String>,
     /// Its service range.
     pub service_cidr: Option<String>,
+    /// What Auto Mode is to be.
+    pub auto_mode: Option<AutoMode>,
     /// Where `[cluster]` stands.
     pub at: Place,
 }
@@ -100,6 +125,10 @@ pub struct Group {
     pub registration: Registration,
     /// Its manifest, still without the cluster's connection.
     pub manifest: Manifest,
+    /// Its instances.
+    pub compute: Compute,
+    /// Whether the file has no `[groups]`, so that this is the one it gets.
+    pub is_implied: bool,
     /// Where it is declared.
     pub at: Place,
 }
@@ -130,6 +159,8 @@ words! {
     Delivery {
         /// It is in the image.
         Baked = "baked",
+        /// User data fetches it from the store.
+        Pulled = "pulled",
     }
 }
 
@@ -197,6 +228,12 @@ impl Fleet {
         }
         Ok(self.groups.iter().filter(|group| names.is_empty() || names.contains(&group.name)).collect())
     }
+}
+
+/// A cluster's CA, written out afresh, so that line ends and wrapping cannot change a digest.
+pub fn clean_cluster_ca(encoded: &str) -> Option<String> {
+    let found = certs::read(&text::from_base64(encoded)?).ok()?;
+    Some(text::base64(found.iter().map(certs::Certificate::pem).collect::<String>()))
 }
 
 /// The fleet file's JSON Schema.

@@ -24,8 +24,8 @@ pub fn not_yet(what: &str) -> Problem {
 }
 
 pub fn signing_key(text: &str) -> Verdict {
-    if text.starts_with("kms:") {
-        return Err(not_yet("signing with KMS"));
+    if let Some(key) = text.strip_prefix("kms:") {
+        return kms_key(key);
     }
     if text.contains("-----BEGIN") {
         return Err(Problem::new(
@@ -34,13 +34,6 @@ pub fn signing_key(text: &str) -> Verdict {
         ));
     }
     not_empty(text)
-}
-
-pub fn ami(text: &str) -> Verdict {
-    let holds = text
-        .strip_prefix("ami-")
-        .is_some_and(|id| (8..=17).contains(&id.len()) && id.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')));
-    rules::expect(holds, text, "an AMI id", "write `ami-` and 8 or 17 hex digits")
 }
 
 pub fn taint(text: &str) -> Verdict {
@@ -91,4 +84,116 @@ pub fn seconds(text: &str) -> Result<u32, Problem> {
 
 pub fn timeout(text: &str) -> Verdict {
     seconds(text).map(drop)
+}
+
+/// The id of an EC2 resource. An id of another kind is recognised, since it is in the wrong key.
+fn resource_id(text: &str, prefix: &str) -> Verdict {
+    const KINDS: [(&str, &str, &str); 5] = [
+        ("ami", "an AMI", "ami"),
+        ("subnet", "a subnet", "subnets"),
+        ("sg", "a security group", "security_groups"),
+        ("snap", "a snapshot", "snapshot"),
+        ("cr", "a capacity reservation", "capacity_reservation"),
+    ];
+    let kind = |prefix: &str| KINDS.iter().find(|kind| kind.0 == prefix);
+    let (given, digits) = text.split_once('-').unwrap_or_default();
+    let remedy = match kind(given).filter(|_| given != prefix) {
+        Some((_, what, key)) => format!("it is {what} id; did you mean it for `{key}`?"),
+        None => format!("write `{prefix}-` and its hex digits"),
+    };
+    let holds = given == prefix
+        && (8..=17).contains(&digits.len())
+        && digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+    rules::expect(holds, text, &format!("{} id", kind(prefix).map_or("an", |kind| kind.1)), &remedy)
+}
+
+pub fn ami(text: &str) -> Verdict {
+    resource_id(text, "ami")
+}
+
+pub fn subnet(text: &str) -> Verdict {
+    resource_id(text, "subnet")
+}
+
+pub fn security_group(text: &str) -> Verdict {
+    resource_id(text, "sg")
+}
+
+pub fn snapshot(text: &str) -> Verdict {
+    resource_id(text, "snap")
+}
+
+pub fn reservation(text: &str) -> Verdict {
+    resource_id(text, "cr")
+}
+
+pub fn role(text: &str) -> Verdict {
+    let holds = matches!(text.splitn(6, ':').collect::<Vec<_>>()[..], ["arn", partition, "iam", "", account, resource]
+        if partition.starts_with("aws") && account.len() == 12 && resource.starts_with("role/") && rules::made_of(resource, "/+=,.@_-"));
+    rules::expect(holds, text, "a role's ARN", "write it like `arn:aws:iam::111122223333:role/node`")
+}
+
+pub fn profile(text: &str) -> Verdict {
+    rules::expect(
+        (1..=128).contains(&text.len()) && rules::made_of(text, "+=,.@_-"),
+        text,
+        "an instance profile's name",
+        "give its name, not its ARN",
+    )
+}
+
+pub fn kms_key(text: &str) -> Verdict {
+    rules::expect(!text.is_empty() && rules::made_of(text, ":/_-"), text, "a KMS key", "give its ARN")
+}
+
+pub fn instance_type(text: &str) -> Verdict {
+    let holds = text == text.to_lowercase()
+        && text.split_once('.').is_some_and(|(family, size)| {
+            [family, size].iter().all(|part| !part.is_empty() && rules::made_of(part, "-"))
+        });
+    rules::expect(holds, text, "an instance type", "write it like `m6id.2xlarge`")
+}
+
+pub fn release(text: &str) -> Verdict {
+    let is_number = |part: &str| part.parse::<u32>().is_ok();
+    let is_dated = text.split_once('-').is_some_and(|(version, day)| {
+        version.split('.').filter(|part| is_number(part)).count() == 3 && day.len() == 8 && is_number(day)
+    });
+    rules::expect(
+        text == "latest" || is_dated,
+        text,
+        "a release of EKS's image",
+        "write it like `1.33.0-20260101`, or `latest`",
+    )
+}
+
+pub fn tag_key(text: &str) -> Verdict {
+    rules::expect(
+        (1..=127).contains(&text.chars().count()) && !text.contains(char::is_control),
+        text,
+        "a tag's key",
+        "use 1 to 127 printable characters",
+    )
+}
+
+pub fn own_tag_key(text: &str) -> Verdict {
+    tag_key(text)?;
+    let is_free = !["aws:", "nodeprep/"].iter().any(|reserved| text.to_lowercase().starts_with(reserved));
+    rules::expect(is_free, text, "free: AWS keeps `aws:`, and nodeprep keeps `nodeprep/`", "choose another key")
+}
+
+pub fn tag_value(text: &str) -> Verdict {
+    rules::expect(
+        text.chars().count() <= 256 && !text.contains(char::is_control),
+        text,
+        "a tag's value",
+        "use up to 256 printable characters",
+    )
+}
+
+pub fn store(text: &str) -> Verdict {
+    if text.starts_with("https://") {
+        return Err(Problem { remedy: "use `s3://bucket/prefix`".into(), ..not_yet("a store on HTTPS") });
+    }
+    text.parse::<nodeprep_manifest::store::Location>().map(drop)
 }

@@ -10,8 +10,6 @@ put() {
   { cat >"$1.new" && mv "$1.new" "$1"; } || fail io "cannot write $1"
 }
 @FILES@
-[ -x @AGENT@ ] && [ -e /etc/systemd/system/multi-user.target.wants/nodeprep.service ] && exit
-agent=$(PATH=$PATH:/usr/local/bin:/usr/local/sbin command -v nodeprep-agent) ||
-  fail agent-missing "this image has no nodeprep-agent; set ami to one that has"
-{ "$agent" install --quiet && systemctl start --no-block nodeprep.service; } ||
+@FIND_AGENT@
+{ "${agent:?}" install --quiet && systemctl start --no-block nodeprep.service; } ||
   fail agent-missing "nodeprep-agent could not be installed; see /var/log/cloud-init-output.log"

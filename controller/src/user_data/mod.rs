@@ -12,11 +12,11 @@
 
 mod read;
 
-use std::io::Write;
+use std::{collections::BTreeMap, io::Write};
 
 use flate2::{Compression, write::GzEncoder};
 use nodeprep_agent::{install, paths};
-use nodeprep_manifest::{Problem, keys::PublicKey, settings::Settings, text};
+use nodeprep_manifest::{Digest, Problem, keys::PublicKey, settings::Settings, store::Location, text};
 pub use read::read;
 use serde_json::Value;
 
@@ -24,7 +24,7 @@ use serde_json::Value;
 pub const MAX_BYTES: usize = 16_384;
 
 /// Left free for the part that EKS merges in, which is about 2.5 kB with its cluster CA.
-const EKS_PART_BYTES: usize = 3_072;
+pub const EKS_PART_BYTES: usize = 3_072;
 
 const BOUNDARY: &str = "nodeprep-boundary";
 /// Starts the boothook's second line, by which `bootcmd` finds it.
@@ -41,27 +41,54 @@ pub struct Contents {
     pub settings: Settings,
     /// The keys that the node is told to trust.
     pub keys: Vec<PublicKey>,
-    /// The envelope's JSON.
-    pub envelope: String,
+    /// The envelope's JSON, unless it is in the store.
+    pub envelope: Option<String>,
     /// nodeadm's configuration.
     pub node_config: Option<Value>,
+    /// Where the agent comes from, unless it is in the image.
+    pub pull: Option<Pull>,
+}
+
+/// Where a node fetches the agent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pull {
+    /// The prefix under which each binary is named by its SHA-256.
+    pub agents: Location,
+    /// The bucket's region.
+    pub region: String,
+    /// The binary for each architecture, as `uname -m` spells it.
+    pub pins: BTreeMap<String, Digest>,
+}
+
+impl Pull {
+    fn script(&self) -> String {
+        let pins: Vec<String> = self.pins.iter().map(|(name, digest)| format!("{name}={}", digest.hex())).collect();
+        include_str!("pull.sh")
+            .replace("@PINS@", &pins.join(" "))
+            .replace("@AGENTS_PATH@", &format!("{}/{}", self.agents.bucket, self.agents.key))
+            .replace("@AGENTS_URL@", &self.agents.url(&self.region))
+            .replace("@REGION@", &self.region)
+            // curl before 8.0 does not send this header, which S3 requires.
+            .replace("@EMPTY_SHA256@", &Digest::of("").hex())
+    }
 }
 
 impl Contents {
     /// The files that a node gets, by path.
-    pub fn files(&self) -> [(&'static str, String); 3] {
-        [
+    pub fn files(&self) -> Vec<(&'static str, String)> {
+        let mut files = vec![
             (paths::DELIVERED_KEYS, self.keys.iter().map(PublicKey::pem).collect()),
             (paths::SETTINGS, toml::to_string(&self.settings).expect("settings are strings, lists and one table")),
-            (paths::DELIVERED_MANIFEST, self.envelope.clone()),
-        ]
+        ];
+        files.extend(self.envelope.clone().map(|envelope| (paths::DELIVERED_MANIFEST, envelope)));
+        files
     }
 }
 
-/// The user data. The envelope is compressed only if it does not fit as it is, so that the usual
-/// bytes can be read, and do not depend on a compressor's version.
-pub fn write(contents: &Contents, eks_adds_a_part: bool) -> Result<String, Problem> {
-    let limit = MAX_BYTES - if eks_adds_a_part { EKS_PART_BYTES } else { 0 };
+/// The user data, leaving `reserved` bytes free. The envelope is compressed only if it does not fit
+/// as it is, so that the usual bytes can be read, and do not depend on a compressor's version.
+pub fn write(contents: &Contents, reserved: usize) -> Result<String, Problem> {
+    let limit = MAX_BYTES - reserved;
     let mut size = 0;
     for packed in [false, true] {
         let user_data = mime(contents, packed);
@@ -70,14 +97,14 @@ pub fn write(contents: &Contents, eks_adds_a_part: bool) -> Result<String, Probl
             return Ok(user_data);
         }
     }
-    let reserve = if eks_adds_a_part {
+    let reserve = if reserved >= EKS_PART_BYTES {
         format!(", of which {EKS_PART_BYTES} are kept for EKS's own part")
     } else {
         String::new()
     };
     Err(Problem::new(
         format!("the user data is {size} bytes even when compressed, and EC2 allows {MAX_BYTES} bytes{reserve}"),
-        "trust only the root CAs and bake long scripts into the image; this version cannot put a manifest in a `delivery.store`",
+        "use fewer labels, taints, trusted keys or kubelet settings",
     ))
 }
 
@@ -91,6 +118,7 @@ fn mime(contents: &Contents, packed: bool) -> String {
             .replace("@GATE_LINES@", &gate_lines.join(" "))
             .replace("@READY@", paths::READY)
             .replace("@AGENT@", paths::AGENT)
+            .replace("@ENABLED@", install::ENABLED)
             .replace("@PARTS_SPENT@", paths::PARTS_SPENT)
             .replace("@DELIVERED@", &format!("{}/delivered", paths::RUNTIME))
             .replace("@MARK@", &format!("{MARK} {digest}"))
@@ -102,8 +130,9 @@ fn mime(contents: &Contents, packed: bool) -> String {
         .map(|(path, text)| put(path, text, packed && *path == paths::DELIVERED_MANIFEST))
         .collect();
     let gate = fill(include_str!("gate.sh"));
-    let boothook =
-        format!("#!/bin/sh\n{MARK} {digest}\n{gate}{}", fill(include_str!("deliver.sh")).replace("@FILES@\n", &files));
+    let find_agent = fill(&contents.pull.as_ref().map_or(include_str!("baked.sh").into(), Pull::script));
+    let deliver = fill(include_str!("deliver.sh")).replace("@FIND_AGENT@\n", &find_agent).replace("@FILES@\n", &files);
+    let boothook = format!("#!/bin/sh\n{MARK} {digest}\n{gate}{deliver}");
     let bootcmd: String =
         (gate + &fill(include_str!("redeliver.sh"))).lines().map(|line| format!("    {line}\n")).collect();
     // `merge_how` keeps the `bootcmd` of an earlier part.

@@ -7,7 +7,7 @@ use mailparse::ParsedMail;
 use nodeprep_agent::paths;
 use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, keys::PublicKey, text};
 
-use super::{Contents, END, MARK, NODE_CONFIG_TYPE, UNPACK};
+use super::{Contents, END, MARK, NODE_CONFIG_TYPE, Pull, UNPACK};
 
 /// Reads MIME user data, which may be in base64, gzip or both. `None` if it is not nodeprep's.
 pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
@@ -20,9 +20,22 @@ pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
     Ok(Some(Contents {
         settings: toml::from_str(&file(paths::SETTINGS)?).map_err(|error| damaged(error.message().into()))?,
         keys: PublicKey::read_all(file(paths::DELIVERED_KEYS)?.as_bytes()).map_err(|problem| damaged(problem.what))?,
-        envelope: file(paths::DELIVERED_MANIFEST)?,
+        envelope: delivered(&hook, paths::DELIVERED_MANIFEST),
+        pull: pull(&hook),
         node_config: bodies(NODE_CONFIG_TYPE).find_map(|body| serde_json::from_slice(&unwrapped(body.as_bytes())).ok()),
     }))
+}
+
+fn pull(hook: &str) -> Option<Pull> {
+    let between = |start: &str, end: char| hook.split_once(start)?.1.split(end).next();
+    let pin = |pair: &str| {
+        pair.split_once('=').and_then(|(name, hex)| Some((name.to_owned(), format!("sha256:{hex}").parse().ok()?)))
+    };
+    Some(Pull {
+        pins: between("\npins='", '\'')?.split(' ').map(pin).collect::<Option<_>>()?,
+        agents: format!("s3://{}", between("the agent from s3://", ':')?).parse().ok()?,
+        region: between("--aws-sigv4 aws:amz:", ':')?.into(),
+    })
 }
 
 fn body(part: &ParsedMail) -> Option<String> {

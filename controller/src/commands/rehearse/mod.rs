@@ -16,7 +16,7 @@ use super::{Answer, load, settle};
 use crate::{
     Error, Result,
     cli::Common,
-    release::{Draft, Release, throw_away_key, with_examples},
+    release::{Draft, Release, Supply},
     style::DIM,
 };
 
@@ -43,10 +43,10 @@ pub struct Try {
 impl Try {
     pub fn run(&self, common: &Common) -> Result<Answer> {
         let (fleet, mut found) = load(common, false)?;
-        let (cluster, key) = (with_examples(&fleet.cluster), throw_away_key()?);
+        let (supply, key) = Supply::example(&fleet).map_err(Error::Failed)?;
         let mut releases = Vec::new();
         for group in fleet.select(&common.groups)? {
-            let release = Draft::new(&cluster, group).and_then(|draft| draft.sign(&key, &[]));
+            let release = Draft::new(&supply, group).and_then(|draft| draft.sign(&key));
             releases.extend(found.check(group.at, release).map(|release| (group, release)));
         }
         settle(&found)?;
@@ -98,6 +98,8 @@ fn scratch_node(dir: &Path, os: Os, release: &Release) -> Result<Host> {
     let mut files =
         vec![(SCRATCH_MARK, String::new()), ("/var/lib/cloud/instance/user-data.txt", release.user_data.clone())];
     files.extend(release.contents.files());
+    // One that is in the store counts as fetched.
+    files.extend(release.contents.envelope.is_none().then(|| (paths::CACHED_MANIFEST, release.envelope.to_json())));
     files.extend(match os {
         Os::Al2023 | Os::Al2 => {
             [("/etc/os-release", "ID=amzn\n".into()), (paths::CONTAINERD_CONFIG, AMAZON_CONTAINERD.into())]

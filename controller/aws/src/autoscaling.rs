@@ -1,0 +1,211 @@
+//! Auto Scaling groups.
+
+use aws_sdk_autoscaling::types::{
+    AutoScalingGroup, Filter, InstancesDistribution, LaunchTemplate, LaunchTemplateOverrides,
+    LaunchTemplateSpecification, MixedInstancesPolicy, Tag,
+};
+
+use crate::{Aws, Bounds, Result, Size, Tags, TemplateRef, some, word};
+
+/// What a group launches, and where.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Launches {
+    /// The template.
+    pub template: TemplateRef,
+    /// The instance types, in order of preference. Empty if the template names the only one.
+    pub instance_types: Vec<String>,
+    /// Whether those are bought as Spot.
+    pub spot: bool,
+    /// The subnets, sorted.
+    pub subnets: Vec<String>,
+}
+
+/// An Auto Scaling group.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ScalingGroup {
+    /// Its name.
+    pub name: String,
+    /// What it launches.
+    pub launches: Launches,
+    /// Its size.
+    pub size: Size,
+    /// Its tags.
+    pub tags: Tags,
+    /// Whether it is being deleted.
+    pub deleting: bool,
+    /// The template version of each instance that is in service.
+    pub in_service: Vec<String>,
+}
+
+impl From<AutoScalingGroup> for ScalingGroup {
+    fn from(group: AutoScalingGroup) -> Self {
+        let (mixed, distribution) = group
+            .mixed_instances_policy
+            .map(|policy| (policy.launch_template, policy.instances_distribution))
+            .unwrap_or_default();
+        let (specification, overrides) =
+            mixed.map(|mixed| (mixed.launch_template_specification, mixed.overrides)).unwrap_or_default();
+        let template = group
+            .launch_template
+            .or(specification)
+            .map(|template| TemplateRef { id: word(template.launch_template_id), version: word(template.version) });
+        let mut subnets: Vec<String> =
+            word(group.vpc_zone_identifier).split(',').map(|id| id.trim().to_owned()).collect();
+        subnets.sort();
+        let in_service = group
+            .instances
+            .into_iter()
+            .flatten()
+            .filter(|instance| word(instance.lifecycle_state.as_ref()) == "InService");
+        Self {
+            name: word(group.auto_scaling_group_name),
+            launches: Launches {
+                template: template.unwrap_or_default(),
+                instance_types: overrides.into_iter().flatten().filter_map(|entry| entry.instance_type).collect(),
+                spot: distribution
+                    .is_some_and(|distribution| distribution.on_demand_percentage_above_base_capacity == Some(0)),
+                subnets,
+            },
+            size: Size {
+                min: group.min_size.unwrap_or(0),
+                max: group.max_size.unwrap_or(0),
+                desired: group.desired_capacity.unwrap_or(0),
+            },
+            tags: group.tags.into_iter().flatten().map(|tag| (word(tag.key), word(tag.value))).collect(),
+            deleting: group.status.is_some(),
+            in_service: in_service
+                .map(|instance| word(instance.launch_template.and_then(|template| template.version)))
+                .collect(),
+        }
+    }
+}
+
+impl Launches {
+    /// The request has one or the other.
+    fn template_or_mix(&self) -> (Option<LaunchTemplateSpecification>, Option<MixedInstancesPolicy>) {
+        let template = LaunchTemplateSpecification::builder()
+            .launch_template_id(&self.template.id)
+            .version(&self.template.version)
+            .build();
+        let Some(overrides) =
+            some(self.instance_types.iter().map(|name| LaunchTemplateOverrides::builder().instance_type(name).build()))
+        else {
+            return (Some(template), None);
+        };
+        let distribution = InstancesDistribution::builder()
+            .on_demand_percentage_above_base_capacity(if self.spot { 0 } else { 100 })
+            .spot_allocation_strategy("price-capacity-optimized");
+        let mix = LaunchTemplate::builder().launch_template_specification(template).set_overrides(Some(overrides));
+        (
+            None,
+            Some(
+                MixedInstancesPolicy::builder()
+                    .launch_template(mix.build())
+                    .instances_distribution(distribution.build())
+                    .build(),
+            ),
+        )
+    }
+}
+
+/// Instances get their tags from the template, so none is propagated.
+fn tag_list(group: &str, tags: &Tags) -> Option<Vec<Tag>> {
+    let tag = |(key, value)| {
+        Tag::builder()
+            .resource_id(group)
+            .resource_type("auto-scaling-group")
+            .key(key)
+            .value(value)
+            .propagate_at_launch(false)
+            .build()
+    };
+    some(tags.iter().map(tag))
+}
+
+impl Aws {
+    /// The groups that have this tag.
+    pub async fn scaling_groups(&self, tag: &str, value: &str) -> Result<Vec<ScalingGroup>> {
+        let request = self
+            .autoscaling
+            .describe_auto_scaling_groups()
+            .filters(Filter::builder().name(format!("tag:{tag}")).values(value).build());
+        Ok(pages!(self, "autoscaling:DescribeAutoScalingGroups", value, request, auto_scaling_groups)?
+            .into_iter()
+            .map(Into::into)
+            .collect())
+    }
+
+    /// The group, if there is one.
+    pub async fn scaling_group(&self, name: &str) -> Result<Option<ScalingGroup>> {
+        let request = self.autoscaling.describe_auto_scaling_groups().auto_scaling_group_names(name);
+        Ok(pages!(self, "autoscaling:DescribeAutoScalingGroups", name, request, auto_scaling_groups)?
+            .pop()
+            .map(Into::into))
+    }
+
+    /// Why the group's latest activity failed, if it did.
+    pub async fn scaling_failure(&self, name: &str) -> Result<Option<String>> {
+        let request = self.autoscaling.describe_scaling_activities().auto_scaling_group_name(name);
+        let activities = pages!(self, "autoscaling:DescribeScalingActivities", name, request, activities)?;
+        let latest = activities.into_iter().max_by_key(|activity| activity.start_time);
+        Ok(latest
+            .filter(|activity| matches!(word(activity.status_code.as_ref()).as_str(), "Failed" | "Cancelled"))
+            .map(|activity| word(activity.status_message)))
+    }
+
+    /// Creates a group.
+    pub async fn create_scaling_group(&self, name: &str, launches: &Launches, size: Size, tags: &Tags) -> Result<()> {
+        let (template, mix) = launches.template_or_mix();
+        let request =
+            self.autoscaling.create_auto_scaling_group().auto_scaling_group_name(name).set_tags(tag_list(name, tags));
+        let request = request
+            .set_launch_template(template)
+            .set_mixed_instances_policy(mix)
+            .vpc_zone_identifier(launches.subnets.join(","));
+        call!(
+            self,
+            "autoscaling:CreateAutoScalingGroup",
+            name,
+            request.min_size(size.min).max_size(size.max).desired_capacity(size.desired)
+        )
+        .map(drop)
+    }
+
+    /// Changes what a group launches from now on. It moves its own desired size into new bounds.
+    pub async fn update_scaling_group(&self, name: &str, launches: &Launches, bounds: Bounds) -> Result<()> {
+        let (template, mix) = launches.template_or_mix();
+        let request = self
+            .autoscaling
+            .update_auto_scaling_group()
+            .auto_scaling_group_name(name)
+            .min_size(bounds.min)
+            .max_size(bounds.max);
+        let request = request
+            .set_launch_template(template)
+            .set_mixed_instances_policy(mix)
+            .vpc_zone_identifier(launches.subnets.join(","));
+        call!(self, "autoscaling:UpdateAutoScalingGroup", name, request).map(drop)
+    }
+
+    /// Starts to delete a group and its instances.
+    pub async fn delete_scaling_group(&self, name: &str) -> Result<()> {
+        let request = self.autoscaling.delete_auto_scaling_group().auto_scaling_group_name(name).force_delete(true);
+        call!(self, "autoscaling:DeleteAutoScalingGroup", name, request).map(drop)
+    }
+
+    /// Removes some tags of a group, and then sets others.
+    pub async fn tag_scaling_group(&self, name: &str, set: &Tags, remove: &Tags) -> Result<()> {
+        if let Some(tags) = tag_list(name, remove) {
+            call!(self, "autoscaling:DeleteTags", name, self.autoscaling.delete_tags().set_tags(Some(tags)))?;
+        }
+        if let Some(tags) = tag_list(name, set) {
+            call!(
+                self,
+                "autoscaling:CreateOrUpdateTags",
+                name,
+                self.autoscaling.create_or_update_tags().set_tags(Some(tags))
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Placement groups.
+
+use aws_sdk_ec2::types::ResourceType;
+
+use super::{filter, tag_map, tags_on};
+use crate::{Aws, Result, Tags, call::found, word};
+
+/// A placement group.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PlacementGroup {
+    /// Its name.
+    pub name: String,
+    /// Its id; empty before it exists.
+    pub id: String,
+    /// Its ARN; empty before it exists.
+    pub arn: String,
+    /// `cluster`, `spread` or `partition`.
+    pub strategy: String,
+    /// The number of partitions.
+    pub partitions: Option<i32>,
+    /// `rack` or `host`.
+    pub level: Option<String>,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+/// An instance that holds a place in a group.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Occupant {
+    /// Its availability zone.
+    pub zone: String,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+impl Aws {
+    /// Every placement group that is not on its way out, by name.
+    pub async fn placement_groups(&self) -> Result<Vec<PlacementGroup>> {
+        let all = call!(self, "ec2:DescribePlacementGroups", &self.region, self.ec2.describe_placement_groups())?
+            .placement_groups;
+        let live = all.into_iter().flatten().filter(|group| !word(group.state.as_ref()).starts_with("delet"));
+        let mut groups: Vec<PlacementGroup> = live
+            .map(|group| PlacementGroup {
+                name: word(group.group_name),
+                id: word(group.group_id),
+                arn: word(group.group_arn),
+                strategy: word(group.strategy),
+                partitions: group.partition_count,
+                level: group.spread_level.map(|level| level.as_str().into()),
+                tags: tag_map(group.tags),
+            })
+            .collect();
+        groups.sort_by(|one, other| (&one.name, &one.id).cmp(&(&other.name, &other.id)));
+        Ok(groups)
+    }
+
+    /// The instances in a placement group that are not yet terminated.
+    pub async fn occupants(&self, name: &str) -> Result<Vec<Occupant>> {
+        let states = filter("instance-state-name", &["pending", "running", "shutting-down", "stopping", "stopped"]);
+        let request = self.ec2.describe_instances().filters(filter("placement-group-name", &[name])).filters(states);
+        let instances = pages!(self, "ec2:DescribeInstances", name, request, reservations)?
+            .into_iter()
+            .flat_map(|reservation| reservation.instances)
+            .flatten();
+        Ok(instances
+            .map(|instance| Occupant {
+                zone: word(instance.placement.and_then(|place| place.availability_zone)),
+                tags: tag_map(instance.tags),
+            })
+            .collect())
+    }
+
+    /// Creates a placement group.
+    pub async fn create_placement_group(&self, group: &PlacementGroup) -> Result<()> {
+        let request =
+            self.ec2.create_placement_group().group_name(&group.name).strategy(group.strategy.as_str().into());
+        let request =
+            request.set_partition_count(group.partitions).set_spread_level(group.level.as_deref().map(Into::into));
+        call!(
+            self,
+            "ec2:CreatePlacementGroup",
+            &group.name,
+            request.tag_specifications(tags_on(ResourceType::PlacementGroup, &group.tags))
+        )
+        .map(drop)
+    }
+
+    /// Deletes a placement group, which must be empty.
+    pub async fn delete_placement_group(&self, name: &str) -> Result<()> {
+        found(call!(self, "ec2:DeletePlacementGroup", name, self.ec2.delete_placement_group().group_name(name)))
+            .map(drop)
+    }
+}

@@ -1,0 +1,159 @@
+//! Launch templates and their versions.
+
+use aws_sdk_ec2::types::{LaunchTemplate, RequestLaunchTemplateData, ResourceType, ValidationWarning};
+use serde_json::Value;
+
+use super::{filter, tag_map, tags_on};
+use crate::{Aws, Error, Result, Tags, call::found, template_data, word};
+
+/// A launch template.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Template {
+    /// Its id.
+    pub id: String,
+    /// Its name.
+    pub name: String,
+    /// Its default version.
+    pub default: i64,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+/// One version of a template.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Version {
+    /// Its number.
+    pub number: i64,
+    /// Its description.
+    pub description: String,
+    /// Its `LaunchTemplateData`, spelt as in the API.
+    pub data: Value,
+}
+
+/// A version that was just made.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Created {
+    /// Its template's id.
+    pub id: String,
+    /// Its number.
+    pub number: i64,
+    /// What EC2 accepted, but thinks is wrong.
+    pub warnings: Vec<String>,
+}
+
+impl From<LaunchTemplate> for Template {
+    fn from(template: LaunchTemplate) -> Self {
+        Self {
+            id: word(template.launch_template_id),
+            name: word(template.launch_template_name),
+            default: template.default_version_number.unwrap_or(1),
+            tags: tag_map(template.tags),
+        }
+    }
+}
+
+fn warnings(warning: Option<ValidationWarning>) -> Vec<String> {
+    warning
+        .and_then(|warning| warning.errors)
+        .into_iter()
+        .flatten()
+        .map(|error| format!("{}: {}", word(error.code), word(error.message)))
+        .collect()
+}
+
+fn request_data(action: &'static str, resource: &str, data: &Value) -> Result<RequestLaunchTemplateData> {
+    template_data::request(data).map_err(|message| Error {
+        action,
+        resource: resource.into(),
+        code: "InvalidParameter".into(),
+        message,
+    })
+}
+
+impl Aws {
+    /// The templates that have this tag.
+    pub async fn templates(&self, tag: &str, value: &str) -> Result<Vec<Template>> {
+        let request = self.ec2.describe_launch_templates().filters(filter(&format!("tag:{tag}"), &[value]));
+        Ok(pages!(self, "ec2:DescribeLaunchTemplates", value, request, launch_templates)?
+            .into_iter()
+            .map(Into::into)
+            .collect())
+    }
+
+    /// The template of this name, if there is one.
+    pub async fn template(&self, name: &str) -> Result<Option<Template>> {
+        let request = self.ec2.describe_launch_templates().launch_template_names(name);
+        Ok(found(pages!(self, "ec2:DescribeLaunchTemplates", name, request, launch_templates))?
+            .and_then(|mut all| all.pop())
+            .map(Into::into))
+    }
+
+    /// A template's versions, oldest first. None if the template is not visible.
+    pub async fn versions(&self, id: &str) -> Result<Vec<Version>> {
+        let request = self.ec2.describe_launch_template_versions().launch_template_id(id);
+        let all = found(pages!(self, "ec2:DescribeLaunchTemplateVersions", id, request, launch_template_versions))?
+            .into_iter()
+            .flatten();
+        let mut versions: Vec<Version> = all
+            .map(|version| Version {
+                number: version.version_number.unwrap_or_default(),
+                description: word(version.version_description),
+                data: version.launch_template_data.as_ref().map(template_data::response).unwrap_or_default(),
+            })
+            .collect();
+        versions.sort_by_key(|version| version.number);
+        Ok(versions)
+    }
+
+    /// Creates a template with its first version.
+    pub async fn create_template(&self, name: &str, description: &str, data: &Value, tags: &Tags) -> Result<Created> {
+        let request = self.ec2.create_launch_template().launch_template_name(name).version_description(description);
+        let request = request.launch_template_data(request_data("ec2:CreateLaunchTemplate", name, data)?);
+        let output = call!(
+            self,
+            "ec2:CreateLaunchTemplate",
+            name,
+            request.tag_specifications(tags_on(ResourceType::LaunchTemplate, tags))
+        )?;
+        Ok(Created {
+            id: word(output.launch_template.and_then(|template| template.launch_template_id)),
+            number: 1,
+            warnings: warnings(output.warning),
+        })
+    }
+
+    /// Adds a version that inherits nothing. A repeated `token` returns the first call's version.
+    pub async fn create_version(&self, id: &str, description: &str, data: &Value, token: &str) -> Result<Created> {
+        let request = self
+            .ec2
+            .create_launch_template_version()
+            .launch_template_id(id)
+            .version_description(description)
+            .client_token(token);
+        let output = call!(
+            self,
+            "ec2:CreateLaunchTemplateVersion",
+            id,
+            request.launch_template_data(request_data("ec2:CreateLaunchTemplateVersion", id, data)?)
+        )?;
+        let number = output.launch_template_version.and_then(|version| version.version_number).unwrap_or_default();
+        Ok(Created { id: id.into(), number, warnings: warnings(output.warning) })
+    }
+
+    /// Makes a version the default.
+    pub async fn set_default_version(&self, id: &str, version: &str) -> Result<()> {
+        call!(
+            self,
+            "ec2:ModifyLaunchTemplate",
+            id,
+            self.ec2.modify_launch_template().launch_template_id(id).default_version(version)
+        )
+        .map(drop)
+    }
+
+    /// Deletes a template with all its versions.
+    pub async fn delete_template(&self, id: &str) -> Result<()> {
+        found(call!(self, "ec2:DeleteLaunchTemplate", id, self.ec2.delete_launch_template().launch_template_id(id)))
+            .map(drop)
+    }
+}

@@ -1,0 +1,194 @@
+//! Clusters, their updates and access entries, and managed node groups.
+
+mod node_groups;
+
+use aws_sdk_eks::types::{
+    BlockStorage, ComputeConfigRequest, ElasticLoadBalancing, KubernetesNetworkConfigRequest, StorageConfigRequest,
+    Update,
+};
+pub use node_groups::*;
+
+use crate::{Aws, Result, Tags, call::found, some, word};
+
+/// A cluster.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Cluster {
+    /// Its ARN.
+    pub arn: String,
+    /// `ACTIVE`, `UPDATING` and so on.
+    pub status: String,
+    /// Its Kubernetes minor version.
+    pub version: String,
+    /// Its API server's URL.
+    pub endpoint: String,
+    /// Its CA: base64 of PEM.
+    pub certificate_authority: String,
+    /// Its service range.
+    pub service_cidr: String,
+    /// Its VPC.
+    pub vpc: String,
+    /// The security group that EKS made for it.
+    pub security_group: Option<String>,
+    /// Whether it takes access entries.
+    pub has_access_entries: bool,
+    /// Its Auto Mode.
+    pub auto_mode: AutoMode,
+}
+
+/// Auto Mode's settings. EKS switches compute, block storage and load balancing together.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct AutoMode {
+    /// Whether it is on.
+    pub enabled: bool,
+    /// The built-in node pools, sorted.
+    pub node_pools: Vec<String>,
+    /// Their role.
+    pub node_role: Option<String>,
+}
+
+/// An access entry.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AccessEntry {
+    /// The role or user.
+    pub principal: String,
+    /// `EC2_LINUX`, `STANDARD` and so on.
+    pub kind: String,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+/// How an update stands.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Progress {
+    /// It is under way.
+    Running,
+    /// It worked.
+    Done,
+    /// It failed or was cancelled, for these reasons.
+    Failed(Vec<String>),
+}
+
+fn update_id(update: Option<Update>) -> String {
+    word(update.and_then(|update| update.id))
+}
+
+/// One line for an issue or an error of an update.
+fn reason(code: Option<impl AsRef<str>>, message: Option<String>, resources: Option<Vec<String>>) -> String {
+    let resources = resources.filter(|ids| !ids.is_empty()).map(|ids| format!(" ({})", ids.join(", ")));
+    format!("{}: {}{}", word(code), word(message), word(resources))
+}
+
+impl Aws {
+    /// The cluster, if there is one.
+    pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>> {
+        let output = found(call!(self, "eks:DescribeCluster", name, self.eks.describe_cluster().name(name)))?;
+        Ok(output.and_then(|output| output.cluster).map(|cluster| {
+            let (vpc, security_group) =
+                cluster.resources_vpc_config.map(|vpc| (vpc.vpc_id, vpc.cluster_security_group_id)).unwrap_or_default();
+            let mut auto_mode = cluster.compute_config.map_or_else(AutoMode::default, |compute| AutoMode {
+                enabled: compute.enabled == Some(true),
+                node_pools: compute.node_pools.unwrap_or_default(),
+                node_role: compute.node_role_arn,
+            });
+            auto_mode.node_pools.sort();
+            Cluster {
+                arn: word(cluster.arn),
+                status: word(cluster.status),
+                version: word(cluster.version),
+                endpoint: word(cluster.endpoint),
+                certificate_authority: word(cluster.certificate_authority.and_then(|authority| authority.data)),
+                service_cidr: word(
+                    cluster
+                        .kubernetes_network_config
+                        .and_then(|network| network.service_ipv6_cidr.or(network.service_ipv4_cidr)),
+                ),
+                vpc: word(vpc),
+                security_group,
+                has_access_entries: word(cluster.access_config.and_then(|access| access.authentication_mode))
+                    .starts_with("API"),
+                auto_mode,
+            }
+        }))
+    }
+
+    /// Starts to change Auto Mode, and returns the update's id.
+    pub async fn set_auto_mode(&self, cluster: &str, mode: &AutoMode) -> Result<String> {
+        let pools = mode.enabled.then(|| mode.node_pools.clone());
+        let compute = ComputeConfigRequest::builder()
+            .enabled(mode.enabled)
+            .set_node_pools(pools)
+            .set_node_role_arn(mode.node_role.clone());
+        let storage =
+            StorageConfigRequest::builder().block_storage(BlockStorage::builder().enabled(mode.enabled).build());
+        let network = KubernetesNetworkConfigRequest::builder()
+            .elastic_load_balancing(ElasticLoadBalancing::builder().enabled(mode.enabled).build());
+        let request = self.eks.update_cluster_config().name(cluster).compute_config(compute.build());
+        let request = request.storage_config(storage.build()).kubernetes_network_config(network.build());
+        Ok(update_id(call!(self, "eks:UpdateClusterConfig", cluster, request)?.update))
+    }
+
+    /// How an update of the cluster, or of one of its node groups, stands. One that is not visible yet is running.
+    pub async fn update_progress(&self, cluster: &str, group: Option<&str>, id: &str) -> Result<Progress> {
+        let request = self.eks.describe_update().name(cluster).update_id(id).set_nodegroup_name(group.map(Into::into));
+        let update = found(call!(self, "eks:DescribeUpdate", group.unwrap_or(cluster), request))?
+            .and_then(|output| output.update);
+        let (status, errors) =
+            update.map(|update| (word(update.status), update.errors.unwrap_or_default())).unwrap_or_default();
+        Ok(match status.as_str() {
+            "Successful" => Progress::Done,
+            "Failed" | "Cancelled" => Progress::Failed(
+                errors
+                    .into_iter()
+                    .map(|error| reason(error.error_code, error.error_message, error.resource_ids))
+                    .collect(),
+            ),
+            _ => Progress::Running,
+        })
+    }
+
+    /// The principals that have an access entry.
+    pub async fn access_entry_principals(&self, cluster: &str) -> Result<Vec<String>> {
+        pages!(
+            self,
+            "eks:ListAccessEntries",
+            cluster,
+            self.eks.list_access_entries().cluster_name(cluster),
+            access_entries
+        )
+    }
+
+    /// The principal's entry, if it has one.
+    pub async fn access_entry(&self, cluster: &str, principal: &str) -> Result<Option<AccessEntry>> {
+        let request = self.eks.describe_access_entry().cluster_name(cluster).principal_arn(principal);
+        let entry =
+            found(call!(self, "eks:DescribeAccessEntry", principal, request))?.and_then(|output| output.access_entry);
+        Ok(entry.map(|entry| AccessEntry {
+            principal: principal.into(),
+            kind: word(entry.r#type),
+            tags: entry.tags.into_iter().flatten().collect(),
+        }))
+    }
+
+    /// Creates an entry.
+    pub async fn create_access_entry(&self, cluster: &str, entry: &AccessEntry) -> Result<()> {
+        let request = self.eks.create_access_entry().cluster_name(cluster).principal_arn(&entry.principal);
+        call!(
+            self,
+            "eks:CreateAccessEntry",
+            &entry.principal,
+            request.r#type(&entry.kind).set_tags(some(entry.tags.clone()))
+        )
+        .map(drop)
+    }
+
+    /// Deletes an entry.
+    pub async fn delete_access_entry(&self, cluster: &str, principal: &str) -> Result<()> {
+        found(call!(
+            self,
+            "eks:DeleteAccessEntry",
+            principal,
+            self.eks.delete_access_entry().cluster_name(cluster).principal_arn(principal)
+        ))
+        .map(drop)
+    }
+}

@@ -1,0 +1,247 @@
+//! Chooses a group's image. Once chosen, it moves only when the fleet file says so.
+
+use nodeprep_aws::eks::{NodeGroupSpec, Release};
+use nodeprep_manifest::{Os, Problem};
+
+use super::{Context, template};
+use crate::{
+    cloud::world::World,
+    fleet::{Delivery, Group, Kind},
+};
+
+/// The Ubuntu release whose EKS image is looked up.
+const UBUNTU: &str = "24.04";
+
+/// A group's image.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Choice {
+    /// The AMI that the template names, unless EKS supplies it.
+    pub id: Option<String>,
+    /// Where that AMI was looked up, unless the file names it.
+    pub family: Option<String>,
+    /// The AMI type and release that EKS is asked for, if it supplies the image.
+    pub from_eks: Option<(String, Release)>,
+    pub root_device: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Accelerator {
+    None,
+    Nvidia,
+    Neuron,
+}
+
+/// What the instance types need of an image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Hardware {
+    os: Os,
+    is_arm: bool,
+    accelerator: Accelerator,
+}
+
+impl Hardware {
+    /// Instance types without an accelerator run on any variant of their architecture.
+    fn of(world: &World, group: &Group) -> Result<Self, Problem> {
+        let types = || group.compute.instance_types.iter().filter_map(|name| world.referred.instance_types.get(name));
+        let is_arm = types().any(|found| found.is_arm);
+        if is_arm && types().any(|found| !found.is_arm) {
+            return Err(Problem::new(
+                "`instance_types` mixes arm64 and x86_64, and one image cannot run on both",
+                "make a group for each",
+            ));
+        }
+        let accelerator = match (types().any(|found| found.has_nvidia), types().any(|found| found.has_neuron)) {
+            (true, true) if group.ami.is_none() => {
+                return Err(Problem::new(
+                    "`instance_types` mixes NVIDIA and Neuron, which need different images",
+                    "make a group for each",
+                ));
+            }
+            (true, _) => Accelerator::Nvidia,
+            (_, true) => Accelerator::Neuron,
+            _ => Accelerator::None,
+        };
+        Ok(Self { os: group.manifest.os, is_arm, accelerator })
+    }
+
+    fn architecture(self) -> &'static str {
+        if self.is_arm { "arm64" } else { "x86_64" }
+    }
+
+    fn variant(self) -> &'static str {
+        match self.accelerator {
+            Accelerator::None => "standard",
+            Accelerator::Nvidia => "nvidia",
+            Accelerator::Neuron => "neuron",
+        }
+    }
+
+    /// EKS's name for the image; for Ubuntu, which it lacks, a name of ours.
+    fn ami_type(self) -> String {
+        let architecture = if self.is_arm { "ARM_64" } else { "x86_64" };
+        match self.os {
+            Os::Al2023 => format!("AL2023_{architecture}_{}", self.variant().to_uppercase()),
+            Os::Al2 if !self.is_arm && self.accelerator != Accelerator::None => "AL2_x86_64_GPU".into(),
+            Os::Al2 => format!("AL2_{architecture}"),
+            Os::Ubuntu => format!("UBUNTU_{architecture}"),
+        }
+    }
+
+    /// The parameter with the AMI's id: of `release`, or else the newest for Kubernetes `version`.
+    fn parameter(self, version: &str, release: Option<&str>) -> String {
+        let version = release.map_or(version, minor_version);
+        let (folder, image) = match self.os {
+            Os::Ubuntu => {
+                let architecture = if self.is_arm { "arm64" } else { "amd64" };
+                return format!(
+                    "/aws/service/canonical/ubuntu/eks/{UBUNTU}/{version}/stable/current/{architecture}/hvm/ebs-gp3/ami-id"
+                );
+            }
+            Os::Al2023 => (
+                format!("amazon-linux-2023/{}/{}", self.architecture(), self.variant()),
+                format!("node-al2023-{}-{}", self.architecture(), self.variant()),
+            ),
+            Os::Al2 if self.is_arm => ("amazon-linux-2-arm64".into(), "arm64-node".into()),
+            Os::Al2 if self.accelerator != Accelerator::None => ("amazon-linux-2-gpu".into(), "gpu-node".into()),
+            Os::Al2 => ("amazon-linux-2".into(), "node".into()),
+        };
+        let which = release
+            .and_then(|release| release.rsplit('-').next())
+            .map_or("recommended".into(), |day| format!("amazon-eks-{image}-{version}-v{day}"));
+        format!("/aws/service/eks/optimized-ami/{version}/{folder}/{which}/image_id")
+    }
+}
+
+/// `1.33` of `1.33.0-20260101`.
+fn minor_version(release: &str) -> &str {
+    release.rsplit_once('.').map_or(release, |(minor, _)| minor)
+}
+
+/// Orders releases by Kubernetes version, and then by day.
+pub(super) fn age(release: &str) -> Vec<u32> {
+    minor_version(release)
+        .split('.')
+        .chain(release.rsplit('-').next())
+        .filter_map(|number| number.parse().ok())
+        .collect()
+}
+
+fn dated(group: &Group) -> Option<&str> {
+    group.compute.release.as_deref().filter(|release| *release != "latest")
+}
+
+fn release_parameter(image_parameter: &str) -> String {
+    image_parameter.replace("/image_id", "/release_version")
+}
+
+/// Whether the template has to name an image, although the file names none.
+fn needs_own_image(group: &Group) -> bool {
+    group.kind == Kind::SelfManaged || group.manifest.os == Os::Ubuntu
+}
+
+/// The parameters that [`choose`] may need.
+pub fn parameters(world: &World, group: &Group) -> Vec<String> {
+    let Some(hardware) = Hardware::of(world, group).ok().filter(|_| group.ami.is_none()) else { return Vec::new() };
+    let running =
+        world.of(&group.name).node_groups.iter().filter_map(|found| Some(&found.spec.image.as_ref()?.1.version));
+    let images = running.chain([&world.cluster.version]).map(|version| hardware.parameter(version, dated(group)));
+    images.flat_map(|image| [release_parameter(&image), image]).collect()
+}
+
+/// The AMI that was looked up for the group earlier, if it is still of the right kind and is to stay.
+pub fn kept(world: &World, group: &Group) -> Option<String> {
+    let family = Hardware::of(world, group)
+        .ok()
+        .filter(|_| needs_own_image(group) && group.compute.release.is_none())?
+        .ami_type();
+    let owned = world.of(&group.name);
+    let version = owned
+        .current_versions()
+        .chain(owned.versions.iter().rev())
+        .find(|version| template::image_family(version) == Some(&family))?;
+    version.data["ImageId"].as_str().map(Into::into)
+}
+
+/// The image of a group whose node group, if it has one that is to stay, is `running`.
+pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Result<Choice, Problem> {
+    let Context { world, group, .. } = context;
+    let hardware = Hardware::of(world, group)?;
+    if let Some(release) =
+        dated(group).filter(|release| age(release)[..2] > age(&format!("{}.0", world.cluster.version))[..2])
+    {
+        return Err(Problem::new(
+            format!("the release {release} is newer than the cluster's Kubernetes {}", world.cluster.version),
+            "upgrade the cluster first",
+        ));
+    }
+    let running = running
+        .and_then(|spec| spec.image.as_ref())
+        .filter(|_| group.compute.release.is_none())
+        .map(|(_, image)| image);
+    let version = running.map_or(&world.cluster.version, |image| &image.version);
+    let parameter = hardware.parameter(version, dated(group));
+    let look_up = |name: &str| {
+        let what = format!("AWS publishes no {} image for Kubernetes {version} at {name}", hardware.ami_type());
+        world
+            .referred
+            .parameters
+            .get(name)
+            .cloned()
+            .ok_or_else(|| Problem::new(what, "check `os` and `release`, or set `ami`"))
+    };
+    let id = group.ami.clone().or_else(|| kept(world, group)).map_or_else(|| look_up(&parameter), Ok)?;
+    let mut choice = Choice { root_device: check(context, &id, hardware)?, ..Choice::default() };
+    if group.ami.is_some() || needs_own_image(group) {
+        (choice.id, choice.family) = (Some(id), group.ami.is_none().then(|| hardware.ami_type()));
+    } else {
+        let release = match (running, dated(group)) {
+            (Some(image), _) => image.clone(),
+            (None, Some(release)) => Release { version: minor_version(release).into(), release: release.into() },
+            (None, None) => Release { version: version.clone(), release: look_up(&release_parameter(&parameter))? },
+        };
+        choice.from_eks = Some((hardware.ami_type(), release));
+    }
+    Ok(choice)
+}
+
+/// The AMI type that EKS is asked for, unless the template names the image.
+pub(super) fn ami_type(context: Context) -> Result<Option<String>, Problem> {
+    let is_left_to_eks = context.group.ami.is_none() && !needs_own_image(context.group);
+    Ok(Some(Hardware::of(context.world, context.group)?.ami_type()).filter(|_| is_left_to_eks))
+}
+
+/// Checks that the image suits the group, and returns its root device.
+fn check(context: Context, id: &str, hardware: Hardware) -> Result<String, Problem> {
+    let Context { world, group, supply, .. } = context;
+    let missing = || {
+        Problem::new(
+            format!("the image {id} is not available to this account in {}", world.region),
+            "check the id, and that it is shared with you",
+        )
+    };
+    let image = world.referred.images.get(id).ok_or_else(missing)?;
+    if !group.compute.instance_types.is_empty() && image.architecture != hardware.architecture() {
+        let what = format!(
+            "the image {id} is for {}, but the instance types are {}",
+            image.architecture,
+            hardware.architecture()
+        );
+        return Err(Problem::new(what, "use an image of that architecture"));
+    }
+    if let Some((asked, least)) =
+        group.compute.root_volume.size_gib.zip(image.root_gib).filter(|(asked, least)| asked < least)
+    {
+        return Err(Problem::new(
+            format!("the root volume of {asked} GiB is smaller than the image's {least} GiB"),
+            "raise `root_volume.size_gib`",
+        ));
+    }
+    let machine = if image.architecture == "arm64" { "aarch64" } else { "x86_64" };
+    if group.delivery == Some(Delivery::Pulled) && !supply.agents.contains_key(machine) {
+        return Err(Problem::new(
+            format!("there is no nodeprep-agent-{machine} for its nodes to pull"),
+            "put one in `delivery.agent_dir`",
+        ));
+    }
+    Ok(image.root_device.clone())
+}

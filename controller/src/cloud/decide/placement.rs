@@ -1,0 +1,192 @@
+//! Makes or selects a group's placement group, and checks that the group fits in it.
+
+use nodeprep_aws::ec2::PlacementGroup;
+use nodeprep_manifest::{Problem, text::count};
+
+use super::{Context, checks::zones};
+use crate::{
+    cloud::{
+        group_tags, owner,
+        plan::{Change, Op, Plan, Verb},
+        world::World,
+    },
+    fleet::{Group, Kind, Placement},
+};
+
+/// How many instances a rack-level spread group runs in one zone.
+const SPREAD_PER_ZONE: i32 = 7;
+
+/// Where a group's instances go.
+#[derive(Debug, Clone)]
+pub(super) struct Placed {
+    pub group: PlacementGroup,
+    /// Whether it is too full for the extra nodes of a rolling update.
+    pub is_full: bool,
+}
+
+/// The existing placement group that the file selects. Of several it is the one in use, or else the first by name.
+pub fn selected<'a>(world: &'a World, group: &Group) -> Result<Option<&'a PlacementGroup>, Problem> {
+    let matches = matches(world, group);
+    let in_use = world.of(&group.name).current_versions().find_map(|version| {
+        let named = &version.data["Placement"];
+        matches.iter().find(|found| named["GroupName"] == found.name || named["GroupId"] == found.id)
+    });
+    let missing = |what: String| {
+        Err(Problem::new(
+            format!("{} has no placement group {what}", world.region),
+            "create it, or give `strategy` to have one made",
+        ))
+    };
+    match (in_use.or(matches.first()), &group.compute.placement) {
+        (None, Some(Placement::Named(name))) => missing(format!("named {name}")),
+        (None, Some(Placement::Tagged(tags))) => missing(format!("with the tags {tags:?}")),
+        (found, _) => Ok(found.copied()),
+    }
+}
+
+fn matches<'a>(world: &'a World, group: &Group) -> Vec<&'a PlacementGroup> {
+    let fits = |found: &&PlacementGroup| match &group.compute.placement {
+        Some(Placement::Named(name)) => found.name == *name,
+        // One of ours goes with its own group, whatever tags it shares.
+        Some(Placement::Tagged(tags)) => {
+            owner(&world.name, &found.tags).is_none()
+                && tags.iter().all(|(key, value)| found.tags.get(key) == Some(value))
+        }
+        _ => false,
+    };
+    world.placement_groups.iter().filter(fits).collect()
+}
+
+fn describe(group: &PlacementGroup) -> String {
+    let partitions =
+        group.partitions.filter(|_| group.strategy == "partition").map(|count| format!(", {count} partitions"));
+    let level = group.level.as_ref().filter(|_| group.strategy == "spread").map(|level| format!(", {level} level"));
+    format!("strategy {}{}", group.strategy, partitions.or(level).unwrap_or_default())
+}
+
+pub(super) fn plan(context: Context, plan: &mut Plan) -> Result<Option<Placed>, Problem> {
+    let Context { world, group, .. } = context;
+    let chosen = match (&group.compute.placement, selected(world, group)?) {
+        (Some(Placement::Own { strategy, partitions, level }), _) => {
+            // A placement group cannot be changed, so each kind has its own name.
+            let detail = partitions.map(|count| count.to_string()).or(level.clone()).map(|detail| format!("-{detail}"));
+            let name = format!("{}.{strategy}{}", context.resource_name(), detail.unwrap_or_default());
+            own(
+                context,
+                PlacementGroup {
+                    name,
+                    strategy: strategy.clone(),
+                    partitions: *partitions,
+                    level: level.clone(),
+                    tags: group_tags(group),
+                    ..Default::default()
+                },
+                plan,
+            )?
+        }
+        (_, Some(found)) => {
+            let among = Some(matches(world, group).len())
+                .filter(|&count| count > 1)
+                .map(|count| format!(", chosen among {count} that match"));
+            plan.note(
+                context.name(),
+                format!(
+                    "it uses the placement group {} ({}){}",
+                    found.name,
+                    describe(found),
+                    among.unwrap_or_default()
+                ),
+            );
+            found.clone()
+        }
+        _ => return Ok(None),
+    };
+    let is_full = check(context, &chosen)?;
+    if is_full && group.kind == Kind::Managed {
+        plan.note(
+            context.name(),
+            "its spread group has no room for surge, so a roll ends each old node before it starts a new one",
+        );
+    }
+    Ok(Some(Placed { group: chosen, is_full }))
+}
+
+fn own(context: Context, wanted: PlacementGroup, plan: &mut Plan) -> Result<PlacementGroup, Problem> {
+    let mut change = Change::new(Verb::Change, "placement group", &wanted.name);
+    match context.world.placement_groups.iter().find(|found| found.name == wanted.name) {
+        Some(found) if context.owned.placement_groups.contains(found) => {
+            change.retag(context.retag(&found.tags, &wanted.tags), |tags| Op::TagEc2(found.id.clone(), tags))
+        }
+        Some(_) => {
+            return Err(Problem::new(
+                format!("the placement group {} exists without nodeprep's tags, and is left alone", wanted.name),
+                "select it by `name`, or delete it",
+            ));
+        }
+        None => {
+            change = Change { action: Verb::Create, ..change }
+                .say(describe(&wanted))
+                .op(Op::CreatePlacementGroup(wanted.clone()))
+        }
+    }
+    plan.add(context.name(), change);
+    Ok(wanted)
+}
+
+/// Returns whether the group fits only without surge.
+fn check(context: Context, placement: &PlacementGroup) -> Result<bool, Problem> {
+    let Context { world, group, request, .. } = context;
+    let (compute, zones, strategy) = (&group.compute, zones(context), &placement.strategy);
+    let is_listed = ["cluster", "partition", "spread"].contains(&strategy.as_str());
+    let supports = |name: &&String| {
+        world.referred.instance_types.get(*name).is_some_and(|found| found.strategies.contains(strategy))
+    };
+    if let Some(name) = compute.instance_types.iter().find(|name| is_listed && !supports(name)) {
+        return Err(Problem::new(
+            format!("{name} does not support {strategy} placement"),
+            "choose another instance type or strategy",
+        ));
+    }
+    let occupants = world.referred.occupants.get(&placement.name).map_or(&[][..], Vec::as_slice);
+    let others = || occupants.iter().filter(|found| owner(&world.name, &found.tags) != Some(&group.name));
+    if strategy == "cluster" && !zones.is_empty() {
+        let all: std::collections::BTreeSet<&str> =
+            zones.iter().copied().chain(others().map(|found| found.zone.as_str())).collect();
+        if all.len() > 1 {
+            let what = format!(
+                "cluster placement keeps to one zone, but its instances would be in {}",
+                Vec::from_iter(all).join(" and ")
+            );
+            return Err(Problem::new(what, "list only subnets of one zone"));
+        }
+    }
+    if strategy != "spread" || placement.level.as_deref() == Some("host") || zones.is_empty() {
+        return Ok(false);
+    }
+    let sharers: Vec<&Group> = request
+        .fleet
+        .groups
+        .iter()
+        .filter(|other| other.name != group.name && other.kind != Kind::Template)
+        .filter(|other| {
+            selected(world, other).is_ok_and(|found| found.is_some_and(|found| found.name == placement.name))
+        })
+        .collect();
+    let is_sharer = |tags| sharers.iter().any(|other| owner(&world.name, tags) == Some(&other.name));
+    let strangers = others().filter(|found| zones.contains(found.zone.as_str()) && !is_sharer(&found.tags)).count();
+    let taken = i32::try_from(strangers)
+        .unwrap_or(i32::MAX)
+        .saturating_add(sharers.iter().map(|other| other.compute.size.max).sum());
+    let zone_count = i32::try_from(zones.len()).unwrap_or(1);
+    let room = SPREAD_PER_ZONE * zone_count - taken;
+    if compute.size.max > room {
+        let shared = if taken > 0 { format!(", and others take {taken} places") } else { String::new() };
+        let what = format!(
+            "spread placement holds {SPREAD_PER_ZONE} instances for each zone{shared}, so {} cannot hold {}",
+            count(zones.len(), "zone"),
+            compute.size.max
+        );
+        return Err(Problem::new(what, "lower `size.max`, add subnets in more zones, or use `partition`"));
+    }
+    Ok(compute.size.max + compute.max_unavailable.max(2 * zone_count) > room)
+}

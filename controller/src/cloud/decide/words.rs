@@ -1,0 +1,102 @@
+//! Says what changes in the user's own terms.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodeprep_manifest::{Manifest, Script};
+use serde_json::Value;
+
+use super::template;
+use crate::{release::Draft, user_data::Contents};
+
+/// "cert corp added", for each named entry that differs.
+pub(super) fn entries<T: PartialEq>(noun: &str, old: &BTreeMap<String, T>, new: &BTreeMap<String, T>) -> Vec<String> {
+    let change = |name: &String| match (old.get(name), new.get(name)) {
+        (None, _) => Some(format!("{noun} {name} added")),
+        (_, None) => Some(format!("{noun} {name} removed")),
+        (old, new) => (old != new).then(|| format!("{noun} {name} changed")),
+    };
+    old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(change).collect()
+}
+
+/// "name: old -> new", for each field that differs. A tag is named once, although three resources get it.
+pub(super) fn fields(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<String> {
+    let change = |path: &String| {
+        let tag =
+            path.split_once("].Tags[").and_then(|(_, key)| key.strip_suffix("].Value")).map(|key| format!("tag {key}"));
+        let [old, new] = [old, new].map(|fields| fields.get(path));
+        let [before, after] = [old, new].map(|value| value.map_or("(none)", String::as_str));
+        (old != new).then(|| format!("{}: {before} -> {after}", tag.as_ref().unwrap_or(path)))
+    };
+    old.keys().chain(new.keys()).filter_map(change).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+pub(super) fn manifest(old: &Manifest, new: &Manifest) -> Vec<String> {
+    let scripts = |manifest: &Manifest| {
+        manifest
+            .scripts
+            .iter()
+            .map(|script| (script.name.clone(), script.clone()))
+            .collect::<BTreeMap<String, Script>>()
+    };
+    let script_changes = entries("script", &scripts(old), &scripts(new));
+    let ca = |manifest: &Manifest| manifest.bootstrap.as_ref().map(|cluster| cluster.certificate_authority.clone());
+    let others = [
+        (script_changes.is_empty() && old.scripts != new.scripts, "the scripts' order changed"),
+        (old.kubelet != new.kubelet, "kubelet's settings changed"),
+        (old.os != new.os, "the OS changed"),
+        (old.expires != new.expires, "the expiry changed"),
+        (old.region != new.region, "the region that scripts are told changed"),
+        (ca(old).zip(ca(new)).is_some_and(|(old, new)| old != new), "the cluster's CA was rotated"),
+    ];
+    let others = others.iter().filter(|(differs, _)| *differs).map(|(_, what)| (*what).to_owned()).collect();
+    [
+        entries("cert", &old.certs, &new.certs),
+        entries("mirror", &old.mirrors, &new.mirrors),
+        entries("disk", &old.disks, &new.disks),
+        script_changes,
+        others,
+    ]
+    .concat()
+}
+
+/// What differs beside the manifest: the keys, the agent and the cluster.
+pub(super) fn delivery(old: &Contents, new: &Contents) -> Vec<String> {
+    let keys = |contents: &Contents| contents.keys.iter().map(|key| (key.id(), ())).collect();
+    let mut found = entries("trusted key", &keys(old), &keys(new));
+    match (&old.pull, &new.pull) {
+        (Some(old), Some(new)) => {
+            found.extend(entries("agent for", &old.pins, &new.pins));
+            found.extend((old.agents != new.agents).then(|| format!("the agent moves to {}", new.agents)));
+        }
+        (None, None) => {}
+        (_, new) => found.push(format!("the agent is now {}", if new.is_some() { "pulled" } else { "baked" })),
+    }
+    let [old, new] = [old, new]
+        .map(|contents| contents.node_config.as_ref().map_or(&Value::Null, |config| &config["spec"]["cluster"]));
+    if old.is_object() && new.is_object() && old["certificateAuthority"] != new["certificateAuthority"] {
+        found.push("the cluster's CA was rotated".into());
+    } else if old != new {
+        found.push("the cluster's address in the user data changed".into());
+    }
+    found
+}
+
+/// What a new template holds.
+pub(super) fn first_version(draft: &Draft, data: &Value) -> Vec<String> {
+    let new = &draft.manifest;
+    let blank = Manifest {
+        region: new.region.clone(),
+        expires: new.expires.clone(),
+        kubelet: new.kubelet.clone(),
+        ..Manifest::new(&new.cluster, &new.group, new.os)
+    };
+    let fields = template::fields(data);
+    let shown = [("image", "ImageId"), ("security groups", "SecurityGroupIds")]
+        .into_iter()
+        .filter_map(|(name, path)| Some(format!("{name} {}", fields.get(path)?)));
+    [format!("manifest {} for {}", draft.digest.short(), new.os)]
+        .into_iter()
+        .chain(manifest(&blank, new))
+        .chain(shown)
+        .collect()
+}

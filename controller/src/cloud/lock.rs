@@ -1,0 +1,133 @@
+//! One apply at a time for each cluster, by a conditional write to the store.
+
+use std::{fs, path::Path};
+
+use nodeprep_aws::{Aws, s3::Object};
+use nodeprep_manifest::store::Location;
+use serde::{Deserialize, Serialize};
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+
+use crate::{Error, Result};
+
+/// A lock can change hands between our write and our read, but not for ever.
+const ATTEMPTS: usize = 5;
+
+/// What a lock says of its holder.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Holder {
+    caller: String,
+    user: String,
+    host: String,
+    pid: u32,
+    since: String,
+    /// The boot and the namespace in which `pid` means something. Empty where those are not known.
+    process_table: String,
+}
+
+impl Holder {
+    fn this(caller: &str) -> Self {
+        let read = |path| fs::read_to_string(path).map(|text| text.trim().to_owned());
+        let table = read("/proc/sys/kernel/random/boot_id")
+            .and_then(|boot| Ok(format!("{boot} {}", fs::read_link("/proc/self/ns/pid")?.display())));
+        Self {
+            caller: caller.into(),
+            user: std::env::var("USER").unwrap_or("someone".into()),
+            host: read("/proc/sys/kernel/hostname")
+                .ok()
+                .or(std::env::var("HOSTNAME").ok())
+                .unwrap_or("an unnamed host".into()),
+            pid: std::process::id(),
+            since: OffsetDateTime::now_utc().format(&Rfc3339).unwrap_or_default(),
+            process_table: table.unwrap_or_default(),
+        }
+    }
+
+    fn of(lock: &Object) -> Self {
+        serde_json::from_slice(&lock.content).unwrap_or_default()
+    }
+
+    /// Only a process of the same user on the same machine can be known to be dead.
+    fn is_dead_to(&self, observer: &Self) -> bool {
+        let is_near = !self.process_table.is_empty()
+            && self.process_table == observer.process_table
+            && self.user == observer.user;
+        is_near && !Path::new(&format!("/proc/{}", self.pid)).exists()
+    }
+
+    fn describe(&self) -> String {
+        let Self { caller, user, host, pid, since, .. } = self;
+        if since.is_empty() {
+            return "an unknown holder".into();
+        }
+        format!("{caller} ({user} on {host}, process {pid}) since {since}").replace(char::is_control, " ")
+    }
+}
+
+/// A cluster's lock.
+pub struct Lock<'a> {
+    aws: &'a Aws,
+    place: Location,
+    ours: Holder,
+}
+
+impl<'a> Lock<'a> {
+    pub fn new(aws: &'a Aws, store: &Location, cluster: &str, caller: &str) -> Self {
+        Self { aws, place: store.join(&format!("locks/{cluster}.json")), ours: Holder::this(caller) }
+    }
+
+    fn content(&self) -> Vec<u8> {
+        serde_json::json!(self.ours).to_string().into()
+    }
+
+    async fn read(&self) -> Result<Option<Object>> {
+        Ok(self.aws.object(&self.place.bucket, &self.place.key).await?)
+    }
+
+    /// Removes the lock, if it is still this one.
+    pub async fn remove(&self, lock: &Object) -> Result<()> {
+        Ok(self.aws.delete_object(&self.place.bucket, &self.place.key, &lock.etag).await?)
+    }
+
+    /// The lock and who holds it, if anyone does.
+    pub async fn holder(&self) -> Result<Option<(Object, String)>> {
+        Ok(self.read().await?.map(|lock| (lock.clone(), Holder::of(&lock).describe())))
+    }
+
+    /// Removes the lock of a holder that is known to be dead.
+    pub async fn sweep(&self) -> Result<()> {
+        match self.read().await? {
+            Some(lock) if Holder::of(&lock).is_dead_to(&self.ours) => {
+                anstream::eprintln!("releasing the lock of {}, which has ended", Holder::of(&lock).describe());
+                self.remove(&lock).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the lock, or says who has it. Taking it twice is fine.
+    pub async fn take(&self) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            if self.aws.create_object(&self.place.bucket, &self.place.key, &self.content()).await? {
+                return Ok(());
+            }
+            match self.holder().await? {
+                Some((lock, _)) if lock.content == self.content() => return Ok(()),
+                Some((_, holder)) => {
+                    let remedy = "wait for it to end; if it is dead, release the lock with `nodeprep unlock`";
+                    return Err(Error::failed(format!("the lock {} is held by {holder}", self.place), remedy));
+                }
+                None => {}
+            }
+        }
+        Err(Error::failed(format!("the lock {} keeps changing hands", self.place), "run this again"))
+    }
+
+    /// Releases the lock if we hold it.
+    pub async fn release(&self) -> Result<()> {
+        match self.read().await?.filter(|lock| lock.content == self.content()) {
+            Some(lock) => self.remove(&lock).await,
+            None => Ok(()),
+        }
+    }
+}

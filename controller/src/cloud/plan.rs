@@ -1,0 +1,208 @@
+//! What `plan` prints and `apply` carries out: one list, so that the two cannot disagree.
+
+use std::collections::BTreeMap;
+
+use nodeprep_aws::{
+    Bounds, Size, Tags, TemplateRef,
+    autoscaling::Launches,
+    ec2::PlacementGroup,
+    eks::{AccessEntry, AutoMode, ConfigChange, NodeGroupSpec, Release},
+    iam::Profile,
+};
+use nodeprep_manifest::{Problem, envelope::Envelope, store::Location, words};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::store::Item;
+use crate::release::Draft;
+
+/// The way from what AWS has to what the fleet file asks.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In the order in which they are made.
+    pub changes: Vec<Change>,
+    /// What is worth knowing, but changes nothing.
+    pub notes: Vec<Note>,
+    /// What keeps the plan from being carried out.
+    pub problems: Vec<Problem>,
+    /// For each group whose template exists, the version that it is to use.
+    pub targets: BTreeMap<String, Target>,
+    /// Everything that the groups' user data refers to.
+    pub stored: BTreeMap<Location, Item>,
+}
+
+/// A template version, and the newest one that the template is known to have.
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub template: TemplateRef,
+    pub latest: i64,
+}
+
+words! {
+    /// What happens to a resource.
+    Verb {
+        Create = "create",
+        Change = "change",
+        Replace = "replace",
+        Delete = "delete",
+        Wait = "wait",
+    }
+}
+
+/// One resource's change, as people read it and as it is made.
+#[derive(Debug, Clone, Serialize)]
+pub struct Change {
+    pub group: Option<String>,
+    pub action: Verb,
+    pub resource: &'static str,
+    pub name: String,
+    pub details: Vec<String>,
+    /// Whether it undoes something that was done outside nodeprep.
+    pub drift: bool,
+    #[serde(skip)]
+    pub ops: Vec<Op>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Note {
+    pub group: Option<String>,
+    pub message: String,
+}
+
+/// One write, with the wait that follows it. Those that use a template use their group's [`Target`].
+#[derive(Debug, Clone)]
+pub enum Op {
+    Upload(Location, Item),
+    SetAutoMode(AutoMode),
+    CreatePlacementGroup(PlacementGroup),
+    NewVersion(Box<NewVersion>),
+    SetDefaultVersion,
+    TagEc2(String, Retag),
+    CreateProfile(String, Tags),
+    SetRole {
+        profile: String,
+        old: Option<String>,
+        new: String,
+    },
+    CreateAccessEntry(AccessEntry),
+    CreateNodeGroup(Box<NodeGroupSpec>),
+    TagNodeGroup(String, Retag),
+    ConfigureNodeGroup(String, ConfigChange),
+    RollNodeGroup {
+        name: String,
+        from: Option<TemplateRef>,
+        image: Option<Release>,
+    },
+    /// Puts these tags on the Auto Scaling groups that EKS made for a node group.
+    TagForAutoscaler(String, Tags),
+    CreateScalingGroup {
+        name: String,
+        launches: Launches,
+        size: Size,
+        tags: Tags,
+    },
+    UpdateScalingGroup {
+        name: String,
+        launches: Launches,
+        bounds: Bounds,
+    },
+    TagScalingGroup(String, Retag),
+    AwaitCluster,
+    AwaitNodeGroup(String),
+    AwaitScalingGroupGone(String),
+    DeleteNodeGroup(String),
+    DeleteScalingGroup(String),
+    DeleteAccessEntry(String),
+    DeleteProfile(Profile),
+    DeletePlacementGroup(String),
+    DeleteTemplate(String),
+}
+
+/// A template version to make, with its template if the group has no [`Target`] yet.
+#[derive(Debug, Clone)]
+pub struct NewVersion {
+    pub template_name: String,
+    pub template_tags: Tags,
+    /// Its data, still without user data.
+    pub data: Value,
+    /// What kind of image was looked up for it, if one was.
+    pub image_family: Option<String>,
+    pub draft: Draft,
+    /// A valid envelope that exists already.
+    pub envelope: Option<Envelope>,
+}
+
+/// A change of tags.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Retag {
+    pub set: Tags,
+    pub remove: Tags,
+}
+
+impl Retag {
+    /// Other tools tag our resources too, so a tag that is not wanted goes only if it `was_ours`.
+    pub fn between(actual: &Tags, wanted: &Tags, was_ours: impl Fn(&str, &str) -> bool) -> Self {
+        let set = wanted.iter().filter(|(key, value)| actual.get(*key) != Some(value));
+        let remove = actual.iter().filter(|(key, value)| !wanted.contains_key(*key) && was_ours(key, value));
+        let owned = |(key, value): (&String, &String)| (key.clone(), value.clone());
+        Self { set: set.map(owned).collect(), remove: remove.map(owned).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.set.is_empty() && self.remove.is_empty()
+    }
+
+    pub fn describe(&self, noun: &str) -> Vec<String> {
+        let set = self.set.iter().map(|(key, value)| format!("{noun} {key} = {value:?}"));
+        set.chain(self.remove.keys().map(|key| format!("{noun} {key} removed"))).collect()
+    }
+}
+
+impl Change {
+    pub fn new(action: Verb, resource: &'static str, name: impl Into<String>) -> Self {
+        Self { group: None, action, resource, name: name.into(), details: Vec::new(), drift: false, ops: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn say(mut self, detail: impl Into<String>) -> Self {
+        self.details.push(detail.into());
+        self
+    }
+
+    #[must_use]
+    pub fn op(mut self, op: Op) -> Self {
+        self.ops.push(op);
+        self
+    }
+
+    /// Adds a change of tags, unless it is empty.
+    pub fn retag(&mut self, retag: Retag, op: impl FnOnce(Retag) -> Op) {
+        if !retag.is_empty() {
+            self.details.extend(retag.describe("tag"));
+            self.ops.push(op(retag));
+        }
+    }
+}
+
+impl Plan {
+    /// Adds a change, unless it does nothing.
+    pub fn add(&mut self, group: Option<&str>, change: Change) {
+        self.changes.extend((!change.ops.is_empty()).then(|| Change { group: group.map(Into::into), ..change }));
+    }
+
+    pub fn note(&mut self, group: Option<&str>, message: impl Into<String>) {
+        self.notes.push(Note { group: group.map(Into::into), message: message.into() });
+    }
+
+    /// Whether AWS is in the middle of something, so that what follows is not known yet.
+    pub fn must_wait(&self) -> bool {
+        self.changes.iter().any(|change| change.action == Verb::Wait)
+    }
+
+    pub fn turns_auto_mode_off(&self) -> bool {
+        self.changes
+            .iter()
+            .flat_map(|change| &change.ops)
+            .any(|op| matches!(op, Op::SetAutoMode(mode) if !mode.enabled))
+    }
+}

@@ -1,0 +1,84 @@
+//! The objects that user data refers to. Each is named for its content, and never overwritten.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+use nodeprep_aws::Aws;
+use nodeprep_manifest::{Digest, Problem, keys::PublicKey, store::Location};
+
+use super::{
+    Signer,
+    plan::{Change, Op, Verb},
+};
+use crate::{
+    Error, Result,
+    release::{Draft, Supply},
+};
+
+/// What belongs at a place in the store.
+#[derive(Debug, Clone)]
+pub enum Item {
+    /// The agent for an architecture.
+    Agent(String, Digest),
+    /// A draft's envelope, signed by this key.
+    Manifest(Box<Draft>, PublicKey),
+}
+
+/// Everything that the user data of `draft` refers to.
+pub fn items(draft: &Draft, signer: &PublicKey) -> BTreeMap<Location, Item> {
+    let agents = draft.contents.pull.iter().flat_map(|pull| {
+        pull.pins.iter().map(|(name, digest)| (pull.agents.join(&digest.hex()), Item::Agent(name.clone(), *digest)))
+    });
+    agents
+        .chain(draft.stored_at.clone().map(|place| (place, Item::Manifest(draft.clone().into(), signer.clone()))))
+        .collect()
+}
+
+impl Item {
+    /// Whether the object is there. Something else in its place is an error.
+    async fn is_at(&self, aws: &Aws, place: &Location) -> Result<bool> {
+        let Some(object) = aws.object(&place.bucket, &place.key).await? else { return Ok(false) };
+        let is_right = match self {
+            Self::Agent(_, digest) => Digest::of(&object.content) == *digest,
+            Self::Manifest(draft, signer) => draft.reusable(&object.content, signer).is_some(),
+        };
+        let problem = || {
+            Problem::new(
+                format!("{place} is not what its name says, so nodes would refuse it"),
+                "find out who wrote it, delete it, and run this again",
+            )
+        };
+        if is_right { Ok(true) } else { Err(Error::Checks(vec![problem()])) }
+    }
+
+    pub async fn upload(&self, aws: &Aws, place: &Location, supply: &Supply, signer: &Signer) -> Result<()> {
+        let content = match self {
+            Self::Agent(name, _) => supply.agents[name].content.clone(),
+            Self::Manifest(draft, _) => signer.sign(aws, draft).await?.to_json().into(),
+        };
+        // Losing a race is fine, if the winner wrote the same thing.
+        for _ in 0..3 {
+            if aws.create_object(&place.bucket, &place.key, &content).await? || self.is_at(aws, place).await? {
+                return Ok(());
+            }
+        }
+        Err(Error::failed(format!("S3 keeps reporting another writer at {place}"), "run this again"))
+    }
+}
+
+/// The uploads of whatever is not in the store yet.
+pub async fn uploads(aws: &Aws, wanted: &BTreeMap<Location, Item>) -> Result<Vec<Change>> {
+    let present = try_join_all(wanted.iter().map(|(place, item)| item.is_at(aws, place))).await?;
+    let upload = |(place, item): (&Location, &Item)| {
+        let detail = match item {
+            Item::Agent(name, _) => format!("the agent for {name}"),
+            Item::Manifest(draft, _) => {
+                format!("the manifest of group {}, which is too large for user data", draft.manifest.group)
+            }
+        };
+        Change::new(Verb::Create, "stored object", place.to_string())
+            .say(detail)
+            .op(Op::Upload(place.clone(), item.clone()))
+    };
+    Ok(wanted.iter().zip(present).filter(|(_, is_present)| !is_present).map(|(entry, _)| upload(entry)).collect())
+}

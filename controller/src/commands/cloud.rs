@@ -1,0 +1,374 @@
+//! The commands that talk to AWS.
+
+use std::{
+    cell::Cell,
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use futures_util::future::{Either, select};
+use nodeprep_aws::Aws;
+use nodeprep_manifest::{Problem, keys::PublicKey};
+use serde_json::json;
+
+use super::{
+    Answer,
+    build::{Signing, require_delivery},
+    load, settle,
+};
+use crate::{
+    Error, Result,
+    cli::Common,
+    cloud::{
+        self, Plan, Signer,
+        apply::Applier,
+        block_on, connect,
+        decide::{Request, decide},
+        lock::Lock,
+        plan::Verb,
+        show, store,
+        world::{self, World},
+    },
+    fleet::{Cluster, Fleet, Group, KeySource, Kind},
+    release::{Draft, Supply},
+    signer,
+    style::GOOD,
+};
+
+/// Whoever keeps starting new updates while we wait for the last is not waited for for ever.
+const MOST_WAITS: usize = 5;
+
+#[derive(clap::Subcommand)]
+pub enum Cloud {
+    /// Show what `apply` would change on AWS
+    Plan {
+        #[command(flatten)]
+        wishes: Wishes,
+        /// Exit with 4 if there are changes
+        #[arg(long)]
+        exit_code: bool,
+    },
+    /// Make AWS match the fleet file
+    Apply {
+        #[command(flatten)]
+        wishes: Wishes,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Remove the groups that nodeprep made in the cluster
+    Destroy(Consent),
+    /// Upload the agent and manifests that `build`'s user data refers to, and nothing else
+    Publish(Key),
+    /// Release the lock of an apply that has died
+    Unlock {
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args, Default)]
+pub struct Key {
+    /// The private key, in place of `signing.key`
+    #[arg(long, value_name = "FILE|kms:ARN")]
+    key: Option<String>,
+}
+
+#[derive(clap::Args, Default)]
+pub struct Wishes {
+    #[command(flatten)]
+    key: Key,
+    /// Replace the node group of this name, although nodeprep did not make it; may be repeated
+    #[arg(long, value_name = "GROUP")]
+    adopt: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    /// Agree to turning Auto Mode off, which `--yes` does not
+    #[arg(long)]
+    allow_auto_mode_off: bool,
+    /// The bound of each wait
+    #[arg(long, value_name = "TIME", default_value = "60m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+impl Cloud {
+    pub fn run(&self, common: &Common) -> Result<Answer> {
+        let builds = matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish(_));
+        let (fleet, mut found) = load(common, builds)?;
+        let mut groups = if builds { fleet.select(&common.groups)? } else { Vec::new() };
+        // A file that only sets Auto Mode does not mean a group called `default`.
+        groups.retain(|group| {
+            !(group.is_implied && fleet.cluster.auto_mode.is_some() && group.compute.instance_types.is_empty())
+        });
+        require_delivery(&fleet, &groups, &mut found);
+        groups.iter().for_each(|group| cloud::check_raw(group, &mut found));
+        settle(&found)?;
+        block_on(Box::pin(async {
+            let session = Session { aws: connect(&fleet).await?, fleet: &fleet, groups: &groups, common };
+            match self {
+                Self::Plan { wishes, exit_code } => session.plan(wishes, *exit_code).await,
+                Self::Apply { wishes, consent } => session.change(Some(wishes), consent).await,
+                Self::Destroy(consent) => session.change(None, consent).await,
+                Self::Publish(key) => session.publish(key).await,
+                Self::Unlock { yes } => session.unlock(*yes).await,
+            }
+        }))
+    }
+}
+
+struct Session<'a> {
+    aws: Aws,
+    fleet: &'a Fleet,
+    groups: &'a [&'a Group],
+    common: &'a Common,
+}
+
+/// A plan, with what it was made from.
+struct Planned {
+    world: World,
+    supply: Option<Supply>,
+    plan: Plan,
+}
+
+impl Session<'_> {
+    /// The key, unless there is no group to sign for.
+    async fn signer(&self, key: &Key) -> Result<Option<Signer>> {
+        if self.groups.is_empty() {
+            return Ok(None);
+        }
+        Signer::open(&self.aws, &signer::source(key.key.as_deref(), self.fleet)?).await.map(Some)
+    }
+
+    fn supply(&self, signer: PublicKey, live: &nodeprep_aws::eks::Cluster) -> Result<Supply> {
+        let supply = Supply::new(self.fleet, self.groups, signer).map_err(Error::Invalid)?;
+        Ok(Supply { cluster: world::completed(&self.fleet.cluster, self.aws.region(), live), ..supply })
+    }
+
+    /// Without `wishes`, the plan is to destroy.
+    async fn planned(&self, wishes: Option<&Wishes>, signer: Option<PublicKey>) -> Result<Planned> {
+        let adopt = wishes.map_or(&[][..], |wishes| &wishes.adopt);
+        if let Some(name) = adopt
+            .iter()
+            .find(|name| !self.groups.iter().any(|group| group.name == **name && group.kind == Kind::Managed))
+        {
+            return Err(Error::invalid(
+                format!("`--adopt {name}` names no managed group of the fleet file"),
+                "add a group of that name",
+            ));
+        }
+        let world = World::observe(&self.aws, self.fleet, self.groups).await?;
+        let supply = signer.map(|signer| self.supply(signer, &world.cluster)).transpose()?;
+        let request = Request {
+            fleet: self.fleet,
+            groups: self.groups,
+            scope: &self.common.groups,
+            adopt,
+            supply: supply.as_ref(),
+            destroys: wishes.is_none(),
+        };
+        let mut plan = decide(&world, request);
+        if !plan.problems.is_empty() {
+            return Err(Error::Checks(plan.problems));
+        }
+        plan.changes.splice(..0, store::uploads(&self.aws, &plan.stored).await?);
+        Ok(Planned { world, supply, plan })
+    }
+
+    async fn plan(&self, wishes: &Wishes, exit_code: bool) -> Result<Answer> {
+        // A pull request's pipeline has no private key. With one trusted key, the signer is known anyway.
+        let has_no_key = wishes.key.key.is_none()
+            && self.fleet.signing_key.as_ref().is_none_or(|key| matches!(key, KeySource::File(path) if !path.exists()));
+        let signer = match &self.fleet.trust[..] {
+            [only] if has_no_key => Some(only.clone()),
+            _ => self.signer(&wishes.key).await?.as_ref().map(Signer::public),
+        };
+        let Planned { world, plan, .. } = self.planned(Some(wishes), signer).await?;
+        let status = if exit_code && !plan.changes.is_empty() { 4 } else { 0 };
+        Ok(Answer { status, ..Answer::new(show::text(&world, &plan), show::json(&world, &plan)) })
+    }
+
+    async fn lock(&self) -> Result<Option<Lock<'_>>> {
+        let Some(store) = &self.fleet.store else { return Ok(None) };
+        Ok(Some(Lock::new(&self.aws, store, &self.fleet.cluster.name, &self.aws.caller().await?)))
+    }
+
+    /// Applies or destroys, and releases the lock however that ends.
+    async fn change(&self, wishes: Option<&Wishes>, consent: &Consent) -> Result<Answer> {
+        let (lock, is_locked) = (self.lock().await?, Cell::new(false));
+        let take = async || match &lock {
+            Some(lock) if !is_locked.replace(true) => lock.take().await,
+            _ => Ok(()),
+        };
+        if let Some(lock) = &lock {
+            lock.sweep().await?;
+        }
+        let result = match select(Box::pin(self.converge(wishes, consent, take)), Box::pin(interrupted())).await {
+            Either::Left((result, _)) => result,
+            Either::Right(_) => {
+                Err(Error::failed("interrupted; AWS carries on with what was started", "run this again to finish"))
+            }
+        };
+        let released = match lock.as_ref().filter(|_| is_locked.get()) {
+            Some(lock) => lock.release().await,
+            None => Ok(()),
+        };
+        result.and_then(|answer| released.map(|()| answer))
+    }
+
+    async fn converge(
+        &self,
+        wishes: Option<&Wishes>,
+        consent: &Consent,
+        take_lock: impl AsyncFn() -> Result<()>,
+    ) -> Result<Answer> {
+        let signer = self.signer(&wishes.unwrap_or(&Wishes::default()).key).await?;
+        let (aws, cluster) = (&self.aws, self.fleet.cluster.name.as_str());
+        let applier = Applier { aws, cluster, building: None, timeout: consent.timeout };
+        let mut planned = self.planned(wishes, signer.as_ref().map(Signer::public)).await?;
+        for _ in 0..MOST_WAITS {
+            if !planned.plan.must_wait() {
+                break;
+            }
+            take_lock().await?;
+            planned.plan.changes.retain(|change| change.action == Verb::Wait);
+            applier.run(&planned.plan).await?;
+            planned = self.planned(wishes, signer.as_ref().map(Signer::public)).await?;
+        }
+        let Planned { world, supply, plan } = &planned;
+        if plan.must_wait() {
+            return Err(cloud::changed("one update follows another"));
+        }
+        let (text, json) = (show::text(world, plan), show::json(world, plan));
+        if plan.changes.is_empty() {
+            return Ok(Answer::new(text, json));
+        }
+        if self.common.json {
+            anstream::eprintln!("{text}")
+        } else {
+            anstream::println!("{text}")
+        }
+        confirm(consent.yes, "--yes", "Make these changes?", "yes").await?;
+        if plan.turns_auto_mode_off() {
+            confirm(
+                consent.allow_auto_mode_off,
+                "--allow-auto-mode-off",
+                "Turn Auto Mode off, and end all its nodes and load balancers?",
+                cluster,
+            )
+            .await?;
+        }
+        take_lock().await?;
+        let in_scope =
+            |group: &str| self.common.groups.is_empty() || self.common.groups.iter().any(|name| name == group);
+        if let Some(how) = World::resources(aws, cluster).await?.changed_since(world, in_scope) {
+            return Err(cloud::changed(how));
+        }
+        Applier { building: supply.as_ref().zip(signer.as_ref()), ..applier }.run(plan).await?;
+        Ok(Answer::new(format!("{GOOD}Done.{GOOD:#}\n"), json))
+    }
+
+    async fn publish(&self, key: &Key) -> Result<Answer> {
+        let mut changes = Vec::new();
+        if let Some(signer) = self.signer(key).await? {
+            let mut supply = Supply::new(self.fleet, self.groups, signer.public()).map_err(Error::Invalid)?;
+            if self.fleet.cluster.connection().is_err() && self.groups.iter().any(|group| group.bootstraps_itself()) {
+                supply = self.supply(signer.public(), &world::cluster(&self.aws, &self.fleet.cluster.name).await?)?;
+            }
+            let drafts = self
+                .groups
+                .iter()
+                .map(|group| Draft::new(&supply, group))
+                .collect::<Result<Vec<_>, Problem>>()
+                .map_err(Error::Invalid)?;
+            let wanted = drafts.iter().flat_map(|draft| store::items(draft, &supply.signer)).collect();
+            let plan = Plan { changes: store::uploads(&self.aws, &wanted).await?, ..Plan::default() };
+            Applier {
+                aws: &self.aws,
+                cluster: &self.fleet.cluster.name,
+                building: Some((&supply, &signer)),
+                timeout: Duration::ZERO,
+            }
+            .run(&plan)
+            .await?;
+            changes = plan.changes;
+        }
+        let names: Vec<&String> = changes.iter().map(|change| &change.name).collect();
+        let text = if names.is_empty() {
+            "The store has all that is needed.\n".into()
+        } else {
+            names.iter().map(|name| format!("uploaded {name}\n")).collect()
+        };
+        Ok(Answer::new(text, json!({ "uploaded": names })))
+    }
+
+    async fn unlock(&self, yes: bool) -> Result<Answer> {
+        let lock = self.lock().await?.ok_or_else(|| {
+            Error::invalid("the fleet file has no `delivery.store`, so there is no lock", "nothing needs releasing")
+        })?;
+        let Some((held, holder)) = lock.holder().await? else {
+            return Ok(Answer::new("Nobody holds the lock.\n".into(), json!({ "released": null })));
+        };
+        confirm(yes, "--yes", &format!("Release the lock of {holder}? That apply must be dead."), "yes").await?;
+        lock.remove(&held).await?;
+        Ok(Answer::new(format!("Released the lock of {holder}.\n"), json!({ "released": holder })))
+    }
+}
+
+/// Ends on Ctrl-C, or when a pipeline is cancelled.
+async fn interrupted() {
+    use tokio::signal::unix::{SignalKind, signal};
+    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
+        (Ok(mut interrupt), Ok(mut terminate)) => {
+            drop(select(Box::pin(interrupt.recv()), Box::pin(terminate.recv())).await)
+        }
+        _ => std::future::pending().await,
+    }
+}
+
+/// Passes if `flag` was given, or a person types `word`. Nothing prompts without a terminal.
+async fn confirm(is_given: bool, flag: &str, question: &str, word: &str) -> Result<()> {
+    if is_given {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        return Err(Error::invalid(
+            format!("there is no terminal to ask: {question}"),
+            format!("give `{flag}` to agree"),
+        ));
+    }
+    anstream::eprint!("{question} Type `{word}`: ");
+    // A thread of its own, which Ctrl-C does not have to wait for.
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(io::stdin().lines().next().and_then(Result::ok)));
+    match answer.await {
+        Ok(Some(line)) if line.trim() == word => Ok(()),
+        _ => Err(Error::failed("not confirmed, so nothing was changed", format!("type `{word}` to agree"))),
+    }
+}
+
+/// For `build`: the file's `[cluster]`, completed from AWS.
+pub fn look_up(fleet: &Fleet) -> Result<Cluster, String> {
+    if fleet.cluster.region.is_none()
+        && ["AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"].iter().all(|name| std::env::var_os(name).is_none())
+    {
+        return Err("no region is set".into());
+    }
+    let completed = block_on(async {
+        let aws = connect(fleet).await?;
+        Ok(world::completed(&fleet.cluster, aws.region(), &world::cluster(&aws, &fleet.cluster.name).await?))
+    });
+    completed.map_err(|error| error.to_string())
+}
+
+/// For `build`: signing with a key in KMS.
+pub fn kms_signing(fleet: &Fleet, source: &KeySource) -> Result<Signing> {
+    let runtime = cloud::runtime()?;
+    let aws = runtime.block_on(connect(fleet))?;
+    let signer = runtime.block_on(Signer::open(&aws, source))?;
+    Ok((signer.public(), Box::new(move |draft| runtime.block_on(signer.sign(&aws, draft)))))
+}

@@ -1,0 +1,298 @@
+//! The least IAM privileges that one fleet file needs.
+
+use std::collections::BTreeSet;
+
+use nodeprep_manifest::store;
+use serde_json::{Value, json};
+
+use crate::{
+    fleet::{Delivery, Fleet, Group, KeySource, Kind, Placement},
+    names::{self, CLUSTER_TAG},
+};
+
+/// Builds ARNs. A region or an account that the file does not show is `*`.
+struct Scope<'a> {
+    fleet: &'a Fleet,
+    groups: &'a [&'a Group],
+    partition: &'a str,
+    region: &'a str,
+    account: &'a str,
+    statements: Vec<Value>,
+}
+
+impl<'a> Scope<'a> {
+    fn new(fleet: &'a Fleet, groups: &'a [&'a Group]) -> Self {
+        let auto_role = fleet.cluster.auto_mode.iter().filter_map(|mode| mode.node_role.as_deref());
+        let role = groups.iter().filter_map(|group| group.compute.node_role.as_deref()).chain(auto_role).next();
+        let part = |index| role.and_then(|role| role.split(':').nth(index));
+        let region = fleet.cluster.region.as_deref();
+        let partition = region.map(store::partition).or(part(1)).unwrap_or("aws");
+        Self {
+            fleet,
+            groups,
+            partition,
+            region: region.unwrap_or("*"),
+            account: part(4).unwrap_or("*"),
+            statements: Vec::new(),
+        }
+    }
+
+    fn arn(&self, service: &str, resource: &str) -> String {
+        match service {
+            "s3" => format!("arn:{}:s3:::{resource}", self.partition),
+            "iam" => format!("arn:{}:iam::{}:{resource}", self.partition, self.account),
+            _ => format!("arn:{}:{service}:{}:{}:{resource}", self.partition, self.region, self.account),
+        }
+    }
+
+    fn any(&self, holds: impl Fn(&Group) -> bool) -> bool {
+        self.groups.iter().any(|group| holds(group))
+    }
+
+    /// `actions` is a service and its operations, separated by spaces.
+    fn allow(&mut self, id: &str, actions: &[&str], resources: &[String], condition: Option<(&str, Value)>) {
+        let expand = |line: &&str| {
+            let (service, operations) = line.split_once(' ').unwrap_or_default();
+            operations.split(' ').map(|operation| format!("{service}:{operation}")).collect::<Vec<_>>()
+        };
+        let actions: BTreeSet<String> = actions.iter().flat_map(expand).collect();
+        let mut statement = json!({ "Sid": id, "Effect": "Allow", "Action": actions, "Resource": resources.iter().collect::<BTreeSet<_>>() });
+        if let Some((key, value)) = condition {
+            statement["Condition"] = json!({ "StringEquals": { key: value } });
+        }
+        self.statements.extend((!resources.is_empty()).then_some(statement));
+    }
+
+    /// Allows only where the resource has, or the request sets, our tag.
+    fn allow_ours(&mut self, id: &str, actions: &[&str], resources: &[String], tag_kind: &str) {
+        self.allow(
+            id,
+            actions,
+            resources,
+            Some((&format!("aws:{tag_kind}/{CLUSTER_TAG}"), json!(self.fleet.cluster.name))),
+        );
+    }
+
+    fn finish(self) -> Value {
+        json!({ "Version": "2012-10-17", "Statement": self.statements })
+    }
+
+    fn roles(&self, kinds: &[Kind]) -> Vec<String> {
+        self.groups
+            .iter()
+            .filter(|group| kinds.contains(&group.kind))
+            .filter_map(|group| group.compute.node_role.clone())
+            .collect()
+    }
+
+    fn reading(&mut self) {
+        let cluster = &self.fleet.cluster.name;
+        let mut describes = vec![
+            "ec2 DescribeImages DescribeInstanceTypes DescribeLaunchTemplateVersions DescribeLaunchTemplates DescribeSubnets",
+            "ec2 DescribeInstances DescribePlacementGroups DescribeSecurityGroups",
+            "autoscaling DescribeAutoScalingGroups",
+        ];
+        describes.extend(self.any(|group| group.compute.key_pair.is_some()).then_some("ec2 DescribeKeyPairs"));
+        describes.extend(
+            self.any(|group| group.compute.capacity_reservation.is_some())
+                .then_some("ec2 DescribeCapacityReservations"),
+        );
+        describes.extend(
+            self.any(|group| group.kind == Kind::SelfManaged).then_some("autoscaling DescribeScalingActivities"),
+        );
+        self.allow("Describe", &describes, &["*".into()], None);
+        let resources = [
+            self.arn("eks", &format!("cluster/{cluster}")),
+            self.arn("eks", &format!("nodegroup/{cluster}/*")),
+            self.arn("eks", &format!("access-entry/{cluster}/*")),
+        ];
+        self.allow("ReadCluster", &["eks DescribeAccessEntry DescribeCluster DescribeNodegroup DescribeUpdate ListAccessEntries ListNodegroups"], &resources, None);
+        if self.any(|group| group.ami.is_none()) {
+            let parameters = ["eks", "canonical"]
+                .map(|owner| format!("arn:{}:ssm:{}::parameter/aws/service/{owner}/*", self.partition, self.region));
+            self.allow("FindImages", &["ssm GetParameter"], &parameters, None);
+        }
+    }
+
+    fn templates(&mut self) {
+        let mut creates = vec!["ec2 CreateLaunchTemplate"];
+        creates.extend(
+            self.any(|group| matches!(group.compute.placement, Some(Placement::Own { .. })))
+                .then_some("ec2 CreatePlacementGroup"),
+        );
+        let resources = [self.arn("ec2", "launch-template/*"), self.arn("ec2", "placement-group/*")];
+        self.allow_ours("CreateTemplates", &creates, &resources, "RequestTag");
+        let changes = [
+            "ec2 CreateLaunchTemplateVersion CreateTags DeleteLaunchTemplate DeletePlacementGroup DeleteTags ModifyLaunchTemplate",
+        ];
+        self.allow_ours("ChangeOwnTemplates", &changes, &resources, "ResourceTag");
+        let on_create = json!(["CreateLaunchTemplate", "CreatePlacementGroup", "RunInstances"]);
+        self.allow("TagOnCreate", &["ec2 CreateTags"], &[self.arn("ec2", "*")], Some(("ec2:CreateAction", on_create)));
+        if self.any(|group| group.kind != Kind::Template) {
+            // EKS and Auto Scaling try a launch with the caller's own rights. Images, snapshots and
+            // shared subnets are of other accounts.
+            let kinds = [
+                "image",
+                "snapshot",
+                "subnet",
+                "security-group",
+                "key-pair",
+                "placement-group",
+                "capacity-reservation",
+                "volume",
+                "network-interface",
+            ];
+            let parts = kinds.map(|kind| format!("arn:{}:ec2:{}:*:{kind}/*", self.partition, self.region));
+            self.allow("LaunchWith", &["ec2 RunInstances"], &parts, None);
+            self.allow_ours("LaunchFromOwnTemplates", &["ec2 RunInstances"], &resources[..1], "ResourceTag");
+            self.allow_ours(
+                "LaunchTaggedInstances",
+                &["ec2 RunInstances"],
+                &[self.arn("ec2", "instance/*")],
+                "RequestTag",
+            );
+        }
+    }
+
+    fn groups(&mut self) {
+        let (cluster, prefix) = (&self.fleet.cluster.name, names::prefix(&self.fleet.cluster.name));
+        let scaling = |scope: &Self, name: &str| {
+            [scope.arn("autoscaling", &format!("autoScalingGroup:*:autoScalingGroupName/{name}*"))]
+        };
+        let (the_cluster, node_groups, entries) = (
+            self.arn("eks", &format!("cluster/{cluster}")),
+            self.arn("eks", &format!("nodegroup/{cluster}/*")),
+            self.arn("eks", &format!("access-entry/{cluster}/*")),
+        );
+        let own_profiles = [self.arn("iam", &format!("instance-profile/{prefix}*"))];
+        let mut creates = Vec::new();
+        let mut linked = Vec::new();
+        if self.any(|group| group.kind == Kind::Managed) {
+            creates.push("eks CreateNodegroup TagResource");
+            linked.extend(["eks-nodegroup.amazonaws.com", "autoscaling.amazonaws.com"]);
+            self.allow(
+                "TagForAutoscaler",
+                &["autoscaling CreateOrUpdateTags DeleteTags"],
+                &scaling(self, "eks-"),
+                None,
+            );
+        }
+        if self.any(|group| group.kind == Kind::SelfManaged) {
+            creates.push("eks CreateAccessEntry TagResource");
+            linked.push("autoscaling.amazonaws.com");
+            self.allow(
+                "ScalingGroups",
+                &["autoscaling CreateAutoScalingGroup CreateOrUpdateTags DeleteTags UpdateAutoScalingGroup"],
+                &scaling(self, &prefix),
+                None,
+            );
+            self.allow(
+                "Profiles",
+                &["iam AddRoleToInstanceProfile CreateInstanceProfile TagInstanceProfile"],
+                &own_profiles,
+                None,
+            );
+        }
+        if !creates.is_empty() {
+            self.allow_ours(
+                "CreateInCluster",
+                &creates,
+                &[the_cluster.clone(), node_groups.clone(), entries.clone()],
+                "RequestTag",
+            );
+            let roles = [self.arn("iam", "role/aws-service-role/*")];
+            self.allow(
+                "ServiceRoles",
+                &["iam CreateServiceLinkedRole"],
+                &roles,
+                Some(("iam:AWSServiceName", json!(BTreeSet::from_iter(linked)))),
+            );
+            self.allow("ReadServiceRoles", &["iam GetRole"], &roles, None);
+        }
+        // What an earlier version of the file made can always be removed.
+        let changes = [
+            "eks DeleteAccessEntry DeleteNodegroup TagResource UntagResource UpdateNodegroupConfig UpdateNodegroupVersion",
+        ];
+        self.allow_ours("ChangeOwnGroups", &changes, &[node_groups, entries], "ResourceTag");
+        self.allow_ours(
+            "RemoveOwnScalingGroups",
+            &["autoscaling DeleteAutoScalingGroup"],
+            &scaling(self, &prefix),
+            "ResourceTag",
+        );
+        self.allow(
+            "RemoveOwnProfiles",
+            &["iam DeleteInstanceProfile GetInstanceProfile RemoveRoleFromInstanceProfile"],
+            &own_profiles,
+            None,
+        );
+
+        let given = self.groups.iter().filter_map(|group| group.compute.instance_profile.as_ref());
+        let given: Vec<String> = given
+            .flat_map(|name| ["", "*/"].map(|path| self.arn("iam", &format!("instance-profile/{path}{name}"))))
+            .collect();
+        self.allow("ReadProfiles", &["iam GetInstanceProfile"], &given, None);
+        let mut roles = self.roles(&[Kind::Managed, Kind::SelfManaged]);
+        if let Some(mode) = &self.fleet.cluster.auto_mode {
+            roles.extend(mode.node_role.clone());
+            self.allow(
+                "AutoMode",
+                &["eks AssociateAccessPolicy CreateAccessEntry UpdateClusterConfig"],
+                &[the_cluster, self.arn("eks", &format!("access-entry/{cluster}/*"))],
+                None,
+            );
+        }
+        self.allow("NodeRoles", &["iam GetRole ListAttachedRolePolicies PassRole"], &roles, None);
+    }
+
+    fn store_and_key(&mut self) {
+        if let Some(store) = &self.fleet.store {
+            let under = |name: &str| self.arn("s3", &format!("{}/{}", store.bucket, store.join(name).key));
+            let (objects, lock) = (
+                [under("agents/*"), under("manifests/*")],
+                [under(&format!("locks/{}.json", self.fleet.cluster.name))],
+            );
+            self.allow("Publish", &["s3 GetObject PutObject"], &objects, None);
+            self.allow("Lock", &["s3 DeleteObject GetObject PutObject"], &lock, None);
+            // Without this, S3 answers "denied" for an object that is not there yet.
+            self.allow("SeeWhatIsMissing", &["s3 ListBucket"], &[self.arn("s3", &store.bucket)], None);
+        }
+        if let Some(KeySource::Kms(key)) = &self.fleet.signing_key {
+            let alias = key.find("alias/").map(|start| ("kms:RequestAlias", json!(key[start..])));
+            let resource = match key {
+                _ if alias.is_some() => self.arn("kms", "key/*"),
+                arn if arn.starts_with("arn:") => arn.clone(),
+                id => self.arn("kms", &format!("key/{id}")),
+            };
+            self.allow("Sign", &["kms GetPublicKey Sign"], &[resource], alias);
+        }
+    }
+}
+
+/// The policy for whoever runs `plan`, `apply`, `destroy` and `publish`.
+pub fn controller(fleet: &Fleet, groups: &[&Group]) -> Value {
+    let mut scope = Scope::new(fleet, groups);
+    scope.reading();
+    scope.templates();
+    scope.groups();
+    scope.store_and_key();
+    scope.finish()
+}
+
+/// What the nodes' role needs for nodeprep, if anything, and the AWS policies that any EKS node needs.
+pub fn node(fleet: &Fleet, groups: &[&Group]) -> (Option<Value>, Vec<String>) {
+    let mut scope = Scope::new(fleet, groups);
+    let managed = ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly"]
+        .map(|name| format!("arn:{}:iam::aws:policy/{name}", scope.partition));
+    let policy = fleet.store.as_ref().map(|store| {
+        let mut folders = vec!["manifests/*"];
+        folders.extend(scope.any(|group| group.delivery == Some(Delivery::Pulled)).then_some("agents/*"));
+        let objects: Vec<String> = folders
+            .iter()
+            .map(|folder| scope.arn("s3", &format!("{}/{}", store.bucket, store.join(folder).key)))
+            .collect();
+        scope.allow("Fetch", &["s3 GetObject"], &objects, None);
+        scope.finish()
+    });
+    (policy, managed.into())
+}
