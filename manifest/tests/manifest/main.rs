@@ -1,0 +1,10 @@
+//! The manifest crate through its public interface.
+
+mod certs;
+mod envelope;
+mod keys;
+mod kubelet;
+mod payload;
+mod report;
+mod rules;
+mod support;
