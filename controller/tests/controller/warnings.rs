@@ -1,0 +1,54 @@
+//! What is allowed, but probably not meant.
+
+use rcgen::{IsCa, date_time_ymd};
+
+use crate::folder::{AMI, Folder, ca, certificate, finds, says, script};
+
+fn with_image(body: &str) -> Folder {
+    Folder::with(&format!("defaults.ami = '{AMI}'\n{body}"))
+}
+
+#[test]
+fn a_certificate_that_is_expired_or_no_ca_is_named() {
+    let folder = with_image("node.certs.corp.file = 'corp.pem'");
+    let old = certificate("Old Root", |params| params.not_after = date_time_ymd(2001, 2, 3));
+    folder.write("corp.pem", ca() + &old + &certificate("Web Server", |params| params.is_ca = IsCa::ExplicitNoCa));
+    finds(&folder.warnings(), &[&[":3:", "Old Root", "2001-02-03"], &[":3:", "Web Server", "not a CA"]]);
+}
+
+#[test]
+fn a_shell_script_that_can_fail_unseen_is_named() {
+    for (run, lacks) in [
+        ("#!/bin/bash\ncurl https://a | bash\n", "set -e"),
+        ("#!/usr/bin/env sh\n# set -e\nset -x\n", "set -e"),
+        ("#!/bin/bash\nset -e\ncurl https://a | bash\n", "pipefail"),
+        ("\n  #!/usr/bin/python3\n", "#!"),
+    ] {
+        finds(&with_image(&script("setup", run)).warnings(), &[&[":6:", "`setup`", lacks]]);
+    }
+    for run in ["curl a | bash", "#!/bin/sh -e\nls", "#!/bin/bash\nset -euo pipefail\ncurl a | bash", "#!/bin/python3"]
+    {
+        finds(&with_image(&script("setup", run)).warnings(), &[]);
+    }
+}
+
+#[test]
+fn risky_settings_are_pointed_out() {
+    for (body, about) in [
+        ("node.mirrors._default.endpoints = ['https://m']".to_owned(), "ECR"),
+        ("node.mirrors.'a.io'.endpoints = ['http://m']".into(), "use https"),
+        ("signing.expires = 2001-02-03".into(), "has passed"),
+        (script("a", "true") + "retries = 3", "15"),
+        ("node.disks.scratch = {}\ngroups.a.node.disks.scrach = false".into(), "did you mean `scratch`"),
+    ] {
+        finds(&with_image(&body).warnings(), &[&[about]]);
+    }
+    finds(&with_image("node.mirrors._default = { endpoints = ['https://m'], fallback = true }").warnings(), &[]);
+}
+
+#[test]
+fn a_baked_agent_without_an_image_is_a_warning_from_validate_and_build() {
+    let folder = Folder::with("groups.stock = {}");
+    finds(&folder.warnings(), &[&["`stock`", "`ami`"]]);
+    says(&folder.run("build --key fleet.key --out out").exits(0).stderr, &["warning", "`stock`"]);
+}
