@@ -1,0 +1,135 @@
+"""A node without a boot: an overlay of the guest's tree, in namespaces of its own."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from rig import network
+from rig.host import run, wait_for, write
+
+INSTANCE = "i-0123456789abcdef0"
+AGENT = "/usr/bin/nodeprep-agent"
+MARK = "/.nodeprep-test-node"
+
+#: The first process of the namespaces. They end, with every mount and process, when its input does.
+INIT = f"""
+    mkdir upper work root
+    mount -t overlay -o "lowerdir=$1,upperdir=upper,workdir=work" overlay root
+    mount -t proc proc root/proc
+    mount -t tmpfs -o mode=755 tmpfs root/run
+    mount -t tmpfs -o mode=755 tmpfs root/dev
+    mknod -m 666 root/dev/null c 1 3
+    mknod -m 666 root/dev/urandom c 1 9
+    ln -s /proc/self/fd root/dev/fd
+    touch root/dev/console root{MARK} root{AGENT}
+    mount --bind -o ro "$2" root{AGENT}
+    ip link set lo up
+    exec chroot root bash -c 'echo ready; cat; exit'
+"""
+
+
+class Result:
+    """One run of the agent."""
+
+    def __init__(self, done):
+        assert done.stdout, done.stderr
+        self.status, self.log, self.report = done.returncode, done.stderr, json.loads(done.stdout)
+        self.steps = {step["name"]: step for step in self.report["steps"]}
+
+
+class Chroot:
+    """It has only loopback, no block device and no systemd. Its console is a plain file."""
+
+    def __init__(self, folder, tree, agent, project):
+        folder.mkdir()
+        self._project, self._started = project, []
+        self.environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", **network.aws_environment()}
+        self._unshare = subprocess.Popen(
+            ["unshare", "--mount", "--pid", "--net", "--uts", "--fork", "--kill-child"]
+            + ["sh", "-ec", INIT, "init", tree, agent],
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self._unshare.stdout.readline() == b"ready\n", "the chroot could not be made"
+        pid = self._unshare.pid
+        self._init = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+        assert self.path(MARK).exists() and not Path(MARK).exists()
+        self.write("/run/cloud-init/.instance-id", INSTANCE)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._unshare.stdin.close()
+        for process in (*self._started, self._unshare):
+            process.wait()
+            process.stdout.close()
+
+    def path(self, path):
+        """Where the host sees a file. It must not be given an absolute link to follow."""
+        return Path(f"/proc/{self._init}/root{path}")
+
+    def read(self, path):
+        return self.path(path).read_text()
+
+    def write(self, path, content, mode=0o644):
+        write(self.path(path), content, mode)
+
+    def _enter(self, command):
+        variables = [f"{name}={value}" for name, value in self.environment.items()]
+        spaces = ("--mount", "--pid", "--net", "--uts", "--root", "--wd")
+        shell = ("sh", "-c", f"test -e {MARK} || exit 99; {command}")
+        return ["nsenter", f"--target={self._init}", *spaces, "env", "-i", *variables, *shell]
+
+    def sh(self, command, check=True):
+        return run(*self._enter(command), check=check, timeout=120)
+
+    def start(self, command):
+        """Starts a command, whose output can be read as it comes."""
+        process = subprocess.Popen(
+            self._enter(command),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self._started.append(process)
+        return process
+
+    def wait_for(self, path):
+        wait_for(path, self.path(path).exists, timeout=60)
+
+    def is_running(self, pattern):
+        """Whether a live process has exactly this command line."""
+        return self.sh(f"pgrep --full --exact '{pattern}'", check=False).returncode == 0
+
+    def deliver(self, settings):
+        """Builds a manifest, and puts it where user data would."""
+        self._project.build(settings)
+        self.write("/etc/nodeprep/manifest.json", self._project.manifest.read_text())
+        self.write("/etc/nodeprep/trust.d/a.pub", (self._project.folder / "fleet.pub").read_text())
+
+    @property
+    def gate_is_open(self):
+        return self.path("/run/nodeprep/ready").exists()
+
+    def run(self, before=":"):
+        return Result(self.sh(f"{before}; exec {AGENT} run --json", check=False))
+
+    def prepare(self, before=":"):
+        """A run that must open the gate."""
+        result = self.run(before)
+        assert (result.status, self.gate_is_open) == (0, True), result.report
+        return result
+
+    def fails(self, step, code):
+        """A run that must leave the gate shut. Returns the failed step's detail."""
+        result = self.run()
+        assert (result.status, self.gate_is_open) == (1, False), result.report
+        assert (result.report["failed_step"], result.steps[step]["code"]) == (step, code)
+        return result.steps[step]["detail"]
+
+    def reboot(self, instance=INSTANCE):
+        self.sh("rm -rf /run/*")
+        self.write("/run/cloud-init/.instance-id", instance)
