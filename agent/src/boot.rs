@@ -14,7 +14,7 @@ use crate::{
     Failure, Plan, Result,
     accept::{Accepted, Request, accept},
     engine::{converge, millis_since},
-    host::Host,
+    host::{Host, process},
     outcome, paths,
     steps::{self, Context, Step},
 };
@@ -137,6 +137,9 @@ impl Run {
 fn begin(host: &Host, accepted: &Accepted, so_far: &Report) -> Result<()> {
     if host.root.peek(paths::READY) != Some(marker(accepted)) {
         host.root.remove(paths::READY)?;
+    }
+    if host.is_live() {
+        process::end_orphan();
     }
     outcome::begin(host, so_far)?;
     accepted

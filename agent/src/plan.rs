@@ -1,7 +1,5 @@
 //! What one step has to do.
 
-use std::os::unix::fs::PermissionsExt;
-
 use crate::{Result, action::Action, host::Root};
 
 /// The actions that take a node from what a step observed to what the manifest asks.
@@ -45,8 +43,7 @@ impl Plan {
         mode: u32,
     ) -> Result<Option<Action>> {
         let content = content.as_ref();
-        let mode_is_right = root.metadata(path).is_some_and(|found| found.permissions().mode() & 0o7777 == mode);
-        if mode_is_right && root.read(path)?.as_deref() == Some(content) {
+        if root.mode(path) == Some(mode) && root.read(path)?.as_deref() == Some(content) {
             self.in_place = true;
             return Ok(None);
         }

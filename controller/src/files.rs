@@ -15,7 +15,7 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)).map_err(|error| {
         Problem::new(
-            format!("cannot read {}: {error}", path.display()),
+            crate::fleet::redacted(&format!("cannot read {}: {error}", path.display())),
             "check the path; in a fleet file it starts at that file's folder",
         )
     })?;

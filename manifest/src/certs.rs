@@ -105,8 +105,17 @@ fn read_unwrapped(bytes: &[u8]) -> Result<Vec<Certificate>, Problem> {
     for (index, block) in text::pem_blocks(&text)?.iter().enumerate() {
         let inside = match block.tag() {
             // OpenSSL's trust settings follow the certificate.
-            "TRUSTED CERTIFICATE" => Certificate::parse(block.contents()).into_iter().map(|(first, _)| first).collect(),
-            _ => read_der(block.contents())?,
+            "TRUSTED CERTIFICATE" => match Certificate::parse(block.contents()) {
+                Some((certificate, settings)) if rejects_any_use(settings) => {
+                    return Err(Problem::new(
+                        format!("{} is marked as distrusted", certificate.subject),
+                        "remove that block",
+                    ));
+                }
+                parsed => parsed.into_iter().map(|(certificate, _)| certificate).collect(),
+            },
+            "CERTIFICATE" | "X509 CERTIFICATE" | "PKCS7" | "PKCS #7 SIGNED DATA" | "CMS" => read_der(block.contents())?,
+            _ => Vec::new(),
         };
         if inside.is_empty() {
             return Err(Problem::new(
@@ -117,6 +126,11 @@ fn read_unwrapped(bytes: &[u8]) -> Result<Vec<Certificate>, Problem> {
         found.extend(inside);
     }
     Ok(found)
+}
+
+/// Whether OpenSSL's trust settings have a `reject` list.
+fn rejects_any_use(settings: &[u8]) -> bool {
+    Any::from_ber(settings).is_ok_and(|(_, settings)| first_tagged(settings.data).is_some())
 }
 
 fn read_der(der: &[u8]) -> Result<Vec<Certificate>, Problem> {
@@ -154,8 +168,15 @@ fn read_sequence(mut der: &[u8]) -> Result<Vec<Certificate>, Problem> {
 /// The `certificates` field of the SignedData inside a PKCS#7 ContentInfo.
 fn pkcs7_certificates<'a>(content: &Any<'a>) -> Option<&'a [u8]> {
     let (_, signed_data) = Any::from_ber(content.data).ok()?;
-    let fields = children(signed_data.data);
-    fields.iter().find(|field| field.class() == Class::ContextSpecific && field.tag() == Tag(0)).map(|field| field.data)
+    first_tagged(signed_data.data)
+}
+
+/// The content of the field that is tagged `[0]`.
+fn first_tagged(fields: &[u8]) -> Option<&[u8]> {
+    children(fields)
+        .iter()
+        .find(|field| field.class() == Class::ContextSpecific && field.tag() == Tag(0))
+        .map(|field| field.data)
 }
 
 fn children(mut data: &[u8]) -> Vec<Any<'_>> {

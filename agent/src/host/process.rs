@@ -46,12 +46,17 @@ const PIPE_BYTES: usize = 1 << 20;
 /// Searched after the inherited `PATH`. Ubuntu's bootstrap needs the last.
 const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin";
 
+/// Names the script or bootstrap that was started last.
+const TRACKED: &str = "/run/nodeprep/child";
+
 /// A program and its arguments. No shell reads them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Command {
     pub(crate) words: Vec<String>,
     pub(crate) env: Vec<(String, String)>,
     pub(crate) timeout: Duration,
+    /// Whether the next run is to end it, should it outlive this one.
+    pub(crate) is_tracked: bool,
 }
 
 /// How a program ended.
@@ -91,7 +96,7 @@ impl Finished {
 
 impl Command {
     pub(crate) fn new<S: Into<String>>(words: impl IntoIterator<Item = S>) -> Self {
-        Self { words: Vec::new(), env: Vec::new(), timeout: TOOL_TIMEOUT }.args(words)
+        Self { words: Vec::new(), env: Vec::new(), timeout: TOOL_TIMEOUT, is_tracked: false }.args(words)
     }
 
     pub(crate) fn args<S: Into<String>>(mut self, words: impl IntoIterator<Item = S>) -> Self {
@@ -137,6 +142,9 @@ impl Command {
                 .stderr(writer)
                 .process_group(0)
                 .spawn()?;
+            if self.is_tracked {
+                std::fs::write(TRACKED, birth(&child.id().to_string()).unwrap_or_default())?;
+            }
             let mut output =
                 Output { pipe: Some(pipe), log_as, kept: VecDeque::new(), line: Vec::new(), logged: (0, 0) };
             let status = output.follow(&mut child, self.timeout)?;
@@ -161,6 +169,22 @@ impl fmt::Display for Command {
             false => shlex::try_quote(word).map_or_else(|_| word.clone(), Into::into),
         };
         f.write_str(&self.words.iter().map(quote).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// A process's id and start time, which no later process shares.
+fn birth(id: &str) -> Option<String> {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    Some(format!("{id} {}", stat.rsplit_once(") ")?.1.split(' ').nth(19)?))
+}
+
+/// Ends the script that a killed agent left running, so that it does not run beside its next attempt.
+pub(crate) fn end_orphan() {
+    let noted = std::fs::read_to_string(TRACKED).unwrap_or_default();
+    let id = noted.split(' ').next().filter(|id| birth(id).as_ref() == Some(&noted));
+    if let Some(id) = id.and_then(|id| id.parse().ok()) {
+        tracing::warn!("ending process group {id}, which an earlier run left behind");
+        let _ = killpg(Pid::from_raw(id), Signal::SIGKILL);
     }
 }
 

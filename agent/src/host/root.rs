@@ -55,6 +55,11 @@ impl Root {
         self.resolve(path).ok()?.metadata().ok()
     }
 
+    /// The permission bits of what is at `path`.
+    pub(crate) fn mode(&self, path: &str) -> Option<u32> {
+        self.metadata(path).map(|found| found.mode() & 0o7777)
+    }
+
     /// Whether anything is at `path`.
     pub fn exists(&self, path: &str) -> bool {
         self.metadata(path).is_some()

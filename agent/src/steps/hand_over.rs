@@ -82,7 +82,7 @@ fn leave_to_eks(host: &Host) -> Result<Plan> {
 }
 
 fn bootstrap(command: Command) -> Action {
-    Action::Bootstrap(Command { timeout: BOOTSTRAP_TIMEOUT, ..command })
+    Action::Bootstrap(Command { timeout: BOOTSTRAP_TIMEOUT, is_tracked: true, ..command })
 }
 
 /// The name comes first, because an unknown flag before it would be taken for the name.

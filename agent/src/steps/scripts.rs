@@ -127,7 +127,8 @@ impl Invocation {
         let path = format!("{}/scripts/{file_name}", paths::RUNTIME);
         host.root.write(&path, text.as_bytes(), 0o700)?;
         let timeout = Duration::from_secs(self.script.timeout_seconds.into());
-        Command { env: self.env.clone(), timeout, ..Command::new(interpreter(text)).args([path]) }.run(Some(step))
+        Command { env: self.env.clone(), timeout, is_tracked: true, ..Command::new(interpreter(text)).args([path]) }
+            .run(Some(step))
     }
 }
 

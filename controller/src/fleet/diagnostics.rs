@@ -53,19 +53,13 @@ pub struct Diagnostics {
 impl Diagnostics {
     pub(super) fn add_source(&mut self, path: &Path, text: &str) -> usize {
         let file = self.sources.len();
-        self.sources.push(Source { path: path.into(), shown: text.into() });
-        for secret in secrets(text) {
-            self.conceal(Place::new(file, secret));
-        }
+        self.sources.push(Source { path: path.into(), shown: redacted(text) });
         file
     }
 
     /// Keeps what stands at `place` out of every snippet.
     pub(super) fn conceal(&mut self, place: Place) {
-        let shown = &mut self.sources[place.file].shown;
-        let masked: String =
-            shown[place.start..place.end].bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
-        shown.replace_range(place.start..place.end, &masked);
+        mask(&mut self.sources[place.file].shown, place.start..place.end);
     }
 
     /// Resolves a path that was written at `place`.
@@ -75,7 +69,11 @@ impl Diagnostics {
 
     /// Records a mistake.
     pub fn error(&mut self, at: Place, Problem { what, remedy }: Problem) {
-        self.found.insert(Diagnostic { at, is_warning: false, what, remedy });
+        // A short value is the name of a file, which is worth showing.
+        if what.contains("private key") && at.end - at.start > 60 {
+            self.conceal(at);
+        }
+        self.found.insert(Diagnostic { at, is_warning: false, what: redacted(&what), remedy: redacted(&remedy) });
     }
 
     /// Records something that is allowed, but probably not meant.
@@ -152,6 +150,18 @@ impl Diagnostics {
     }
 }
 
+/// `text` with its secrets masked. Every other byte keeps its place.
+pub fn redacted(text: &str) -> String {
+    let mut shown = text.to_owned();
+    secrets(text).into_iter().for_each(|secret| mask(&mut shown, secret));
+    shown
+}
+
+fn mask(text: &mut String, span: Range<usize>) {
+    let masked: String = text[span.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
+    text.replace_range(span, &masked);
+}
+
 /// The bodies of private keys, and the user names and passwords of URLs.
 fn secrets(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
@@ -162,7 +172,7 @@ fn secrets(text: &str) -> Vec<Range<usize>> {
         found.extend(is_opening.then_some(start..start + length));
     }
     let mut start = 0;
-    for word in text.split(['"', '\'', ' ', '\n']) {
+    for word in text.split(['"', '\'', '`', ' ', '\n']) {
         let scheme = word.find("://").map_or(0, |at| at + 3);
         let user = word.rfind('@').filter(|&at| at > scheme && (scheme > 0 || word[..at].contains(':')));
         found.extend(user.map(|at| start + scheme..start + at));

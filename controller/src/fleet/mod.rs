@@ -17,7 +17,7 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-pub use diagnostics::{Diagnostics, Place};
+pub use diagnostics::{Diagnostics, Place, redacted};
 use nodeprep_manifest::{Connection, Manifest, Problem, keys::PublicKey, kubelet::Registration, words};
 use serde_json::json;
 use time::OffsetDateTime;

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, path::Path};
 use time::{Date, macros::format_description};
 
 use super::{Verdict, expect, is_word, made_of};
-use crate::{Disk, Problem, certs};
+use crate::{Disk, KNOWN_BINDS, Problem, certs};
 
 /// How long one attempt of a script may be allowed, in seconds.
 pub const TIMEOUT_SECONDS: RangeInclusive<u32> = 1..=86_400;
@@ -43,6 +43,7 @@ pub fn mount_point(path: &str) -> Verdict {
         "/usr/lib",
         "/usr/lib64",
         "/usr/sbin",
+        "/usr/local/share/ca-certificates",
         "/var/run",
         "/var/lib/cloud",
         "/var/lib/nodeprep",
@@ -68,6 +69,10 @@ fn overlap(one: &str, other: &str) -> bool {
 
 /// A disk's mount point and binds may not contain one another.
 pub fn disk_layout(disk: &Disk) -> Verdict {
+    if let Some(known) = KNOWN_BINDS.iter().find(|known| overlap(&disk.mount, known.path)) {
+        let remedy = format!("mount it elsewhere, and move the directory with `bind = [\"{}\"]`", known.name);
+        return Err(Problem::new(format!("a mount at `{}` would hide what is in {}", disk.mount, known.path), remedy));
+    }
     let paths: Vec<&String> = std::iter::once(&disk.mount).chain(&disk.bind).collect();
     for (index, one) in paths.iter().enumerate() {
         if let Some(other) = paths[..index].iter().find(|other| overlap(one, other)) {

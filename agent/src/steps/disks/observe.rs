@@ -75,7 +75,7 @@ pub(super) fn storage(host: &Host, disk: &Disk) -> Result<Storage> {
         let storage = look(host, disk)?;
         let members = storage.disks.iter().filter(|disk| disk.contents == Contents::Member).count();
         let expect_more = (storage.disks.is_empty() && !disk.optional)
-            || matches!(storage.array, Some(Array::Apart { size, .. }) if members < size && storage.disks.len() < size)
+            || matches!(storage.array, Some(Array::Apart { size, .. }) if members < size)
             || (storage.mounted.is_none() && controller_is_starting(root)?);
         if !expect_more || !host.has_systemd() || start.elapsed() > LATE_DISK_WAIT {
             return Ok(storage);

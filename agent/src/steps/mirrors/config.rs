@@ -1,7 +1,5 @@
 //! Finds where containerd looks for `hosts.toml`, and mends a configuration that would not look.
 
-use std::os::unix::fs::PermissionsExt;
-
 use nodeprep_manifest::{report::Code, text};
 use toml_edit::{DocumentMut, Item, Table};
 
@@ -128,7 +126,7 @@ impl Config {
         let content = file
             .with_config_path(&dir)
             .ok_or_else(|| unusable(&file.path, "has a `plugins` entry that is not a table; mend it in the image"))?;
-        let mode = host.root.metadata(&file.path).map_or(0o644, |found| found.permissions().mode() & 0o7777);
+        let mode = host.root.mode(&file.path).unwrap_or(0o644);
         Ok(Some(Action::Write { path: file.path.clone(), content: content.into(), mode }))
     }
 

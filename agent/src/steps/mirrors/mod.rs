@@ -26,11 +26,14 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     let mut plan = files(host, mirrors)?;
     let used = !mirrors.is_empty();
     // The hook may run at any moment, so its data changes before the files that it would restore.
-    let data = used.then(|| serde_json::json!(mirrors).to_string());
-    let refresh = plan.need_own_file(&host.root, HOOK_DATA, data)?;
+    let has_data = used || host.root.exists(HOOK_DATA);
+    let refresh =
+        plan.need_own_file(&host.root, HOOK_DATA, has_data.then(|| serde_json::json!(mirrors).to_string()))?;
     plan.actions.splice(..0, refresh);
     let hook = used.then(|| units::hook(host, units::CONTAINERD_HOOK));
     plan.unit_file(&host.root, &units::drop_in(units::CONTAINERD, "mirrors"), hook)?;
+    // It goes last, since it is also how the next run knows that there is something to withdraw.
+    plan.actions.extend((has_data && !used).then(|| Action::Remove(HOOK_DATA.into())));
     Ok(plan)
 }
 
@@ -47,14 +50,31 @@ pub fn files(host: &Host, mirrors: &BTreeMap<String, Mirror>) -> Result<Plan> {
         refuse_if_hidden(root, &dir, registry)?;
         let path = format!("{dir}/{registry}/hosts.toml");
         if let Some(content) = root.read(&path)?.filter(|content| !hosts::is_ours(content)) {
-            // It may hold credentials in a header.
-            plan.push(Action::Write { path: format!("{path}{DISPLACED}"), content, mode: 0o600 });
+            plan.push(Action::Write {
+                path: format!("{path}{DISPLACED}"),
+                content,
+                mode: root.mode(&path).unwrap_or(0o600),
+            });
         }
         plan.own_file(root, &path, Some(hosts::render(mirror)?))?;
     }
+    // By where they lead, since one registry's directory may be a link to another's.
+    let mut seen = mirrors
+        .keys()
+        .map(|registry| root.resolve(&format!("{dir}/{registry}/hosts.toml")))
+        .collect::<Result<BTreeSet<_>>>()?;
+
     for searched in BTreeSet::from([dir.as_str(), config::DEFAULT_DIR]) {
-        for registry in root.list(searched)?.into_iter().filter(|registry| !mirrors.contains_key(registry)) {
-            withdraw(&mut plan, root, &format!("{searched}/{registry}"))?;
+        for other in root.list(searched)?.iter().map(|registry| format!("{searched}/{registry}")) {
+            let path = format!("{other}/hosts.toml");
+            if !seen.insert(root.resolve(&path)?) {
+                continue;
+            }
+            if root.read(&path)?.is_some_and(|content| hosts::is_ours(&content)) {
+                withdraw(&mut plan, root, &other)?;
+            } else if mirrors.contains_key("_default") && searched == dir {
+                plan.summary += &format!("; the image's own {other} comes before `_default`");
+            }
         }
     }
     if !mirrors.is_empty()
@@ -82,12 +102,13 @@ fn refuse_if_hidden(root: &Root, dir: &str, registry: &str) -> Result<()> {
 /// Takes our file out of a registry's directory, and puts back what it displaced.
 fn withdraw(plan: &mut Plan, root: &Root, dir: &str) -> Result<()> {
     let path = format!("{dir}/hosts.toml");
-    if !root.read(&path)?.is_some_and(|content| hosts::is_ours(&content)) {
-        return Ok(());
-    }
+
     let displaced = format!("{path}{DISPLACED}");
     if let Some(content) = root.read(&displaced)? {
-        plan.actions.extend([Action::Write { path, content, mode: 0o600 }, Action::Remove(displaced)]);
+        plan.actions.extend([
+            Action::Write { path, content, mode: root.mode(&displaced).unwrap_or(0o600) },
+            Action::Remove(displaced),
+        ]);
     } else {
         plan.push(Action::Remove(path));
         // Even an empty directory would hide `_default`.
