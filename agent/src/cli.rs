@@ -88,7 +88,12 @@ impl From<&Report> for Answer {
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
+            println!("{:#}", json!(failed_report("usage", Failure::new(Code::BadSettings, error.to_string()))));
+        }
+        error.exit()
+    });
     // Hardened images set 077, which would hide certificates from unprivileged programs.
     umask(Mode::from_bits_truncate(0o022));
     logging::start(cli.root.is_none());

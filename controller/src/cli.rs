@@ -66,10 +66,23 @@ enum Command {
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
+            println!(
+                "{:#}",
+                json!({ "errors": [{ "message": error.to_string().trim(), "remedy": "see `nodeprep --help`" }] })
+            );
+        }
+        error.exit()
+    });
     let answer = answer(&cli).unwrap_or_else(|error| complain(&error));
-    let text = if cli.common.json { format!("{:#}\n", answer.json) } else { answer.text };
-    match anstream::stdout().write_all(text.as_bytes()) {
+    // anstream strips control characters from a pipe, which suits text but not data.
+    let written = if cli.common.json {
+        writeln!(std::io::stdout(), "{:#}", answer.json)
+    } else {
+        anstream::stdout().write_all(answer.text.as_bytes())
+    };
+    match written {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             anstream::eprintln!("{BAD}error{BAD:#}: cannot write the output: {error}");
             1.into()

@@ -30,6 +30,8 @@ use crate::{Failure, Result};
 const TOOL_TIMEOUT: Duration = Duration::from_secs(180);
 /// How long a program that is out of time gets to clean up.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long the pipe of a program that failed is read, if something else holds it open.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 /// How often an exit is looked for while the pipe is open and quiet.
 const TICK_MS: u8 = 10;
 /// How much output is kept, tail first.
@@ -152,9 +154,22 @@ impl Command {
                 let group = Pid::from_raw(child.id().cast_signed());
                 // Either signal fails only if the group is gone already.
                 let _ = killpg(group, Signal::SIGTERM);
+                let start = Instant::now();
                 output.follow(&mut child, GRACE)?;
+                while killpg(group, None).is_ok() && start.elapsed() < GRACE {
+                    output.read(0)?;
+                    sleep(Duration::from_millis(TICK_MS.into()));
+                }
                 let _ = killpg(group, Signal::SIGKILL);
                 output.follow(&mut child, GRACE)?;
+            }
+            // Its last words may still be on their way through a `tee`.
+            let start = Instant::now();
+            while status.is_some_and(|status| !status.success())
+                && output.pipe.is_some()
+                && start.elapsed() < LAST_WORDS
+            {
+                output.read(TICK_MS)?;
             }
             Ok(Finished { status, output: output.finish()?, timeout: self.timeout })
         };

@@ -23,6 +23,8 @@ struct Store {
     family: &'static [&'static str],
     anchors: &'static str,
     tool: &'static [&'static str],
+    /// Added to it after a removal, which would otherwise leave dangling links.
+    after_removal: &'static [&'static str],
     bundle: &'static str,
     /// Whether the tool leaves out of the bundle what cannot vouch for a TLS server.
     filters: bool,
@@ -33,6 +35,7 @@ const STORES: [Store; 2] = [
         family: &["amzn", "fedora", "rhel", "centos"],
         anchors: "/etc/pki/ca-trust/source/anchors",
         tool: &["update-ca-trust", "extract"],
+        after_removal: &[],
         bundle: "/etc/pki/tls/certs/ca-bundle.crt",
         filters: true,
     },
@@ -40,6 +43,7 @@ const STORES: [Store; 2] = [
         family: &["debian", "ubuntu"],
         anchors: "/usr/local/share/ca-certificates",
         tool: &["update-ca-certificates"],
+        after_removal: &["--fresh"],
         bundle: "/etc/ssl/certs/ca-certificates.crt",
         filters: false,
     },
@@ -65,9 +69,11 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
         }
     }
     if !changes.is_empty() || root.exists(PENDING) || !bundle_has(root, store, wanted.values()) {
+        let may_have_removed = root.exists(PENDING) || changes.iter().any(|change| matches!(change, Action::Remove(_)));
+        let options = store.after_removal.iter().filter(|_| may_have_removed);
         plan.push(Action::Mark(PENDING.into()));
         plan.actions.extend(changes);
-        plan.push(Action::Run(Command::new(store.tool.iter().copied())));
+        plan.push(Action::Run(Command::new(store.tool.iter().chain(options).copied())));
         plan.push(Action::Later(Debt::NewRoots));
         plan.push(Action::Unmark(PENDING.into()));
     }

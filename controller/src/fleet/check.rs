@@ -134,7 +134,8 @@ impl Checker<'_> {
         for (name, value) in table {
             let (at, name) = (self.place(name), name.get_ref().as_ref());
             let Some(key) = keys.iter().find(|key| key.name == name) else {
-                let meant = closest(name, keys.iter().map(|key| key.name)).filter(|_| elsewhere(name).is_empty());
+                let meant = closest(name, keys.iter().map(|key| key.name))
+                    .filter(|meant| strsim::levenshtein(name, meant) == 1 || elsewhere(name).is_empty());
                 let node = self.mistaken(at, unknown_key(keys, path, name, meant, value.get_ref()));
                 if let Some(meant) = meant {
                     entries.entry(meant.to_owned()).or_insert(node);

@@ -162,7 +162,7 @@ fn mask(text: &mut String, span: Range<usize>) {
     text.replace_range(span, &masked);
 }
 
-/// The bodies of private keys, and the user names and passwords of URLs.
+/// The bodies of private keys, and the user names, passwords and queries of URLs.
 fn secrets(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     let after = |marker: &'static str| text.match_indices(marker).map(move |(at, _)| at + marker.len());
@@ -176,6 +176,8 @@ fn secrets(text: &str) -> Vec<Range<usize>> {
         let scheme = word.find("://").map_or(0, |at| at + 3);
         let user = word.rfind('@').filter(|&at| at > scheme && (scheme > 0 || word[..at].contains(':')));
         found.extend(user.map(|at| start + scheme..start + at));
+        let query = word.find('?').filter(|_| scheme > 0);
+        found.extend(query.map(|at| start + at + 1..start + word.len()));
         start += word.len() + 1;
     }
     found

@@ -10,6 +10,7 @@ use nodeprep_manifest::{Problem, text};
 use super::{
     check,
     diagnostics::{Diagnostics, closest},
+    scripts,
     tree::{Node, Value},
 };
 use crate::files;
@@ -147,6 +148,12 @@ fn lay(tree: &mut Node, layer: &Node, found: &mut Diagnostics) {
             if entry.is_dropped() && !earlier().any(|earlier| earlier == name) {
                 found.warn(entry.at, nothing_to_drop(name, earlier()));
             }
+        }
+    }
+    let earlier = || tree.items("node.scripts").iter().filter_map(|script| script.text("name"));
+    for script in layer.items("node.scripts").iter().filter(|script| scripts::is_dropped(script)) {
+        if let Some(name) = script.text("name").filter(|name| !earlier().any(|earlier| earlier == *name)) {
+            found.warn(script.place_of("name"), nothing_to_drop(name, earlier()));
         }
     }
     tree.merge(layer);

@@ -145,7 +145,13 @@ fn kubelet(entry: &Node, os: Os, found: &mut Diagnostics) -> Kubelet {
         None => entry.number("max_pods").map(MaxPods::Count),
     };
     if matches!(max_pods, Some(MaxPods::Expression(_))) {
-        found.check(entry.place_of("max_pods"), rules::max_pods_expression_on(os));
+        let is_number = entry.text("max_pods").is_some_and(|text| text.parse::<f64>().is_ok());
+        let verdict = if is_number {
+            Err(Problem::new("`max_pods` is out of range", "give a whole number above 0"))
+        } else {
+            rules::max_pods_expression_on(os)
+        };
+        found.check(entry.place_of("max_pods"), verdict);
     }
     for (item, flag) in entry.items("flags").iter().filter_map(|item| Some((item, item.as_text()?))) {
         found.check(item.at, rules::kubelet_flag_on(os, flag));
@@ -163,6 +169,9 @@ fn kubelet(entry: &Node, os: Os, found: &mut Diagnostics) -> Kubelet {
                 "write the keys of `config` in camelCase, as KubeletConfiguration does",
             ),
         );
+    }
+    if let Some(taints) = entry.get("config.registerWithTaints") {
+        found.error(taints.at, Problem::new("nodeprep sets the taints itself", "use the group's `taints`"));
     }
     let config = entry.entries("config").map(|(key, value)| (key.clone(), value.json())).collect();
     Kubelet { max_pods, config, flags: entry.strings("flags") }

@@ -13,10 +13,15 @@ const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 /// How long EKS waits for a node to join.
 const JOIN_SECONDS: u64 = 900;
 
-/// `None` if the entry is mistaken, or only drops an earlier script with `run = false`.
+/// Whether the entry only drops an earlier script, with `run = false`.
+pub fn is_dropped(entry: &Node) -> bool {
+    entry.get("run").or(entry.get("file")).is_none() && entry.raw("run").or(entry.raw("file")).is_some()
+}
+
+/// `None` if the entry is mistaken or dropped.
 pub fn read(entry: &Node, found: &mut Diagnostics) -> Option<Script> {
     let source = entry.get("run").or(entry.get("file"));
-    let is_dropped = source.is_none() && entry.raw("run").or(entry.raw("file")).is_some();
+    let is_dropped = is_dropped(entry);
     let name = entry.text("name").unwrap_or("(unnamed)");
     for (key, is_missing, remedy) in [
         ("name", entry.get("name").is_none(), "add `name = \"...\"`".into()),
@@ -90,6 +95,12 @@ fn lint(name: &str, script: &str, at: Place, found: &mut Diagnostics) {
     if !words.iter().any(|word| matches!(word.rsplit('/').next(), Some("sh" | "bash" | "dash" | "ksh" | "zsh" | "ash")))
     {
         return;
+    }
+    if words.len() > 2 && !words[1].starts_with("-S") {
+        warn(
+            "has several arguments in its `#!` line, which reach the interpreter as one and make it fail",
+            "move the options into a `set` line",
+        );
     }
     let code = || script.lines().map(str::trim).filter(|line| !line.starts_with('#'));
     let set_commands =

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2043
 umask 022
 reload=
 for file in @GATE_PATHS@; do

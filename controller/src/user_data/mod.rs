@@ -85,8 +85,9 @@ fn mime(contents: &Contents, packed: bool) -> String {
     let digest = contents.settings.digest.map(|digest| digest.to_string()).unwrap_or_default();
     let gate_lines: Vec<String> = install::GATE.lines().map(|line| format!("'{line}'")).collect();
     let fill = |template: &str| {
-        template
-            .trim_start_matches("# shellcheck shell=sh\n")
+        let lines = template.split_inclusive('\n').filter(|line| !line.starts_with("# shellcheck"));
+        lines
+            .collect::<String>()
             .replace("@GATE_PATHS@", &install::gate_paths().join(" "))
             .replace("@GATE_LINES@", &gate_lines.join(" "))
             .replace("@READY@", paths::READY)

@@ -101,6 +101,12 @@ pub fn script_text(text: &str) -> Verdict {
     if text.trim().is_empty() {
         return Err(Problem::new("the script is empty", "write its commands, or remove it"));
     }
+    if text.trim_end().contains('\r') && !text.trim_end().contains('\n') && text.starts_with('#') {
+        return Err(Problem::new(
+            "the script's lines end in CR alone, which makes it one comment",
+            "save it with LF or CRLF line ends",
+        ));
+    }
     if text.lines().next().is_some_and(|line| line.trim_end() == "#!") {
         return Err(Problem::new("the `#!` line names no interpreter", "write `#!/bin/bash`, or remove the line"));
     }
