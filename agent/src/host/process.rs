@@ -30,6 +30,8 @@ use crate::{Failure, Result};
 const TOOL_TIMEOUT: Duration = Duration::from_secs(180);
 /// How long a program that is out of time gets to clean up.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long the pipe of a program that failed is read, if something else holds it open.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 /// How often an exit is looked for while the pipe is open and quiet.
 const TICK_MS: u8 = 10;
 /// How much output is kept, tail first.
@@ -46,12 +48,17 @@ const PIPE_BYTES: usize = 1 << 20;
 /// Searched after the inherited `PATH`. Ubuntu's bootstrap needs the last.
 const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin";
 
+/// Names the script or bootstrap that was started last.
+const TRACKED: &str = "/run/nodeprep/child";
+
 /// A program and its arguments. No shell reads them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Command {
     pub(crate) words: Vec<String>,
     pub(crate) env: Vec<(String, String)>,
     pub(crate) timeout: Duration,
+    /// Whether the next run is to end it, should it outlive this one.
+    pub(crate) is_tracked: bool,
 }
 
 /// How a program ended.
@@ -91,7 +98,7 @@ impl Finished {
 
 impl Command {
     pub(crate) fn new<S: Into<String>>(words: impl IntoIterator<Item = S>) -> Self {
-        Self { words: Vec::new(), env: Vec::new(), timeout: TOOL_TIMEOUT }.args(words)
+        Self { words: Vec::new(), env: Vec::new(), timeout: TOOL_TIMEOUT, is_tracked: false }.args(words)
     }
 
     pub(crate) fn args<S: Into<String>>(mut self, words: impl IntoIterator<Item = S>) -> Self {
@@ -137,6 +144,9 @@ impl Command {
                 .stderr(writer)
                 .process_group(0)
                 .spawn()?;
+            if self.is_tracked {
+                std::fs::write(TRACKED, birth(&child.id().to_string()).unwrap_or_default())?;
+            }
             let mut output =
                 Output { pipe: Some(pipe), log_as, kept: VecDeque::new(), line: Vec::new(), logged: (0, 0) };
             let status = output.follow(&mut child, self.timeout)?;
@@ -144,9 +154,22 @@ impl Command {
                 let group = Pid::from_raw(child.id().cast_signed());
                 // Either signal fails only if the group is gone already.
                 let _ = killpg(group, Signal::SIGTERM);
+                let start = Instant::now();
                 output.follow(&mut child, GRACE)?;
+                while killpg(group, None).is_ok() && start.elapsed() < GRACE {
+                    output.read(0)?;
+                    sleep(Duration::from_millis(TICK_MS.into()));
+                }
                 let _ = killpg(group, Signal::SIGKILL);
                 output.follow(&mut child, GRACE)?;
+            }
+            // Its last words may still be on their way through a `tee`.
+            let start = Instant::now();
+            while status.is_some_and(|status| !status.success())
+                && output.pipe.is_some()
+                && start.elapsed() < LAST_WORDS
+            {
+                output.read(TICK_MS)?;
             }
             Ok(Finished { status, output: output.finish()?, timeout: self.timeout })
         };
@@ -161,6 +184,22 @@ impl fmt::Display for Command {
             false => shlex::try_quote(word).map_or_else(|_| word.clone(), Into::into),
         };
         f.write_str(&self.words.iter().map(quote).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// A process's id and start time, which no later process shares.
+fn birth(id: &str) -> Option<String> {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    Some(format!("{id} {}", stat.rsplit_once(") ")?.1.split(' ').nth(19)?))
+}
+
+/// Ends the script that a killed agent left running, so that it does not run beside its next attempt.
+pub(crate) fn end_orphan() {
+    let noted = std::fs::read_to_string(TRACKED).unwrap_or_default();
+    let id = noted.split(' ').next().filter(|id| birth(id).as_ref() == Some(&noted));
+    if let Some(id) = id.and_then(|id| id.parse().ok()) {
+        tracing::warn!("ending process group {id}, which an earlier run left behind");
+        let _ = killpg(Pid::from_raw(id), Signal::SIGKILL);
     }
 }
 

@@ -19,7 +19,7 @@ mod values;
 use std::path::{Path, PathBuf};
 
 pub use compute::{AutoMode, Compute, Placement, Size, Volume};
-pub use diagnostics::{Diagnostics, Place};
+pub use diagnostics::{Diagnostics, Place, redacted};
 use nodeprep_manifest::{
     Connection, Manifest, Problem, certs, keys::PublicKey, kubelet::Registration, store::Location, text, words,
 };
