@@ -107,3 +107,8 @@ def test_every_export_of_a_private_key_is_refused(project, openssl, export):
     done = project.build("node.certs.corp.file = 'input'", check=False)
     assert done.returncode == 2 and "private key" in done.stderr
     assert not project.manifest.exists()
+
+
+def test_a_certificate_that_is_marked_as_rejected_does_not_become_a_root(project, openssl):
+    openssl("x509 -in root.crt -addreject serverAuth -out input")
+    assert project.build("node.certs.corp.file = 'input'", check=False).returncode == 2

@@ -50,6 +50,17 @@ def test_a_run_that_is_cut_off_is_finished_by_the_next(node):
     assert node.read("/ran").split() == ["a", "cut", "cut", "z"]
 
 
+def test_a_killed_agents_script_does_not_run_beside_the_next_ones(node):
+    first = "touch /begun; echo agent $PPID; sleep 903; true"
+    second = "for _ in $(seq 100); do pgrep -fx 'sleep 903' || exit 0; sleep 0.05; done; exit 1"
+    node.deliver(script("a", f"if test -e /begun; then {second}; else {first}; fi"))
+    killed = node.start(f"{AGENT} run")
+    pid = next(line for line in killed.stdout if "| agent " in line).split()[-1]
+    node.sh(f"kill {pid}")
+    assert killed.wait(60) != 0
+    node.prepare()
+
+
 def test_two_agents_take_turns(node):
     node.deliver(script("a", HELD))
     first = node.start(f"{AGENT} run")
@@ -60,3 +71,8 @@ def test_two_agents_take_turns(node):
     node.write("/go", "")
     assert (first.wait(60), second.wait(60), node.gate_is_open) == (0, 0, True)
     assert node.read("/ran") == "held\n"
+
+
+def test_the_last_lines_survive_a_logger_in_between(node):
+    node.deliver(script("a", "exec > >(sleep 0.05; tee /log) 2>&1; echo the reason; exit 1"))
+    assert node.fails("script:a", "script-failed").endswith("the reason")

@@ -51,3 +51,10 @@ def test_a_removal_that_is_cut_off_before_the_bundle_is_finished(node, curl):
     node.reboot()
     node.prepare()
     assert curl() == UNTRUSTED
+
+
+def test_a_dropped_ca_leaves_no_dangling_link(node):
+    for settings in (CERT, ""):
+        node.deliver(settings)
+        node.prepare()
+    assert node.sh("find /etc/ssl/certs -xtype l").stdout == ""

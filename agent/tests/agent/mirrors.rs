@@ -87,6 +87,44 @@ fn a_displaced_file_comes_back() {
 }
 
 #[test]
+fn a_displaced_file_keeps_its_mode() {
+    for mode in [0o644, 0o600] {
+        let node = Node::with(mirror());
+        node.write(HOSTS, THEIRS);
+        node.set_mode(HOSTS, mode);
+        node.prepare();
+        node.deliver(json!({}));
+        node.prepare();
+        assert_eq!(node.mode(HOSTS), mode);
+    }
+}
+
+#[test]
+fn a_removal_that_was_cut_off_is_finished() {
+    let node = Node::with(mirror());
+    node.prepare();
+    let ours = node.read(HOSTS);
+    node.deliver(json!({}));
+    // A directory in the file's place stops the run after its first changes.
+    node.write(&format!("{HOSTS}.before-nodeprep"), THEIRS);
+    node.write(&format!("{DIR}/docker.io/.hosts.toml.nodeprep-draft/obstacle"), "");
+    node.refuses(&[], "io", 1);
+    assert_eq!(node.read(HOSTS), ours);
+    std::fs::remove_dir_all(node.path(&format!("{DIR}/docker.io/.hosts.toml.nodeprep-draft"))).unwrap();
+    node.prepare();
+    assert_eq!(node.read(HOSTS), THEIRS);
+}
+
+#[test]
+fn a_linked_alias_of_a_registry_does_not_undo_its_mirror() {
+    let node = Node::with(mirror());
+    node.link(&format!("{DIR}/registry-1.docker.io"), "docker.io");
+    node.prepare();
+    assert_eq!(node.changes(|| node.prepare()), [""; 0]);
+    assert!(node.read(HOSTS).contains("m.corp"));
+}
+
+#[test]
 fn a_directory_that_containerd_prefers_is_a_failure() {
     let node = Node::with(json!({ "mirrors": { "r.corp:5000": { "endpoints": ["https://m.corp"] } } }));
     node.write(&format!("{DIR}/r.corp_5000_/hosts.toml"), THEIRS);

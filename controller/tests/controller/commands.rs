@@ -79,3 +79,9 @@ fn json_is_one_document_on_failure_too() {
         says(&answer.stderr, &[error["message"].as_str().unwrap(), error["remedy"].as_str().unwrap()]);
     }
 }
+
+#[test]
+fn json_is_one_document_on_bad_usage_too() {
+    let answer = Folder::empty().run("build --json").exits(2);
+    says(&answer.json()["errors"][0].to_string(), &["--out"]);
+}

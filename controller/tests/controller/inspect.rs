@@ -55,3 +55,11 @@ fn with_trust_it_refuses_what_a_node_would() {
     }
     says(&folder.run("inspect swapped").exits(0).stdout, &["would refuse"]);
 }
+
+#[test]
+fn json_keeps_control_characters() {
+    let run = "echo \x1b[1m\x7f";
+    let folder = Folder::with(&script("a", run));
+    folder.build();
+    assert_eq!(folder.run("inspect out/default/user-data --json").json()["payload"]["scripts"][0]["run"], run);
+}

@@ -63,6 +63,18 @@ fn one_slip_gives_one_message_with_what_was_probably_meant() {
 }
 
 #[test]
+fn a_near_miss_is_suggested_even_if_another_table_has_that_key() {
+    let folder = Folder::with("node.mirrors.'a.io'.endpoint = ['https://m']");
+    finds(&folder.mistakes(), &[&[":2:", "did you mean `endpoints`"]]);
+}
+
+#[test]
+fn a_disk_cannot_be_mounted_over_what_the_image_keeps_for_containerd() {
+    let folder = Folder::with("node.disks.a = { mount = '/var/lib/containerd', bind = [] }");
+    finds(&folder.mistakes(), &[&[":2:", "bind"]]);
+}
+
+#[test]
 fn a_scripts_keys_are_checked() {
     for (line, remedy) in [
         ("timeout = 300", "unit"),

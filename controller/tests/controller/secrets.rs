@@ -49,6 +49,23 @@ fn a_private_key_in_a_certificate_or_a_script() {
 }
 
 #[test]
+fn a_private_key_in_place_of_a_path() {
+    let (key, piece) = key();
+    for body in ["node.certs.a.file = KEY", "signing.trust = [KEY]", "include = [KEY]"] {
+        keeps_quiet(&Folder::with(&body.replace("KEY", &quoted(&key))), &piece);
+    }
+    let answer = Folder::with("").run_words(&["build", "--json", "--out", "out", &format!("--key={key}")]).exits(2);
+    assert!(!format!("{answer:?}").contains(&piece), "{answer:?}");
+}
+
+#[test]
+fn a_private_key_in_place_of_the_clusters_ca() {
+    let (folder, encoded) = (Folder::with(""), base64(key().0));
+    folder.edit(&folder.read("cluster-ca"), &encoded);
+    keeps_quiet(&folder, &encoded[72..88]);
+}
+
+#[test]
 fn a_password_in_a_url() {
     for body in [
         "node.mirrors.'a.io'.endpoints = ['https://bob:hunter2@m.corp']",
@@ -60,4 +77,9 @@ fn a_password_in_a_url() {
     ] {
         keeps_quiet(&Folder::with(body), "hunter2");
     }
+}
+
+#[test]
+fn a_password_in_a_registrys_name() {
+    keeps_quiet(&Folder::with("node.mirrors.'bob:hunter2@a.io'.endpoints = ['https://m']"), "hunter2");
 }

@@ -64,3 +64,11 @@ fn awkward_text_arrives_byte_for_byte() {
     });
     property.unwrap();
 }
+
+/// A shell would read it as one comment, and succeed.
+#[test]
+fn a_script_whose_lines_end_in_cr_alone_is_refused() {
+    let folder = Folder::with("node.scripts = [{ name = 'a', when = 'once', file = 'a.sh' }]");
+    folder.write("a.sh", "# Hardens the node.\rfalse\r");
+    finds(&folder.mistakes(), &[&["a.sh"]]);
+}

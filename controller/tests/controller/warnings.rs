@@ -52,3 +52,10 @@ fn a_baked_agent_without_an_image_is_a_warning_from_validate_and_build() {
     finds(&folder.warnings(), &[&["`stock`", "`ami`"]]);
     says(&folder.run("build --key fleet.key --out out").exits(0).stderr, &["warning", "`stock`"]);
 }
+
+/// The kernel passes all of them as one, which bash refuses.
+#[test]
+fn a_first_line_with_several_arguments_is_named() {
+    let answer = with_image(&script("setup", "#!/bin/bash -euo pipefail\nls")).run("validate");
+    says(&answer.stderr, &["nodeprep.toml:6:", "`#!`"]);
+}
