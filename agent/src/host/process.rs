@@ -145,7 +145,8 @@ impl Command {
                 .process_group(0)
                 .spawn()?;
             if self.is_tracked {
-                std::fs::write(TRACKED, birth(&child.id().to_string()).unwrap_or_default())?;
+                // Failing to note it is no reason to leave it unwatched now.
+                let _ = std::fs::write(TRACKED, birth(&child.id().to_string()).unwrap_or_default());
             }
             let mut output =
                 Output { pipe: Some(pipe), log_as, kept: VecDeque::new(), line: Vec::new(), logged: (0, 0) };

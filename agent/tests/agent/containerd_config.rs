@@ -79,12 +79,13 @@ fn the_images_own_directory_is_used() {
 
 #[test]
 fn an_import_that_replaces_the_plugins_section_is_the_file_that_is_mended() {
-    for import in ["/etc/containerd/config.d/*.toml", "config.d/gpu.toml"] {
+    for import in ["/etc/containerd/config.d/*.toml", "config.d/gpu.toml", "/etc/*/*.d/g*", "between.toml"] {
         let (node, gpu) = (Node::with(mirror()), "/etc/containerd/config.d/gpu.toml");
         node.write(
             CONFIG,
             &format!("version = 2\nimports = ['{import}']\nplugins.'{V2}'.registry.config_path = '{DIR}'\n"),
         );
+        node.write("/etc/containerd/between.toml", "imports = ['config.toml', 'config.d/*']");
         node.write(gpu, &format!("[plugins.'{V2}'.containerd]\ndefault_runtime_name = 'nvidia'\n"));
         node.prepare();
         assert_eq!(config_path(&node, gpu, V2), DIR);

@@ -130,3 +130,13 @@ fn a_directory_that_containerd_prefers_is_a_failure() {
     node.write(&format!("{DIR}/r.corp_5000_/hosts.toml"), THEIRS);
     assert!(node.refuses(&[], "containerd-config", 1).contains("r.corp_5000_"));
 }
+
+#[test]
+fn dropping_a_mirror_keeps_the_images_link() {
+    let node = Node::with(mirror());
+    node.link(&format!("{DIR}/docker.io"), "registry-1.docker.io");
+    node.prepare();
+    node.deliver(json!({}));
+    node.prepare();
+    assert_eq!((node.has(HOSTS), node.has(&format!("{DIR}/docker.io"))), (false, true));
+}

@@ -47,6 +47,29 @@ impl File {
         Ok(Self { path: path.into(), document, plugin })
     }
 
+    /// The existing files that its `imports` name. Any part of a path may be a pattern.
+    fn imports(&self, root: &Root) -> Result<Vec<String>> {
+        let own_dir = self.path.rsplit_once('/').map_or("", |(dir, _)| dir);
+        let mut all = Vec::new();
+        for import in
+            self.document.get("imports").and_then(Item::as_array).into_iter().flatten().filter_map(|path| path.as_str())
+        {
+            let mut found = vec![if import.starts_with('/') { String::new() } else { own_dir.to_owned() }];
+            for part in import.split('/').filter(|part| !part.is_empty()) {
+                let pattern = glob::Pattern::new(part).ok().filter(|_| part.contains(['*', '?', '[']));
+                for dir in std::mem::take(&mut found) {
+                    let names = match &pattern {
+                        Some(pattern) => root.list(&dir)?.into_iter().filter(|name| pattern.matches(name)).collect(),
+                        None => vec![part.to_owned()],
+                    };
+                    found.extend(names.iter().map(|name| format!("{dir}/{name}")));
+                }
+            }
+            all.extend(found.into_iter().filter(|path| root.metadata(path).is_some_and(|found| found.is_file())));
+        }
+        Ok(all)
+    }
+
     fn get(&self, keys: &[&str]) -> Option<&Item> {
         keys.iter().try_fold(self.document.get("plugins")?.get(self.plugin)?, |item, key| item.get(key))
     }
@@ -72,25 +95,18 @@ impl File {
 
 impl Config {
     pub fn read(root: &Root) -> Result<Self> {
-        let main = File::read(root, paths::CONTAINERD_CONFIG, None)?;
-        let mut imported = Vec::new();
-        for import in
-            main.document.get("imports").and_then(Item::as_array).into_iter().flatten().filter_map(|path| path.as_str())
-        {
-            let import = if import.starts_with('/') { import.to_owned() } else { format!("/etc/containerd/{import}") };
-            let Some((dir, Ok(pattern))) = import.rsplit_once('/').map(|(dir, name)| (dir, glob::Pattern::new(name)))
-            else {
-                continue;
-            };
-            for path in root.list(dir)?.iter().filter(|name| pattern.matches(name)).map(|name| format!("{dir}/{name}"))
-            {
-                if path != main.path {
-                    imported.push(File::read(root, &path, Some(main.plugin))?);
+        let mut files = vec![File::read(root, paths::CONTAINERD_CONFIG, None)?];
+        let mut next = 0;
+        // An import can have imports of its own. Each file counts once.
+        while let Some(file) = files.get(next) {
+            for path in file.imports(root)? {
+                if !files.iter().any(|known| root.same_file(&known.path, &path)) {
+                    files.push(File::read(root, &path, Some(files[0].plugin))?);
                 }
             }
+            next += 1;
         }
-        imported.insert(0, main);
-        Ok(Self(imported))
+        Ok(Self(files))
     }
 
     /// The directory that containerd searches first.

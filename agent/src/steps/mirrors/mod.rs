@@ -112,7 +112,7 @@ fn withdraw(plan: &mut Plan, root: &Root, dir: &str) -> Result<()> {
     } else {
         plan.push(Action::Remove(path));
         // Even an empty directory would hide `_default`.
-        if root.list(dir)?.len() == 1 {
+        if root.list(dir)?.len() == 1 && root.read_link(dir).is_none() {
             plan.push(Action::Remove(dir.into()));
         }
     }
