@@ -73,6 +73,14 @@ impl<'a> Scope<'a> {
         );
     }
 
+    /// Any wider right to make access entries would be a right to administer the cluster.
+    fn allow_entries(&mut self, id: &str, roles: &[String], kind: &str) {
+        let cluster = self.arn("eks", &format!("cluster/{}", self.fleet.cluster.name));
+        let condition = json!({ "eks:principalArn": BTreeSet::from_iter(roles), "eks:accessEntryType": kind });
+        let statement = json!({ "Sid": id, "Effect": "Allow", "Action": ["eks:CreateAccessEntry"], "Resource": [cluster], "Condition": { "StringEquals": condition } });
+        self.statements.extend((!roles.is_empty()).then_some(statement));
+    }
+
     fn finish(self) -> Value {
         json!({ "Version": "2012-10-17", "Statement": self.statements })
     }
@@ -178,7 +186,8 @@ impl<'a> Scope<'a> {
             );
         }
         if self.any(|group| group.kind == Kind::SelfManaged) {
-            creates.push("eks CreateAccessEntry TagResource");
+            creates.push("eks TagResource");
+            self.allow_entries("NodeAccess", &self.roles(&[Kind::SelfManaged]), "EC2_LINUX");
             linked.push("autoscaling.amazonaws.com");
             self.allow(
                 "ScalingGroups",
@@ -235,12 +244,13 @@ impl<'a> Scope<'a> {
         let mut roles = self.roles(&[Kind::Managed, Kind::SelfManaged]);
         if let Some(mode) = &self.fleet.cluster.auto_mode {
             roles.extend(mode.node_role.clone());
-            self.allow(
-                "AutoMode",
-                &["eks AssociateAccessPolicy CreateAccessEntry UpdateClusterConfig"],
-                &[the_cluster, self.arn("eks", &format!("access-entry/{cluster}/*"))],
-                None,
-            );
+            self.allow("AutoMode", &["eks UpdateClusterConfig"], &[the_cluster], None);
+            self.allow_entries("AutoModeAccess", mode.node_role.as_slice(), "EC2");
+            let policy =
+                json!(format!("arn:{}:eks::aws:cluster-access-policy/AmazonEKSAutoNodePolicy", self.partition));
+            let entries =
+                Vec::from_iter(mode.node_role.iter().map(|_| self.arn("eks", &format!("access-entry/{cluster}/*"))));
+            self.allow("AutoModePolicy", &["eks AssociateAccessPolicy"], &entries, Some(("eks:policyArn", policy)));
         }
         self.allow("NodeRoles", &["iam GetRole ListAttachedRolePolicies PassRole"], &roles, None);
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use nodeprep_aws::{
-    Aws, TemplateRef,
+    Aws, Tags, TemplateRef,
     autoscaling::Launches,
     eks::{ConfigChange, NodeGroup, Progress},
 };
@@ -13,6 +13,7 @@ use super::{
     Signer,
     decide::{autoscaler, template},
     failure::changed,
+    owner,
     plan::{NewVersion, Op, Plan, Target},
     wait::{self, CONSISTENCY, Look},
 };
@@ -57,13 +58,15 @@ impl Applier<'_> {
             Op::Upload(place, item) => item.upload(aws, place, self.building().0, self.building().1).await,
             Op::SetAutoMode(mode) => self.await_update(None, &aws.set_auto_mode(cluster, mode).await?).await,
             Op::CreatePlacementGroup(wanted) => {
-                // Its name says what it is, and the call has no token, so a retry can meet its own first try.
-                unless_duplicate(aws.create_placement_group(wanted).await)?;
-                self.visible(&wanted.name, async || {
-                    Ok(aws.placement_groups().await?.into_iter().find(|found| found.name == wanted.name))
-                })
-                .await
-                .map(drop)
+                let read = async || {
+                    Ok(aws
+                        .placement_groups()
+                        .await?
+                        .into_iter()
+                        .find(|found| found.name == wanted.name)
+                        .map(|found| found.tags))
+                };
+                self.create(&wanted.name, group, async || aws.create_placement_group(wanted).await, read).await
             }
             Op::NewVersion(version) => {
                 self.new_version(version, target.clone()).await.map(|made| drop(targets.insert(group.into(), made)))
@@ -74,14 +77,20 @@ impl Applier<'_> {
             }
             Op::TagEc2(id, tags) => Ok(aws.tag_ec2(id, &tags.set, &tags.remove).await?),
             Op::CreateProfile(name, tags) => {
-                unless_duplicate(aws.create_profile(name, tags).await)?;
-                self.visible(name, async || aws.profile(name).await).await.map(drop)
+                let read = async || Ok(aws.profile(name).await?.map(|found| found.tags));
+                self.create(name, group, async || aws.create_profile(name, tags).await, read).await
             }
             Op::SetRole { profile, old, new } => {
                 if let Some(old) = old {
                     aws.remove_role(profile, old).await?;
                 }
-                self.patiently(profile, async || aws.add_role(profile, new).await).await
+                // A profile holds one role, so a retry of a call that took effect is refused.
+                let added = self.patiently(profile, async || aws.add_role(profile, new).await).await;
+                if added.is_err() && aws.profile(profile).await?.is_some_and(|found| found.role.as_ref() == Some(new)) {
+                    Ok(())
+                } else {
+                    added
+                }
             }
             Op::CreateAccessEntry(entry) => {
                 // EKS makes the same entry for a managed group with this role.
@@ -124,7 +133,9 @@ impl Applier<'_> {
             }
             Op::CreateScalingGroup { name, launches, size, tags } => {
                 let launches = Launches { template: template().await?, ..launches.clone() };
-                self.patiently(name, async || aws.create_scaling_group(name, &launches, *size, tags).await).await?;
+                let read = async || Ok(aws.scaling_group(name).await?.map(|found| found.tags));
+                self.create(name, group, async || aws.create_scaling_group(name, &launches, *size, tags).await, read)
+                    .await?;
                 self.await_instances(name).await
             }
             Op::UpdateScalingGroup { name, launches, bounds } => {
@@ -136,7 +147,12 @@ impl Applier<'_> {
             Op::AwaitNodeGroup(name) => self.settled(name).await.map(drop),
             Op::AwaitScalingGroupGone(name) => self.await_scaling_group_gone(name).await,
             Op::DeleteNodeGroup(name) => {
-                aws.delete_node_group(cluster, name).await?;
+                let deleted = aws.delete_node_group(cluster, name).await;
+                if deleted.is_err()
+                    && aws.node_group(cluster, name).await?.is_some_and(|left| left.status != "DELETING")
+                {
+                    deleted?;
+                }
                 let look = async || match aws.node_group(cluster, name).await? {
                     Some(left) if left.status == "DELETE_FAILED" => Err(unhealthy(&left)),
                     left => Ok(left.map_or(Look::Done(()), |left| Look::Still(left.status))),
@@ -167,6 +183,25 @@ impl Applier<'_> {
 
     async fn patiently<T>(&self, what: &str, call: impl AsyncFn() -> nodeprep_aws::Result<T>) -> Result<T> {
         wait::patiently(what, self.timeout, call).await
+    }
+
+    /// Makes something whose call has no idempotency token, so that a retry can meet its own first try.
+    /// Whatever then has the name must carry our tags.
+    async fn create(
+        &self,
+        name: &str,
+        group: &str,
+        make: impl AsyncFn() -> nodeprep_aws::Result<()>,
+        read_tags: impl AsyncFn() -> nodeprep_aws::Result<Option<Tags>>,
+    ) -> Result<()> {
+        self.patiently(name, async || {
+            make().await.or_else(|error| if error.is_duplicate() { Ok(()) } else { Err(error) })
+        })
+        .await?;
+        match owner(self.cluster, &self.visible(name, read_tags).await?) {
+            Some(owner) if owner == group => Ok(()),
+            _ => Err(changed(format_args!("someone else made {name}"))),
+        }
     }
 
     /// Waits until something that was just made can be read.
@@ -296,10 +331,6 @@ impl Applier<'_> {
         };
         wait::until(&format!("{name} to go"), self.timeout, look).await
     }
-}
-
-fn unless_duplicate(result: nodeprep_aws::Result<()>) -> nodeprep_aws::Result<()> {
-    result.or_else(|error| if error.is_duplicate() { Ok(()) } else { Err(error) })
 }
 
 fn unhealthy(group: &NodeGroup) -> Error {

@@ -20,7 +20,10 @@ impl From<nodeprep_aws::Error> for Error {
                 .split_once("perform: ")
                 .and_then(|(_, rest)| rest.split([' ', ',']).next())
                 .filter(|action| action.contains(':'));
-            let launch = error.message.contains("launch instances").then_some("ec2:RunInstances");
+            let launch = error
+                .message
+                .contains("launch template")
+                .then_some("ec2:RunInstances, or the ec2:CreateTags or iam:PassRole of a launch");
             format!(
                 "the caller lacks the permission {}; `nodeprep iam` prints all that this file needs",
                 named.or(launch).unwrap_or(error.action)

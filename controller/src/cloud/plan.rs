@@ -152,8 +152,12 @@ impl Retag {
         self.set.is_empty() && self.remove.is_empty()
     }
 
-    pub fn describe(&self, noun: &str) -> Vec<String> {
-        let set = self.set.iter().map(|(key, value)| format!("{noun} {key} = {value:?}"));
+    /// The words for it, given what was there.
+    pub fn describe(&self, noun: &str, actual: &Tags) -> Vec<String> {
+        let set = self.set.iter().map(|(key, value)| match actual.get(key) {
+            Some(old) => format!("{noun} {key}: {old:?} -> {value:?}"),
+            None => format!("{noun} {key} = {value:?} added"),
+        });
         set.chain(self.remove.keys().map(|key| format!("{noun} {key} removed"))).collect()
     }
 }
@@ -176,9 +180,9 @@ impl Change {
     }
 
     /// Adds a change of tags, unless it is empty.
-    pub fn retag(&mut self, retag: Retag, op: impl FnOnce(Retag) -> Op) {
+    pub fn retag(&mut self, actual: &Tags, retag: Retag, op: impl FnOnce(Retag) -> Op) {
         if !retag.is_empty() {
-            self.details.extend(retag.describe("tag"));
+            self.details.extend(retag.describe("tag", actual));
             self.ops.push(op(retag));
         }
     }

@@ -209,7 +209,11 @@ impl World {
             && (self_managed().next().is_some() || self.owned.values().any(Owned::had_profile));
         let entries = async {
             let principals = if has_entries { aws.access_entry_principals(&self.name).await? } else { Vec::new() };
-            look_up(principals, async |principal| aws.access_entry(&self.name, principal).await).await
+            let auto_role = auto_role.clone().filter(|_| self.cluster.has_access_entries).cloned();
+            look_up(principals.into_iter().chain(auto_role), async |principal| {
+                aws.access_entry(&self.name, principal).await
+            })
+            .await
         };
         // An old manifest only makes a plan's words better, so one that cannot be read is passed over.
         let manifest = async |url: &str| match url.parse::<Location>() {
@@ -240,9 +244,10 @@ impl World {
             look_up(computes().filter_map(|compute| compute.capacity_reservation.as_ref()), async |id| aws
                 .reservation(id)
                 .await),
-            look_up(launching().filter_map(|compute| compute.node_role.as_ref()).chain(auto_role), async |arn| aws
-                .role(arn)
-                .await),
+            look_up(
+                launching().filter_map(|compute| compute.node_role.as_ref()).chain(auto_role.clone()),
+                async |arn| aws.role(arn).await
+            ),
             look_up(profiles, async |name| aws.profile(name).await),
             entries,
             look_up(eks_scaling_groups.chain(new_scaling_groups), async |name| aws.scaling_group(name).await),

@@ -2,6 +2,8 @@
 
 mod build;
 mod commands;
+mod compute;
+mod docs;
 mod folder;
 mod inspect;
 mod limits;
@@ -9,5 +11,6 @@ mod merge;
 mod mistakes;
 mod rehearse;
 mod secrets;
+mod store;
 mod text;
 mod warnings;

@@ -32,6 +32,13 @@ pub(super) fn plan(world: &World, fleet: &Fleet, plan: &mut Plan) {
         plan.problems.push(Problem::new(what, "keep the role, or turn Auto Mode off first, which ends its nodes"));
     }
 
+    let entry = wanted.node_role.as_ref().and_then(|role| world.referred.access_entries.get(role));
+    if let Some(entry) = entry.filter(|entry| entry.kind != "EC2") {
+        let what =
+            format!("{} has an access entry of type {}, and Auto Mode's nodes need EC2", entry.principal, entry.kind);
+        plan.problems.push(Problem::new(what, "give Auto Mode a role of its own"));
+    }
+
     let change = |verb| Change::new(verb, "Auto Mode", &world.name);
     let mut change = match (live.enabled, wanted.enabled) {
         (false, false) => return,

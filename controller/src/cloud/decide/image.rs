@@ -1,6 +1,9 @@
 //! Chooses a group's image. Once chosen, it moves only when the fleet file says so.
 
-use nodeprep_aws::eks::{NodeGroupSpec, Release};
+use nodeprep_aws::{
+    ec2::Image,
+    eks::{NodeGroupSpec, Release},
+};
 use nodeprep_manifest::{Os, Problem};
 
 use super::{Context, template};
@@ -210,16 +213,15 @@ pub(super) fn ami_type(context: Context) -> Result<Option<String>, Problem> {
     Ok(Some(Hardware::of(context.world, context.group)?.ami_type()).filter(|_| is_left_to_eks))
 }
 
+pub(super) fn available<'a>(world: &'a World, id: &str) -> Result<&'a Image, Problem> {
+    let what = || format!("the image {id} is not available to this account in {}", world.region);
+    world.referred.images.get(id).ok_or_else(|| Problem::new(what(), "check the id, and that it is shared with you"))
+}
+
 /// Checks that the image suits the group, and returns its root device.
 fn check(context: Context, id: &str, hardware: Hardware) -> Result<String, Problem> {
     let Context { world, group, supply, .. } = context;
-    let missing = || {
-        Problem::new(
-            format!("the image {id} is not available to this account in {}", world.region),
-            "check the id, and that it is shared with you",
-        )
-    };
-    let image = world.referred.images.get(id).ok_or_else(missing)?;
+    let image = available(world, id)?;
     if !group.compute.instance_types.is_empty() && image.architecture != hardware.architecture() {
         let what = format!(
             "the image {id} is for {}, but the instance types are {}",

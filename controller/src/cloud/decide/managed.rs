@@ -10,15 +10,19 @@ use nodeprep_manifest::{
     text::count,
 };
 
-use super::{Context, Kept, Switch, autoscaler, health, image, placement::Placed, template, versions};
+use super::{APPLIED_TAG, Context, Kept, Switch, autoscaler, health, image, placement::Placed, template, versions};
 use crate::cloud::{
     group_tags,
     plan::{Change, Op, Plan, Retag, Verb},
 };
 
-/// A sum of the settings that were last applied. If the file still has those and the group has not, that is drift.
-const APPLIED_TAG: &str = "nodeprep/applied";
 const LONGEST_NAME: usize = 63;
+/// Each effect, with EKS's spelling of it.
+const EFFECTS: [(Effect, &str); 3] = [
+    (Effect::NoSchedule, "NO_SCHEDULE"),
+    (Effect::PreferNoSchedule, "PREFER_NO_SCHEDULE"),
+    (Effect::NoExecute, "NO_EXECUTE"),
+];
 
 pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -> Result<Kept, Problem> {
     let Context { group, owned, .. } = context;
@@ -89,7 +93,7 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
             }
         }
         None => {
-            plan.add(context.name(), create(context, spec, serving, reasons)?);
+            plan.add(context.name(), create(context, spec, placed, serving, reasons)?);
             if let Some(found) = adopted {
                 // It is tagged first, so that an apply that is cut off still knows it for ours.
                 let ours = Retag { set: group_tags(group), ..Retag::default() };
@@ -107,11 +111,7 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
 fn spec(context: Context, placed: Option<&Placed>) -> NodeGroupSpec {
     let (group, compute) = (context.group, &context.group.compute);
     let taint = |taint: &nodeprep_manifest::kubelet::Taint| {
-        let effect = match taint.effect {
-            Effect::NoSchedule => "NO_SCHEDULE",
-            Effect::PreferNoSchedule => "PREFER_NO_SCHEDULE",
-            Effect::NoExecute => "NO_EXECUTE",
-        };
+        let effect = EFFECTS.iter().find(|(effect, _)| *effect == taint.effect).map_or("", |(_, eks)| eks);
         Taint { key: taint.key.clone(), value: taint.value.clone(), effect: effect.into() }
     };
     let mut spec = NodeGroupSpec {
@@ -182,7 +182,7 @@ fn needs_new_group(context: Context, found: &NodeGroup, wanted: &NodeGroupSpec, 
             ami_type.unwrap_or("CUSTOM").to_owned(),
         ),
         ("instance_types", has.instance_types.join(", "), instance_types.join(", ")),
-        ("capacity", has.capacity.clone(), wanted.capacity.clone()),
+        ("capacity", has.capacity.to_lowercase().replace('_', "-"), context.group.capacity.to_string()),
         ("subnets", has.subnets.join(", "), wanted.subnets.join(", ")),
         ("node_role", has.role.clone(), wanted.role.clone()),
     ] {
@@ -215,6 +215,7 @@ fn nodes(number: i32) -> String {
 fn create(
     context: Context,
     mut spec: NodeGroupSpec,
+    placed: Option<&Placed>,
     replaced: Option<&NodeGroup>,
     reasons: Vec<String>,
 ) -> Result<Change, Problem> {
@@ -230,6 +231,7 @@ fn create(
     let running =
         replaced.map(|old| old.spec.size.desired).or(context.owned.scaling_group.as_ref().map(|old| old.size.desired));
     spec.size.desired = running.unwrap_or(spec.size.desired).clamp(spec.size.min, spec.size.max);
+    placed.filter(|_| running.is_some()).map_or(Ok(()), |placed| placed.takes_replacement(spec.size.desired))?;
     if let Some(old) = replaced {
         change = Change { action: Verb::Replace, details: reasons, ..change }
             .say(format!(
@@ -253,7 +255,11 @@ fn create(
 }
 
 fn describe_taint(taint: &Taint) -> String {
-    format!("{}={}:{}", taint.key, taint.value, taint.effect)
+    let effect = EFFECTS
+        .iter()
+        .find(|(_, eks)| *eks == taint.effect)
+        .map_or(taint.effect.as_str(), |(effect, _)| effect.as_str());
+    format!("{}{}{}:{effect}", taint.key, if taint.value.is_empty() { "" } else { "=" }, taint.value)
 }
 
 /// What changes without replacing a node, and the words for it.
@@ -270,7 +276,7 @@ fn in_place(has: &NodeGroupSpec, wanted: &NodeGroupSpec) -> (ConfigChange, Vec<S
         remove_taints: has.taints.iter().filter(|taint| !is_wanted(taint)).cloned().collect(),
         pace: (has.pace != wanted.pace).then_some(wanted.pace),
     };
-    let mut details = labels.describe("label");
+    let mut details = labels.describe("label", &has.labels);
     details.extend(config.bounds.map(|_| format!("size: {} to {} -> {} to {}", old.min, old.max, new.min, new.max)));
     details.extend(
         Some(old.desired.clamp(new.min, new.max))
@@ -296,7 +302,7 @@ fn change(context: Context, found: &NodeGroup, wanted: &NodeGroupSpec, switch: &
     let mut change = Change { details, ..Change::new(Verb::Change, "node group", name) };
     let mut tags = context.retag(&has.tags, &wanted.tags);
     let applied = tags.set.remove_entry(APPLIED_TAG);
-    change.retag(tags, |tags| Op::TagNodeGroup(found.arn.clone(), tags));
+    change.retag(&has.tags, tags, |tags| Op::TagNodeGroup(found.arn.clone(), tags));
     if is_reconfigured {
         change.drift = applied.is_none();
         change.ops.extend(

@@ -53,6 +53,10 @@ impl Request<'_> {
     }
 }
 
+/// A sum of the settings that were last applied to a group. If the file still has those and the
+/// group has not, that is drift.
+const APPLIED_TAG: &str = "nodeprep/applied";
+
 /// One group, with everything that its decisions rest on.
 #[derive(Clone, Copy)]
 struct Context<'a> {
@@ -130,11 +134,12 @@ pub fn decide(world: &World, request: Request) -> Plan {
     if let Some(supply) = request.supply {
         for group in request.groups.iter().filter(|group| !busy.contains(&group.name.as_str())) {
             let context = Context { world, request, supply, group, owned: world.of(&group.name) };
+
             let problems = checks::group(context);
             let result = if problems.is_empty() {
                 plan_group(context, &mut plan).map_err(|problem| vec![problem])
             } else {
-                Err(problems)
+                Err([problems, other_problems(context)].concat())
             };
             match result {
                 Ok(keeps) => drop(kept.insert(group.name.as_str(), keeps)),
@@ -146,6 +151,16 @@ pub fn decide(world: &World, request: Request) -> Plan {
         retire::plan(world, request, &kept, &busy, &mut plan);
     }
     plan
+}
+
+/// What planning would go on to find in a group that has problems already, as far as it can be trusted.
+fn other_problems(context: Context) -> Vec<Problem> {
+    let is_known = |name| context.world.referred.instance_types.contains_key(name);
+    if !context.group.compute.instance_types.iter().all(is_known) {
+        let missing = context.group.ami.iter().filter_map(|id| image::available(context.world, id).err());
+        return missing.collect();
+    }
+    image::choose(context, None).err().into_iter().chain(placement::plan(context, &mut Plan::default()).err()).collect()
 }
 
 fn named(problem: Problem, group: &str) -> Problem {

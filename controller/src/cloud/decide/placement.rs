@@ -22,6 +22,25 @@ pub(super) struct Placed {
     pub group: PlacementGroup,
     /// Whether it is too full for the extra nodes of a rolling update.
     pub is_full: bool,
+    /// How many more instances it takes beside the group's present ones, if it has a limit.
+    free: Option<i32>,
+}
+
+impl Placed {
+    /// A replacement is up before the old nodes go, so both must fit.
+    pub fn takes_replacement(&self, nodes: i32) -> Result<(), Problem> {
+        match self.free.filter(|&free| nodes > free) {
+            Some(free) => Err(Problem::new(
+                format!(
+                    "it must be replaced, and the spread group {} has room for only {} of the {nodes} new nodes beside the old",
+                    self.group.name,
+                    free.max(0)
+                ),
+                "shrink the group first, or add the new one under another name",
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 /// The existing placement group that the file selects. Of several it is the one in use, or else the first by name.
@@ -101,21 +120,32 @@ pub(super) fn plan(context: Context, plan: &mut Plan) -> Result<Option<Placed>, 
         }
         _ => return Ok(None),
     };
-    let is_full = check(context, &chosen)?;
+    let room = check(context, &chosen)?;
+    let surge = group.compute.max_unavailable.max(2 * i32::try_from(zones(context).len()).unwrap_or(1));
+    let is_full = room.is_some_and(|room| group.compute.size.max + surge > room);
+    let present = world
+        .referred
+        .occupants
+        .get(&chosen.name)
+        .into_iter()
+        .flatten()
+        .filter(|found| owner(&world.name, &found.tags) == Some(&group.name));
+    let free = room.map(|room| room - i32::try_from(present.count()).unwrap_or(room));
     if is_full && group.kind == Kind::Managed {
         plan.note(
             context.name(),
             "its spread group has no room for surge, so a roll ends each old node before it starts a new one",
         );
     }
-    Ok(Some(Placed { group: chosen, is_full }))
+    Ok(Some(Placed { group: chosen, is_full, free }))
 }
 
 fn own(context: Context, wanted: PlacementGroup, plan: &mut Plan) -> Result<PlacementGroup, Problem> {
     let mut change = Change::new(Verb::Change, "placement group", &wanted.name);
     match context.world.placement_groups.iter().find(|found| found.name == wanted.name) {
         Some(found) if context.owned.placement_groups.contains(found) => {
-            change.retag(context.retag(&found.tags, &wanted.tags), |tags| Op::TagEc2(found.id.clone(), tags))
+            change
+                .retag(&found.tags, context.retag(&found.tags, &wanted.tags), |tags| Op::TagEc2(found.id.clone(), tags))
         }
         Some(_) => {
             return Err(Problem::new(
@@ -133,8 +163,8 @@ fn own(context: Context, wanted: PlacementGroup, plan: &mut Plan) -> Result<Plac
     Ok(wanted)
 }
 
-/// Returns whether the group fits only without surge.
-fn check(context: Context, placement: &PlacementGroup) -> Result<bool, Problem> {
+/// Returns how many instances the group may have there, if there is a limit.
+fn check(context: Context, placement: &PlacementGroup) -> Result<Option<i32>, Problem> {
     let Context { world, group, request, .. } = context;
     let (compute, zones, strategy) = (&group.compute, zones(context), &placement.strategy);
     let is_listed = ["cluster", "partition", "spread"].contains(&strategy.as_str());
@@ -161,7 +191,7 @@ fn check(context: Context, placement: &PlacementGroup) -> Result<bool, Problem> 
         }
     }
     if strategy != "spread" || placement.level.as_deref() == Some("host") || zones.is_empty() {
-        return Ok(false);
+        return Ok(None);
     }
     let sharers: Vec<&Group> = request
         .fleet
@@ -188,5 +218,5 @@ fn check(context: Context, placement: &PlacementGroup) -> Result<bool, Problem> 
         );
         return Err(Problem::new(what, "lower `size.max`, add subnets in more zones, or use `partition`"));
     }
-    Ok(compute.size.max + compute.max_unavailable.max(2 * zone_count) > room)
+    Ok(Some(room))
 }

@@ -5,13 +5,13 @@ use nodeprep_aws::{
     autoscaling::{Launches, ScalingGroup},
     eks::AccessEntry,
 };
-use nodeprep_manifest::{Problem, text::count};
+use nodeprep_manifest::{Digest, Problem, text::count};
 
-use super::{Context, Kept, Switch, autoscaler, image, placement::Placed, template, versions};
+use super::{APPLIED_TAG, Context, Kept, Switch, autoscaler, image, placement::Placed, template, versions};
 use crate::{
     cloud::{
         group_tags,
-        plan::{Change, Op, Plan, Verb},
+        plan::{Change, Op, Plan, Retag, Verb},
     },
     fleet::Capacity,
     names::CLUSTER_TAG,
@@ -31,7 +31,10 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
     if has_own_profile {
         plan.add(context.name(), profile(context, role));
     }
-    plan.add(context.name(), found.map_or_else(|| create(context), |found| change(context, found, &switch)));
+    plan.add(
+        context.name(),
+        found.map_or_else(|| create(context, placed), |found| Ok(change(context, found, &switch)))?,
+    );
 
     let target = switch.to.map(|version| version.number.to_string());
     let behind =
@@ -107,20 +110,26 @@ fn launches(context: Context) -> Launches {
 
 fn tags(context: Context) -> Tags {
     let cluster = &context.world.name;
-    let discovery = [
+    let (size, launches) = (context.group.compute.size, launches(context));
+    let applied = serde_json::json!([size.min, size.max, launches.subnets, launches.instance_types, launches.spot]);
+    let own = [
+        (APPLIED_TAG.into(), Digest::of(applied.to_string()).short()),
         (format!("kubernetes.io/cluster/{cluster}"), "owned".into()),
         (format!("k8s.io/cluster-autoscaler/{cluster}"), "owned".into()),
         ("k8s.io/cluster-autoscaler/enabled".into(), "true".into()),
     ];
-    discovery.into_iter().chain(autoscaler::tags(context.group)).chain(group_tags(context.group)).collect()
+    own.into_iter().chain(autoscaler::tags(context.group)).chain(group_tags(context.group)).collect()
 }
 
-fn create(context: Context) -> Change {
+fn create(context: Context, placed: Option<&Placed>) -> Result<Change, Problem> {
     let (compute, name) = (&context.group.compute, context.resource_name());
     let (min, max) = (compute.size.min, compute.size.max);
     let desired =
         context.owned.node_groups.first().map_or(compute.size.desired, |old| old.spec.size.desired).clamp(min, max);
-    Change::new(Verb::Create, "Auto Scaling group", &name)
+    placed
+        .filter(|_| !context.owned.node_groups.is_empty())
+        .map_or(Ok(()), |placed| placed.takes_replacement(desired))?;
+    Ok(Change::new(Verb::Create, "Auto Scaling group", &name)
         .say(format!(
             "{} ({min} to {max}) of {}, {}",
             count(desired.try_into().unwrap_or(0), "node"),
@@ -132,7 +141,7 @@ fn create(context: Context) -> Change {
             launches: launches(context),
             size: Size { min, max, desired },
             tags: tags(context),
-        })
+        }))
 }
 
 fn change(context: Context, found: &ScalingGroup, switch: &Switch) -> Change {
@@ -140,7 +149,8 @@ fn change(context: Context, found: &ScalingGroup, switch: &Switch) -> Change {
     let mut change = Change::new(Verb::Change, "Auto Scaling group", &found.name);
     let mut retag = context.retag(&found.tags, &tags(context));
     retag.remove.extend(autoscaler::retag(&found.tags, &tags(context)).remove);
-    change.retag(retag, |tags| Op::TagScalingGroup(found.name.clone(), tags));
+    let applied = retag.set.remove_entry(APPLIED_TAG);
+    change.retag(&found.tags, retag, |tags| Op::TagScalingGroup(found.name.clone(), tags));
 
     let is_our_template = context.owned.template.as_ref().is_some_and(|template| template.id == has.template.id);
     let from = if is_our_template {
@@ -156,10 +166,14 @@ fn change(context: Context, found: &ScalingGroup, switch: &Switch) -> Change {
         ("instance_types", has.instance_types.join(", "), wanted.instance_types.join(", ")),
         ("spot", has.spot.to_string(), wanted.spot.to_string()),
     ] {
+        change.drift |= old != new && applied.is_none();
         details.extend((old != new).then(|| format!("{what}: {old} -> {new}")));
     }
     if !details.is_empty() {
         change.details.extend(details);
+        change.ops.extend(
+            applied.map(|tag| Op::TagScalingGroup(found.name.clone(), Retag { set: [tag].into(), ..Retag::default() })),
+        );
         change.ops.push(Op::UpdateScalingGroup {
             name: found.name.clone(),
             launches: wanted,

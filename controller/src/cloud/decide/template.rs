@@ -173,6 +173,8 @@ pub(super) fn fields(data: &Value) -> BTreeMap<String, String> {
         .flatten()
         .filter(|(key, _)| *key != "UserData")
         .for_each(|(key, value)| walk(key.clone(), value, &mut found));
+    // Tags for the template itself reach no instance.
+    found.retain(|path, _| !path.starts_with("TagSpecifications[launch-template]"));
     found
 }
 

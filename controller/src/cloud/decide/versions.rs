@@ -53,7 +53,9 @@ pub(super) fn plan<'a>(
             latest: latest.map_or(0, |version| version.number),
         };
         plan.targets.insert(group.name.clone(), target);
-        change.retag(context.retag(&template.tags, &group_tags(&group)), |tags| Op::TagEc2(template.id.clone(), tags));
+        change.retag(&template.tags, context.retag(&template.tags, &group_tags(&group)), |tags| {
+            Op::TagEc2(template.id.clone(), tags)
+        });
     }
     if to.is_none() {
         let envelope = owned

@@ -1,0 +1,20 @@
+//! The manual names every key and every error code.
+
+use nodeprep_manifest::report::Code;
+
+#[test]
+fn the_reference_has_every_key() {
+    let reference = include_str!("../../../docs/fleet-file.md");
+    let quoted: Vec<&str> = reference.split('`').skip(1).step_by(2).collect();
+    let words: Vec<&str> = quoted.iter().flat_map(|text| text.split(['.', '[', ']', ' '])).collect();
+    let mut missing = nodeprep::fleet::key_paths();
+    missing.retain(|path| !words.contains(&path.rsplit('.').next().unwrap()));
+    assert_eq!(missing, [""; 0]);
+}
+
+#[test]
+fn the_commands_page_has_every_error_code() {
+    let page = include_str!("../../../docs/commands.md");
+    let missing: Vec<_> = Code::WORDS.iter().filter(|code| !page.contains(&format!("`{code}`"))).collect();
+    assert_eq!(missing, [&""; 0]);
+}
