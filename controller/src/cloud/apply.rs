@@ -125,7 +125,13 @@ impl Applier<'_> {
             }
             Op::TagForAutoscaler(name, wanted) => {
                 for scaling_group in self.node_group(name).await?.scaling_groups {
-                    let found = self.visible(&scaling_group, async || aws.scaling_group(&scaling_group).await).await?;
+                    // It is as old as the node group, so its absence is no lag. The next plan looks again.
+                    let Some(found) = aws.scaling_group(&scaling_group).await? else {
+                        anstream::eprintln!(
+                            "{WARN}warning{WARN:#}: {scaling_group} was not found, so it has no scale-from-zero tags yet"
+                        );
+                        continue;
+                    };
                     let tags = autoscaler::retag(&found.tags, wanted);
                     aws.tag_scaling_group(&scaling_group, &tags.set, &tags.remove).await?;
                 }

@@ -120,6 +120,16 @@ pub(super) fn group(context: Context) -> Vec<Problem> {
     if launches && let Some(key) = autoscaler::tags(group).keys().find(|key| key.len() > 128) {
         refuse(format!("the autoscaler's tag {key} is over 128 characters"), "shorten that label or taint");
     }
+    // EKS puts five tags on its own Auto Scaling groups, and nodeprep six on its own.
+    let tags = autoscaler::tags(group).len() + if group.kind == Kind::Managed { 5 } else { 6 + compute.tags.len() };
+    if launches && tags > 50 {
+        refuse(
+            format!(
+                "its Auto Scaling group would need {tags} tags, one for each label and taint among them, and AWS allows 50"
+            ),
+            "use fewer labels, taints or tags",
+        );
+    }
     if group.kind == Kind::Managed {
         let taint_keys = group.registration.taints.iter().map(|taint| &taint.key);
         for key in group.registration.labels.keys().chain(taint_keys).filter(|key| key.len() > 63) {

@@ -25,6 +25,8 @@ pub(super) struct Choice {
     /// The AMI type and release that EKS is asked for, if it supplies the image.
     pub from_eks: Option<(String, Release)>,
     pub root_device: String,
+    /// The size of the root volume's snapshot, if the template names the image.
+    pub root_gib: Option<i32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -193,8 +195,10 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
             .ok_or_else(|| Problem::new(what, "check `os` and `release`, or set `ami`"))
     };
     let id = group.ami.clone().or_else(|| kept(world, group)).map_or_else(|| look_up(&parameter), Ok)?;
-    let mut choice = Choice { root_device: check(context, &id, hardware)?, ..Choice::default() };
+    let image = check(context, &id, hardware)?;
+    let mut choice = Choice { root_device: image.root_device.clone(), ..Choice::default() };
     if group.ami.is_some() || needs_own_image(group) {
+        choice.root_gib = image.root_gib;
         (choice.id, choice.family) = (Some(id), group.ami.is_none().then(|| hardware.ami_type()));
     } else {
         let release = match (running, dated(group)) {
@@ -218,8 +222,8 @@ pub(super) fn available<'a>(world: &'a World, id: &str) -> Result<&'a Image, Pro
     world.referred.images.get(id).ok_or_else(|| Problem::new(what(), "check the id, and that it is shared with you"))
 }
 
-/// Checks that the image suits the group, and returns its root device.
-fn check(context: Context, id: &str, hardware: Hardware) -> Result<String, Problem> {
+/// The image, if it suits the group.
+fn check<'a>(context: Context<'a>, id: &str, hardware: Hardware) -> Result<&'a Image, Problem> {
     let Context { world, group, supply, .. } = context;
     let image = available(world, id)?;
     if !group.compute.instance_types.is_empty() && image.architecture != hardware.architecture() {
@@ -245,5 +249,5 @@ fn check(context: Context, id: &str, hardware: Hardware) -> Result<String, Probl
             "put one in `delivery.agent_dir`",
         ));
     }
-    Ok(image.root_device.clone())
+    Ok(image)
 }

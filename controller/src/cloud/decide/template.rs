@@ -17,8 +17,8 @@ pub(super) fn data(context: Context, image: &Choice, placed: Option<&Placed>) ->
     let Context { world, group, .. } = context;
     let (compute, is_managed) = (&group.compute, group.kind == Kind::Managed);
     let devices = ('f'..='z').map(|letter| format!("/dev/sd{letter}"));
-    let volumes =
-        [(image.root_device.clone(), &compute.root_volume)].into_iter().chain(devices.zip(compute.volumes.values()));
+    let root = Volume { size_gib: compute.root_volume.size_gib.or(image.root_gib), ..compute.root_volume.clone() };
+    let volumes = [(image.root_device.clone(), &root)].into_iter().chain(devices.zip(compute.volumes.values()));
     let own_profile = (group.kind == Kind::SelfManaged).then(|| context.resource_name());
     let market = match group.capacity {
         Capacity::CapacityBlock => Some("capacity-block"),
