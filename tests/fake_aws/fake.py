@@ -117,6 +117,15 @@ class FakeAws:
         with self.lock:
             self.state.settle()
 
+    def fork(self):
+        """A second fake that starts from this one's settled state, with no log, fault or hook."""
+        with self.lock:
+            self.state.settle()
+            other = FakeAws(self.state.region, self.state.seed, cluster=self.world.cluster_name)
+            vars(other.state).update(copy.deepcopy(vars(self.state)))
+            other.world.cluster = other.state.clusters[self.world.cluster_name]
+            return other
+
     def snapshot(self):
         with self.lock:
             if self.moto:

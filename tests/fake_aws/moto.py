@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from urllib.parse import unquote
 
 from botocore.exceptions import ClientError
 
@@ -19,7 +20,8 @@ from .state import ACCOUNT, now
 from .wire import Response
 
 #: Moto has no placement groups, access entries, updates or Auto Mode. Its Sign ignores
-#: MessageType, its scaling activities are empty, and it lacks the fake's images and parameters.
+#: MessageType, its scaling activities are empty, its EKS tags only clusters, and it lacks the
+#: fake's images and parameters.
 FORWARDED = {
     "sts": "GetCallerIdentity",
     "s3": services.s3.OPERATIONS,
@@ -28,7 +30,7 @@ FORWARDED = {
         DescribeSecurityGroups DescribeKeyPairs CreateTags DeleteTags""",
     "autoscaling": services.autoscaling.OPERATIONS.replace("DescribeScalingActivities", ""),
     "eks": """CreateNodegroup DescribeNodegroup ListNodegroups UpdateNodegroupConfig
-        DeleteNodegroup TagResource UntagResource""",
+        DeleteNodegroup""",
 }
 
 
@@ -120,8 +122,9 @@ class Moto:
         own = world.cluster_security_group = ids[world.cluster_security_group]
         world.cluster["resourcesVpcConfig"] |= {"vpcId": vpc, "clusterSecurityGroupId": own}
         ec2.create_key_pair(KeyName=world.key_pair, KeyType="ed25519")
-        for name in state.roles:
-            iam.create_role(RoleName=name, AssumeRolePolicyDocument="{}")
+        for name, role in state.roles.items():
+            trust = unquote(role["AssumeRolePolicyDocument"])
+            iam.create_role(RoleName=name, AssumeRolePolicyDocument=trust)
         place = {"CreateBucketConfiguration": {"LocationConstraint": state.region}}
         self._client("s3").create_bucket(
             Bucket=world.bucket, **{} if state.region == "us-east-1" else place
@@ -141,7 +144,6 @@ class Moto:
 
     def takes(self, service, operation, params):
         own = any(resource.startswith("pg-") for resource in params.get("Resources", []))
-        own = own or ":access-entry/" in params.get("resourceArn", "")
         return not own and operation in FORWARDED.get(service, "").split()
 
     def call(self, service, operation, params):
@@ -198,7 +200,7 @@ class Moto:
         return group | self._moved.get(group["nodegroupArn"], {})
 
     def pull(self):
-        """Copies moto's templates and node groups, which the fake's own calls refer to."""
+        """Copies moto's templates and groups, which the fake's own calls refer to."""
         state, ec2, eks = self._state, self._client("ec2"), self._client("eks")
         state.templates, state.nodegroups = {}, {}
         for template in ec2.describe_launch_templates()["LaunchTemplates"]:
@@ -206,15 +208,20 @@ class Moto:
             versions = ec2.describe_launch_template_versions(LaunchTemplateId=key)
             numbered = {v["VersionNumber"]: v for v in versions["LaunchTemplateVersions"]}
             state.templates[key] = template | {"_versions": numbered}
+        scaling = self._client("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"]
+        state.asgs = {group["AutoScalingGroupName"]: group for group in scaling}
         cluster = {"clusterName": self._world.cluster_name}
         for name in eks.list_nodegroups(**cluster)["nodegroups"]:
             group = eks.describe_nodegroup(nodegroupName=name, **cluster)["nodegroup"]
             state.nodegroups[name] = self._completed(group) | {"_asg": None}
 
     def run_here(self, state, service, operation, params):
-        if "nodegroupName" in params:
+        if params.keys() & {"nodegroupName", "resourceArn"}:
             self.pull()
         result = services.run(state, service, operation, params)
+        for group in state.nodegroups.values():
+            if group["nodegroupArn"] == params.get("resourceArn"):
+                self._moved.setdefault(group["nodegroupArn"], {})["tags"] = group["tags"]
         if operation == "UpdateNodegroupVersion":
             state.finish(("eks", params["nodegroupName"]))
             group = state.nodegroups[params["nodegroupName"]]

@@ -1,5 +1,6 @@
 """Whether an IAM policy document allows an action on a resource."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ class Need:
     context: dict = field(default_factory=dict)
 
 
+@functools.cache
 def like(pattern, text):
     """Matches with AWS's two wildcards, `*` and `?`."""
     regex = re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
