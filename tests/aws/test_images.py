@@ -1,0 +1,140 @@
+"""Which image a group gets, and that it moves only when the plan says so."""
+
+import pytest
+
+from aws import views
+from aws.project import script
+from aws.views import WEB
+
+#: The fake's releases: an earlier one, and the recommended one.
+EARLIER, RECOMMENDED = "1.32.0-20240601", "1.32.0-20250601"
+
+AMI_TYPES = {
+    ("al2023", "m6i.large"): "AL2023_x86_64_STANDARD",
+    ("al2023", "m7g.large"): "AL2023_ARM_64_STANDARD",
+    ("al2023", "g5.xlarge"): "AL2023_x86_64_NVIDIA",
+    ("al2023", "g5g.xlarge"): "AL2023_ARM_64_NVIDIA",
+    ("al2023", "inf2.xlarge"): "AL2023_x86_64_NEURON",
+    ("al2", "m6i.large"): "AL2_x86_64",
+    ("al2", "m7g.large"): "AL2_ARM_64",
+    ("al2", "g5.xlarge"): "AL2_x86_64_GPU",
+    ("al2", "inf2.xlarge"): "AL2_x86_64_GPU",
+}
+
+
+def image(aws):
+    return aws.state.images[views.data(aws)["ImageId"]]
+
+
+@pytest.mark.parametrize("kind", ["managed", "self-managed"])
+def test_the_image_follows_from_the_os_and_instance_types(project, aws, world, kind):
+    project.file["groups"] = {
+        f"g{number}": {"kind": kind, "os": os, "instance_types": [instance_type]}
+        for number, (os, instance_type) in enumerate(AMI_TYPES)
+    }
+    project.converge()
+    for name, ami_type in zip(project.groups, AMI_TYPES.values(), strict=True):
+        node = world.instances(name if kind == "managed" else f"nodeprep.prod.{name}")[0]
+        found = aws.state.images[node["ImageId"]]
+        assert (found["_line"], found["_release"]) == ((ami_type, "1.32"), RECOMMENDED)
+
+
+def test_a_custom_image_is_custom_on_a_gpu_too_and_changes_in_place(project, web, aws, world):
+    web.update(ami=world.images["x86_64"], instance_types=["g5.xlarge"])
+    project.converge()
+    assert views.nodegroup(aws)["amiType"] == "CUSTOM"
+    web.update(ami=world.add_image("newer"))
+    assert web["ami"] in project.plan().stdout
+    project.converge()
+    assert {node["ImageId"] for node in world.instances("web")} == {web["ami"]}
+
+
+def test_a_roll_keeps_the_release_and_kubernetes_version(project, web, aws, world):
+    project.apply()
+    world.publish_release()
+    world.upgrade_cluster("1.33")
+    assert project.plan().json["changes"] == []
+    web.update(node=script())
+    project.converge()
+    group = views.nodegroup(aws)
+    assert group["launchTemplate"]["version"] == "2"
+    assert (group["version"], group["releaseVersion"]) == ("1.32", RECOMMENDED)
+
+
+def test_a_pinned_release_moves_forward_only(project, web, aws):
+    web.update(release=EARLIER)
+    project.converge()
+    assert views.nodegroup(aws)["releaseVersion"] == EARLIER
+
+    web.update(release=RECOMMENDED)
+    details = project.plan().details("node group")
+    assert EARLIER in details
+    assert RECOMMENDED in details
+    project.converge()
+    assert views.nodegroup(aws)["releaseVersion"] == RECOMMENDED
+
+    web.update(release=EARLIER)
+    going_back = project.run("plan", "--json", expect=None)
+    assert going_back.code == 2 or ("replace", "node group") in going_back.actions
+
+
+def test_latest_follows_the_cluster_and_the_plan_says_so(project, web, aws, world):
+    web.update(release="latest")
+    project.converge()
+    world.upgrade_cluster("1.33")
+    assert "1.33.0-20260601" in project.plan().details("node group")
+    project.converge()
+    group = views.nodegroup(aws)
+    assert (group["version"], group["releaseVersion"]) == ("1.33", "1.33.0-20260601")
+
+
+def test_a_replacement_keeps_the_release_or_the_plan_says_so(project, web, aws, world):
+    project.apply()
+    world.publish_release()
+    web.update(capacity="spot")
+    plan = project.plan().stdout
+    project.apply()
+    release = views.nodegroup(aws, "web-2")["releaseVersion"]
+    assert release == RECOMMENDED or release in plan
+
+
+@pytest.mark.parametrize("settings", [{"kind": "self-managed"}, {"os": "ubuntu"}], ids=str)
+def test_an_image_from_ssm_is_kept_until_release_says_otherwise(project, web, aws, world, settings):
+    web.update(settings)
+    project.apply()
+    first = image(aws)
+    date = world.publish_release()
+    assert project.plan().json["changes"] == []
+    web.update(node=script())
+    project.apply()
+    assert (views.versions(aws), image(aws)) == ([1, 2], first)
+
+    web.update(release="latest")
+    plan = project.plan().stdout
+    project.converge()
+    assert image(aws)["Name"].endswith(date)
+    assert image(aws)["ImageId"] in plan
+
+
+def test_a_kept_image_gives_way_when_the_hardware_changes(project, web, aws, world):
+    web.update(kind="self-managed")
+    project.apply()
+    for instance_type in ("g5.xlarge", "m7g.large"):
+        web.update(instance_types=[instance_type])
+        project.converge()
+        assert image(aws)["_line"][0] == AMI_TYPES["al2023", instance_type]
+
+
+def test_a_self_managed_group_can_pin_a_release(project, web, aws, world):
+    web.update(kind="self-managed", release=EARLIER)
+    project.converge()
+    assert image(aws)["_release"] == EARLIER
+    assert {node["ImageId"] for node in world.instances(WEB)} == {image(aws)["ImageId"]}
+
+
+def test_dropping_ami_from_a_self_managed_group_brings_eks_image(project, web, aws, world):
+    web.update(kind="self-managed", ami=world.images["x86_64"])
+    project.apply()
+    del web["ami"]
+    project.converge()
+    assert image(aws).get("_release") == RECOMMENDED

@@ -1,0 +1,158 @@
+"""Auto Scaling groups, with their instance profiles and access entries."""
+
+import pytest
+from fake_aws.services.launch import instance_types
+
+from aws import views
+from aws.project import script
+from aws.views import AUTOSCALER, OURS, WEB
+
+
+@pytest.fixture(autouse=True)
+def self_managed(web):
+    web.update(kind="self-managed")
+
+
+def roles(aws, profile=WEB):
+    return [role["Arn"] for role in aws.state.profiles[profile]["Roles"]]
+
+
+def test_from_creation_to_deletion(project, web, aws, world):
+    web.update(labels={"team": "data"}, taints=["a=1:NoSchedule"])
+    project.converge()
+
+    group = views.scaling_group(aws)
+    assert (group["MinSize"], group["MaxSize"], group["DesiredCapacity"]) == (1, 5, 2)
+    assert set(group["VPCZoneIdentifier"].split(",")) == set(world.private_subnets)
+    assert views.launched_version(aws) == "1"
+    expected = {f"{AUTOSCALER}/label/team": "data", f"{AUTOSCALER}/taint/a": "1:NoSchedule"}
+    assert views.tags(group).items() >= (OURS | expected).items()
+    assert "k8s.io/cluster-autoscaler/prod" in views.tags(group)
+    assert roles(aws) == [world.node_role]
+    assert views.tags(aws.state.profiles[WEB]).items() >= OURS.items()
+    assert aws.state.access_entries[world.node_role]["type"] == "EC2_LINUX"
+
+    node, _ = world.instances(WEB)
+    assert views.tags(node)["kubernetes.io/cluster/prod"] == "owned"
+    assert node["IamInstanceProfile"] == {"Arn": aws.state.profiles[WEB]["Arn"]}
+    assert node["SecurityGroups"] == [{"GroupId": world.cluster_security_group}]
+    config = views.node_config(views.running_user_data(aws, WEB))
+    assert config["cluster"]["apiServerEndpoint"] == world.cluster["endpoint"]
+    assert "--register-with-taints=a=1:NoSchedule" in config["kubelet"]["flags"]
+    assert "team=data" in " ".join(config["kubelet"]["flags"])
+
+    aws.state.reads_to_settle = 2
+    project.destroy()
+    assert (views.inventory(aws), aws.state.access_entries) == (set(), {})
+
+
+def test_a_new_version_is_for_future_launches_and_the_plan_says_so(project, web, aws):
+    project.apply()
+    nodes = views.node_ids(aws, WEB)
+    web.update(node=script())
+    plan = project.plan()
+    assert plan.actions == {("change", "launch template"), ("change", "Auto Scaling group")}
+    assert any(word in plan.stdout for word in ("future", "new nodes", "keep", "from now"))
+    project.converge()
+    assert (views.launched_version(aws), views.node_ids(aws, WEB)) == ("2", nodes)
+
+
+def test_a_new_label_reaches_future_nodes(project, web, aws):
+    project.apply()
+    web.update(labels={"team": "data"})
+    project.converge()
+    assert b"team=data" in aws.world.user_data(WEB, views.launched_version(aws))
+
+
+def test_the_size_is_left_to_the_autoscaler(project, web, aws, world):
+    project.apply()
+    world.autoscale(WEB, 4)
+    assert project.plan().json["changes"] == []
+    web.update(size={"max": 9}, subnets=world.private_subnets[:2])
+    project.converge()
+    group = views.scaling_group(aws)
+    assert (group["MaxSize"], group["DesiredCapacity"]) == (9, 4)
+    assert set(group["VPCZoneIdentifier"].split(",")) == set(web["subnets"])
+    assert "DesiredCapacity" not in aws.calls("UpdateAutoScalingGroup")[0].params
+
+
+def test_spot_with_several_types_and_back(project, web, aws):
+    def on_demand_share():
+        policy = views.scaling_group(aws).get("MixedInstancesPolicy", {})
+        shares = policy.get("InstancesDistribution", {})
+        return shares.get("OnDemandPercentageAboveBaseCapacity", 100)
+
+    web.update(capacity="spot", instance_types=["m6i.xlarge", "m6i.large"])
+    project.converge()
+    assert instance_types(views.scaling_group(aws), views.data(aws)) == web["instance_types"]
+    assert on_demand_share() == 0
+    web.update(capacity="on-demand", instance_types=["m6i.large"])
+    project.converge()
+    assert instance_types(views.scaling_group(aws), views.data(aws)) == ["m6i.large"]
+    assert on_demand_share() == 100
+
+
+def test_a_given_profile_is_used_and_left(project, web, aws, world):
+    aws.call("iam", "CreateInstanceProfile", InstanceProfileName="theirs")
+    aws.call("iam", "AddRoleToInstanceProfile", InstanceProfileName="theirs", RoleName="node")
+    web.update(instance_profile="theirs")
+    project.converge()
+    assert world.instances(WEB)[0]["IamInstanceProfile"]["Arn"].endswith("/theirs")
+    assert list(aws.state.profiles) == ["theirs"]
+    project.destroy()
+    assert roles(aws, "theirs") == [world.node_role]
+
+
+def test_a_role_with_a_path(project, web, aws, world):
+    web.update(node_role=world.add_role("deep", path="/teams/data/"))
+    project.converge()
+    assert roles(aws) == list(aws.state.access_entries) == [web["node_role"]]
+
+
+def test_a_new_role_gets_the_profile_and_an_entry(project, web, aws, world):
+    project.apply()
+    web.update(node_role=world.other_role)
+    project.converge()
+    assert roles(aws) == [world.other_role]
+    assert aws.state.access_entries[world.other_role]["type"] == "EC2_LINUX"
+    project.destroy()
+    assert views.inventory(aws) == set()
+
+
+@pytest.mark.parametrize("kind", ["managed", "self-managed"])
+def test_an_entry_stays_while_another_group_has_its_role(project, aws, world, kind):
+    project.apply()
+    project.groups["other"] = {"kind": kind}
+    project.apply()
+    del project.groups["web"]
+    project.converge()
+    assert WEB not in aws.state.asgs
+    assert aws.calls("DeleteAccessEntry") == []
+
+
+def test_an_entry_stays_while_somebody_elses_group_has_its_role(project, aws, world):
+    project.apply()
+    world.add_nodegroup("theirs")
+    project.destroy()
+    assert world.node_role in aws.state.access_entries
+
+
+def test_groups_of_both_kinds_can_be_made_at_once_with_one_role(project, aws, world):
+    project.groups.update(second={"kind": "self-managed"}, third={})
+    project.converge()
+    assert (list(aws.state.access_entries), len(aws.state.asgs)) == ([world.node_role], 3)
+    project.destroy()
+    assert views.inventory(aws) == set()
+
+
+def test_an_entry_of_another_type_is_refused(project, aws, world):
+    aws.call("eks", "CreateAccessEntry", clusterName="prod", principalArn=world.node_role)
+    assert "STANDARD" in project.refused()
+
+
+@pytest.mark.parametrize("account", [{"authentication_mode": "CONFIG_MAP"}])
+def test_without_access_entries_the_user_is_told_of_aws_auth(project, aws):
+    result = project.run("apply", "--yes", expect=None)
+    assert result.code in (0, 2)
+    assert "aws-auth" in result.text or "CONFIG_MAP" in result.text
+    assert aws.calls("CreateAccessEntry") == []
