@@ -216,7 +216,9 @@ impl<'a> Scope<'a> {
                 &roles,
                 Some(("iam:AWSServiceName", json!(BTreeSet::from_iter(linked)))),
             );
-            self.allow("ReadServiceRoles", &["iam GetRole"], &roles, None);
+            // Until it exists, IAM knows the role by its name alone.
+            let unmade = [self.arn("iam", "role/AWSServiceRoleForAmazonEKSNodegroup")];
+            self.allow("ReadServiceRoles", &["iam GetRole"], &[roles, unmade].concat(), None);
         }
         // What an earlier version of the file made can always be removed.
         let changes = [

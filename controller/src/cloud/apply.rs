@@ -149,6 +149,7 @@ impl Applier<'_> {
                 self.patiently(name, async || aws.update_scaling_group(name, &launches, *bounds).await).await
             }
             Op::TagScalingGroup(name, tags) => Ok(aws.tag_scaling_group(name, &tags.set, &tags.remove).await?),
+            Op::AwaitInstances(name) => self.await_instances(name).await,
             Op::AwaitCluster => self.await_cluster().await,
             Op::AwaitNodeGroup(name) => self.settled(name).await.map(drop),
             Op::AwaitScalingGroupGone(name) => self.await_scaling_group_gone(name).await,

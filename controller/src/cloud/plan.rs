@@ -108,6 +108,7 @@ pub enum Op {
     },
     TagScalingGroup(String, Retag),
     AwaitCluster,
+    AwaitInstances(String),
     AwaitNodeGroup(String),
     AwaitScalingGroupGone(String),
     DeleteNodeGroup(String),

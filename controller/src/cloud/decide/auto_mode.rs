@@ -44,7 +44,9 @@ pub(super) fn plan(world: &World, fleet: &Fleet, plan: &mut Plan) {
         (false, false) => return,
         (true, true) if live.node_pools == wanted.node_pools => return,
         (true, true) => change(Verb::Change),
-        (false, true) => change(Verb::Create).say("compute, block storage and load balancing are turned on"),
+        (false, true) => change(Verb::Create)
+            .say("compute, block storage and load balancing are turned on")
+            .say("the cluster's own role needs Auto Mode's policies and sts:TagSession, which is not checked"),
         (true, false) => change(Verb::Delete)
             .say("DESTRUCTIVE: all its nodes are terminated and its load balancers deleted; its EBS volumes stay"),
     };

@@ -25,6 +25,8 @@ pub(super) struct Choice {
     /// The AMI type and release that EKS is asked for, if it supplies the image.
     pub from_eks: Option<(String, Release)>,
     pub root_device: String,
+    /// Its architecture as `uname -m` spells it, unless the group's is not known.
+    pub machine: Option<&'static str>,
     /// The size of the root volume's snapshot, if the template names the image.
     pub root_gib: Option<i32>,
 }
@@ -160,10 +162,8 @@ pub fn kept(world: &World, group: &Group) -> Option<String> {
         .filter(|_| needs_own_image(group) && group.compute.release.is_none())?
         .ami_type();
     let owned = world.of(&group.name);
-    let version = owned
-        .current_versions()
-        .chain(owned.versions.iter().rev())
-        .find(|version| template::image_family(version) == Some(&family))?;
+    let made = owned.current_versions().chain(owned.versions.iter().rev()).find(|version| template::is_ours(version));
+    let version = made.filter(|version| template::image_family(version) == Some(&family))?;
     version.data["ImageId"].as_str().map(Into::into)
 }
 
@@ -196,7 +196,12 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
     };
     let id = group.ami.clone().or_else(|| kept(world, group)).map_or_else(|| look_up(&parameter), Ok)?;
     let image = check(context, &id, hardware)?;
-    let mut choice = Choice { root_device: image.root_device.clone(), ..Choice::default() };
+    let is_known = group.ami.is_some() || !group.compute.instance_types.is_empty();
+    let mut choice = Choice {
+        machine: is_known.then(|| machine(image)),
+        root_device: image.root_device.clone(),
+        ..Choice::default()
+    };
     if group.ami.is_some() || needs_own_image(group) {
         choice.root_gib = image.root_gib;
         (choice.id, choice.family) = (Some(id), group.ami.is_none().then(|| hardware.ami_type()));
@@ -215,6 +220,10 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
 pub(super) fn ami_type(context: Context) -> Result<Option<String>, Problem> {
     let is_left_to_eks = context.group.ami.is_none() && !needs_own_image(context.group);
     Ok(Some(Hardware::of(context.world, context.group)?.ami_type()).filter(|_| is_left_to_eks))
+}
+
+fn machine(image: &Image) -> &'static str {
+    if image.architecture == "arm64" { "aarch64" } else { "x86_64" }
 }
 
 pub(super) fn available<'a>(world: &'a World, id: &str) -> Result<&'a Image, Problem> {
@@ -242,7 +251,7 @@ fn check<'a>(context: Context<'a>, id: &str, hardware: Hardware) -> Result<&'a I
             "raise `root_volume.size_gib`",
         ));
     }
-    let machine = if image.architecture == "arm64" { "aarch64" } else { "x86_64" };
+    let machine = machine(image);
     if group.delivery == Some(Delivery::Pulled) && !supply.agents.contains_key(machine) {
         return Err(Problem::new(
             format!("there is no nodeprep-agent-{machine} for its nodes to pull"),

@@ -52,8 +52,14 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
             }
         }
     }
-    let image = image::choose(context, staying.map(|found| &found.spec))?;
     let serving = staying.or(working().next());
+    // A successor keeps the image too, where EKS still makes groups of it.
+    let is_still_made = |found: &&NodeGroup| {
+        found.spec.image.as_ref().is_some_and(|(kind, image)| {
+            Some(kind) == ami_type.as_ref() && image.version == context.world.cluster.version
+        })
+    };
+    let image = image::choose(context, staying.or(serving.filter(is_still_made)).map(|found| &found.spec))?;
     spec.image.clone_from(&image.from_eks);
     spec.name = staying.map_or_else(|| free_name(context), |found| found.spec.name.clone());
 
@@ -88,21 +94,11 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
                     format!("it is DEGRADED: {}; {}", found.issues.join("; "), health::remedy(&found.issues)),
                 );
                 // What it was to replace stays until it is well.
-                kept.node_groups.extend(owned.node_groups.iter().map(|found| found.spec.name.clone()));
+                kept.node_groups.extend(owned.node_groups.iter().chain(adopted).map(|found| found.spec.name.clone()));
                 (kept.scaling_group, kept.profile, kept.has_stragglers) = (true, true, true);
             }
         }
-        None => {
-            plan.add(context.name(), create(context, spec, placed, serving, reasons)?);
-            if let Some(found) = adopted {
-                // It is tagged first, so that an apply that is cut off still knows it for ours.
-                let ours = Retag { set: group_tags(group), ..Retag::default() };
-                plan.changes
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|change| change.ops.insert(0, Op::TagNodeGroup(found.arn.clone(), ours.clone())));
-            }
-        }
+        None => plan.add(context.name(), create(context, spec, placed, serving, reasons)?),
     }
     Ok(kept)
 }
@@ -241,6 +237,7 @@ fn create(
                 old.spec.name
             ))
             .say("the label eks.amazonaws.com/nodegroup changes with the name; nodeprep/group does not");
+        change.details.extend(release_move(&old.spec, &spec));
     }
     let Size { min, max, desired } = spec.size;
     change.details.push(format!(
@@ -252,6 +249,16 @@ fn create(
     change.details.extend(spec.image.iter().map(|(kind, image)| format!("image {kind}, release {}", image.release)));
     let tags = Op::TagForAutoscaler(spec.name.clone(), autoscaler::tags(context.group));
     Ok(change.op(Op::CreateNodeGroup(spec.into())).op(tags))
+}
+
+fn release_move(has: &NodeGroupSpec, wanted: &NodeGroupSpec) -> Option<String> {
+    let ((_, old), (_, new)) = has.image.as_ref().zip(wanted.image.as_ref())?;
+    let kubernetes = if old.version == new.version {
+        String::new()
+    } else {
+        format!(", Kubernetes {} -> {}", old.version, new.version)
+    };
+    (old.release != new.release).then(|| format!("image release: {} -> {}{kubernetes}", old.release, new.release))
 }
 
 fn describe_taint(taint: &Taint) -> String {
@@ -323,9 +330,7 @@ fn change(context: Context, found: &NodeGroup, wanted: &NodeGroupSpec, switch: &
     let mut moves =
         switch.leaving(found.template.as_ref().map_or("", |template| &template.version)).unwrap_or_default();
     change.drift |= switch.drift && !moves.is_empty();
-    let releases =
-        has.image.as_ref().zip(wanted.image.as_ref()).filter(|((_, old), (_, new))| old.release != new.release);
-    moves.extend(releases.map(|((_, old), (_, new))| format!("image release: {} -> {}", old.release, new.release)));
+    moves.extend(release_move(has, wanted));
     if !moves.is_empty() {
         change.details.extend(moves);
         let replaced = has.size.desired.clamp(wanted.size.min, wanted.size.max);

@@ -126,6 +126,13 @@ pub fn decide(world: &World, request: Request) -> Plan {
     }
     match (request.scope, request.destroys) {
         ([], false) => auto_mode::plan(world, request.fleet, &mut plan),
+        (_, false) => {
+            let mut skipped = Plan::default();
+            auto_mode::plan(world, request.fleet, &mut skipped);
+            if !skipped.changes.is_empty() {
+                plan.note(None, "Auto Mode is not as the file has it, and is left alone because of `--group`");
+            }
+        }
         ([], true) if world.cluster.auto_mode.enabled => {
             plan.note(None, "Auto Mode stays on; turn it off with `enabled = false` and `apply`")
         }
@@ -147,7 +154,11 @@ pub fn decide(world: &World, request: Request) -> Plan {
             }
         }
     }
-    if plan.problems.is_empty() {
+    if request.groups.is_empty() && !request.destroys {
+        for group in world.owned.keys() {
+            plan.note(Some(group), "a file with no groups at all removes none; use `nodeprep destroy`");
+        }
+    } else if plan.problems.is_empty() {
         retire::plan(world, request, &kept, &busy, &mut plan);
     }
     plan

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::text::count;
+use nodeprep_aws::eks::NodeGroup;
+use nodeprep_manifest::{Problem, text::count};
 
 use super::{Kept, Request};
 use crate::{
     cloud::{
-        owner,
-        plan::{Change, Op, Plan, Verb},
+        GROUP_TAG, owner,
+        plan::{Change, Op, Plan, Retag, Verb},
         resource_name,
         world::World,
     },
-    fleet::Kind,
     names::CLUSTER_TAG,
 };
 
@@ -58,28 +58,7 @@ pub(super) fn plan(world: &World, request: Request, kept: &BTreeMap<&str, Kept>,
         }
     }
 
-    // An entry serves every group with its role, managed ones too.
-    let node_groups = world.owned.values().flat_map(|owned| &owned.node_groups).chain(&world.foreign_node_groups);
-    let staying_groups = request.fleet.groups.iter().filter(|group| {
-        group.kind != Kind::Template && (kept.contains_key(group.name.as_str()) || !request.covers(&group.name))
-    });
-    let needed: BTreeSet<&String> = node_groups
-        .filter(|found| !going.contains(&found.spec.name))
-        .map(|found| &found.spec.role)
-        .chain(staying_groups.filter_map(|group| group.compute.node_role.as_ref()))
-        .collect();
-    // The role of a group that stays with older nodes, or that the file no longer describes, is not known.
-    let is_known = |group: &str| match groups.get(group) {
-        Some(keeps) => !(keeps.scaling_group && keeps.has_stragglers),
-        None => request.fleet.groups.iter().any(|described| described.name == group) && !busy.contains(&group),
-    };
-    if world.owned.iter().all(|(group, owned)| owned.scaling_group.is_none() || is_known(group)) {
-        let ours =
-            world.referred.access_entries.values().filter(|entry| entry.tags.get(CLUSTER_TAG) == Some(&world.name));
-        for entry in ours.filter(|entry| !needed.contains(&entry.principal)) {
-            plan.add(None, delete("access entry", &entry.principal, Op::DeleteAccessEntry(entry.principal.clone())));
-        }
-    }
+    access_entries(world, request, &groups, &going, plan);
 
     for (&group, keeps) in &groups {
         let owned = world.of(group);
@@ -114,7 +93,64 @@ pub(super) fn plan(world: &World, request: Request, kept: &BTreeMap<&str, Kept>,
             }
         }
         if let Some(found) = owned.template.as_ref().filter(|_| !kept.contains_key(group)) {
-            plan.add(Some(group), delete("launch template", &found.name, Op::DeleteTemplate(found.id.clone())));
+            let uses_it = |other: &&NodeGroup| other.template.as_ref().is_some_and(|used| used.id == found.id);
+            for user in world.foreign_node_groups.iter().filter(uses_it) {
+                let what = format!(
+                    "the template {} would be deleted, but the node group {} uses it",
+                    found.name, user.spec.name
+                );
+                plan.problems
+                    .push(Problem::new(what, "delete that node group first, or keep the group in the fleet file"));
+            }
+            let mut change = delete("launch template", &found.name, Op::DeleteTemplate(found.id.clone()));
+            if owned.node_groups.is_empty() && owned.scaling_group.is_none() {
+                change = change.say("whatever else launches from it can no longer launch");
+            }
+            plan.add(Some(group), change);
+        }
+    }
+}
+
+/// An entry serves every node with its role, so it goes only when no node that is known could have that role.
+fn access_entries(
+    world: &World,
+    request: Request,
+    in_scope: &BTreeMap<&str, &Kept>,
+    going: &BTreeSet<&String>,
+    plan: &mut Plan,
+) {
+    let stays = |group: &str| !request.covers(group) || request.groups.iter().any(|wanted| wanted.name == group);
+    let keeps_nodes = |group: &str| {
+        world.of(group).scaling_group.is_some() && in_scope.get(group).is_none_or(|keeps| keeps.scaling_group)
+    };
+    let node_groups = world.owned.values().flat_map(|owned| &owned.node_groups).chain(&world.foreign_node_groups);
+    let mut needed: BTreeSet<&String> =
+        node_groups.filter(|found| !going.contains(&found.spec.name)).map(|found| &found.spec.role).collect();
+    needed.extend(
+        request
+            .fleet
+            .groups
+            .iter()
+            .filter(|group| stays(&group.name))
+            .filter_map(|group| group.compute.node_role.as_ref()),
+    );
+    for group in world.owned.keys().filter(|group| keeps_nodes(group)) {
+        match world.referred.profiles.get(&resource_name(&world.name, group)) {
+            Some(profile) => needed.extend(&profile.role),
+            // It has a profile of the user's, whose role is known only if this plan checked it.
+            None if in_scope.contains_key(group.as_str()) => {}
+            None => return,
+        }
+    }
+    for entry in world.referred.access_entries.values().filter(|entry| !needed.contains(&entry.principal)) {
+        // Nodes go on using a group's earlier role for up to an hour, or until they are replaced.
+        if owner(&world.name, &entry.tags).is_some_and(|maker| !keeps_nodes(maker)) {
+            let change = Change::new(Verb::Delete, "access entry", &entry.principal)
+                .op(Op::DeleteAccessEntry(entry.principal.clone()));
+            plan.add(
+                None,
+                change.say("any other node that uses this role, such as Karpenter's, is cut off from the cluster"),
+            );
         }
     }
 }

@@ -14,7 +14,6 @@ use crate::{
         plan::{Change, Op, Plan, Retag, Verb},
     },
     fleet::Capacity,
-    names::CLUSTER_TAG,
 };
 
 const NODE_ENTRY: &str = "EC2_LINUX";
@@ -35,6 +34,14 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
         context.name(),
         found.map_or_else(|| create(context, placed), |found| Ok(change(context, found, &switch)))?,
     );
+
+    if !owned.node_groups.is_empty() {
+        plan.note(context.name(), "the managed group goes once the new instances are in service; nodeprep cannot see whether they have joined");
+        if let Some(found) = found {
+            let wait = Change::new(Verb::Change, "Auto Scaling group", &found.name).say("its instances are awaited");
+            plan.add(context.name(), wait.op(Op::AwaitInstances(found.name.clone())));
+        }
+    }
 
     let target = switch.to.map(|version| version.number.to_string());
     let behind =
@@ -70,12 +77,8 @@ fn access_entry(context: Context, role: &str, plan: &mut Plan) -> Result<(), Pro
             "give the nodes a role of their own",
         )),
         None if !plan.changes.iter().any(|change| change.resource == "access entry" && change.name == role) => {
-            // Groups can share a role, so an entry belongs to the cluster.
-            let entry = AccessEntry {
-                principal: role.into(),
-                kind: NODE_ENTRY.into(),
-                tags: [(CLUSTER_TAG.into(), world.name.clone())].into(),
-            };
+            let entry =
+                AccessEntry { principal: role.into(), kind: NODE_ENTRY.into(), tags: group_tags(context.group) };
             plan.add(context.name(), Change::new(Verb::Create, "access entry", role).op(Op::CreateAccessEntry(entry)));
             Ok(())
         }
@@ -90,7 +93,7 @@ fn profile(context: Context, role: String) -> Change {
     let change = match found {
         Some(_) if old.as_ref() == Some(&role) => return Change::new(Verb::Change, "instance profile", name),
         Some(_) => Change::new(Verb::Change, "instance profile", &name)
-            .say(format!("its role becomes {role}, also for running nodes")),
+            .say(format!("its role becomes {role}, within an hour also for running nodes")),
         None => Change::new(Verb::Create, "instance profile", &name)
             .say(format!("role {role}"))
             .op(Op::CreateProfile(name.clone(), group_tags(context.group))),

@@ -32,7 +32,7 @@ pub(super) fn plan<'a>(
     plan.stored.extend(store::items(&draft, &supply.signer));
 
     let latest = owned.versions.last();
-    let differences = |version| differences(context, version, &draft, &data);
+    let differences = |version| differences(context, version, &draft, &data, image);
     // The latest fits if an earlier apply made it and was cut off.
     let to = in_use.into_iter().chain(latest).find(|version| differences(version).is_empty());
     let details = in_use.or(latest).map_or_else(|| words::first_version(&draft, &data), differences);
@@ -83,17 +83,17 @@ pub(super) fn plan<'a>(
 ///
 /// User data is compared by what it carries and not by its bytes, so that neither a randomised
 /// signature nor a newer nodeprep replaces a node.
-fn differences(context: Context, version: &Version, draft: &Draft, data: &Value) -> Vec<String> {
+fn differences(context: Context, version: &Version, draft: &Draft, data: &Value, image: &Choice) -> Vec<String> {
     let mut found =
         match world::contents(version).filter(|_| template::has_our_user_data(version, &context.owned.versions)) {
-            Some(old) => user_data_differences(context, &old, draft),
+            Some(old) => user_data_differences(context, &old, draft, image),
             None => vec!["the user data was edited outside nodeprep, and is restored".into()],
         };
     found.extend(words::fields(&template::fields(&version.data), &template::fields(data)));
     found
 }
 
-fn user_data_differences(context: Context, old: &Contents, draft: &Draft) -> Vec<String> {
+fn user_data_differences(context: Context, old: &Contents, draft: &Draft, image: &Choice) -> Vec<String> {
     let (new, signer) = (&draft.contents, &context.supply.signer);
     let stored = old.settings.manifest.as_ref().and_then(|place| context.world.referred.manifests.get(place));
     let envelope = old
@@ -121,7 +121,7 @@ fn user_data_differences(context: Context, old: &Contents, draft: &Draft) -> Vec
             draft.stored_at.as_ref().map_or("the user data".into(), ToString::to_string)
         ));
     }
-    found.extend(words::delivery(old, new));
+    found.extend(words::delivery(old, new, image.machine));
 
     // EKS sets a managed group's labels itself, shortly after a node has joined. Only one that is
     // gone from the file, which new nodes would bring back, needs new user data.

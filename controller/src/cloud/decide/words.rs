@@ -59,13 +59,20 @@ pub(super) fn manifest(old: &Manifest, new: &Manifest) -> Vec<String> {
     .concat()
 }
 
-/// What differs beside the manifest: the keys, the agent and the cluster.
-pub(super) fn delivery(old: &Contents, new: &Contents) -> Vec<String> {
+/// What differs beside the manifest: the keys, the agent that a `machine` runs, and the cluster.
+pub(super) fn delivery(old: &Contents, new: &Contents, machine: Option<&str>) -> Vec<String> {
     let keys = |contents: &Contents| contents.keys.iter().map(|key| (key.id(), ())).collect();
     let mut found = entries("trusted key", &keys(old), &keys(new));
     match (&old.pull, &new.pull) {
         (Some(old), Some(new)) => {
-            found.extend(entries("agent for", &old.pins, &new.pins));
+            let [before, after] = [old, new].map(|pull| {
+                pull.pins
+                    .clone()
+                    .into_iter()
+                    .filter(|(name, _)| machine.is_none_or(|machine| name == machine))
+                    .collect()
+            });
+            found.extend(entries("agent for", &before, &after));
             found.extend((old.agents != new.agents).then(|| format!("the agent moves to {}", new.agents)));
         }
         (None, None) => {}
