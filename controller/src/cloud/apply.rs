@@ -111,7 +111,11 @@ impl Applier<'_> {
                     None => Err(changed(format_args!("node group {} is gone", spec.name))),
                 }
             }
-            Op::TagNodeGroup(arn, tags) => Ok(aws.tag_node_group(arn, &tags.set, &tags.remove).await?),
+            Op::TagNodeGroup(arn, tags) => match aws.tag_node_group(arn, &tags.set, &tags.remove).await {
+                // If the group has gone, whatever else is to be done to it says so.
+                Err(error) if error.is_not_found() => Ok(()),
+                result => Ok(result?),
+            },
             Op::ConfigureNodeGroup(name, change) => self.configure(name, change).await,
             Op::RollNodeGroup { name, from, image } => {
                 let template = template().await?;

@@ -43,10 +43,14 @@ pub(super) fn plan(world: &World, request: Request, kept: &BTreeMap<&str, Kept>,
             owned.node_groups.iter().chain(adopted).filter(|found| !keeps.node_groups.contains(&found.spec.name))
         {
             let name = &found.spec.name;
-            plan.add(
-                Some(group),
-                delete("node group", name, Op::DeleteNodeGroup(name.clone())).say(ends(found.spec.size.desired)),
-            );
+            let mut change =
+                delete("node group", name, Op::DeleteNodeGroup(name.clone())).say(ends(found.spec.size.desired));
+            if !owned.node_groups.contains(found) {
+                // It becomes ours only now, so that a successor that fails leaves it as it was.
+                let set = [(CLUSTER_TAG.into(), world.name.clone()), (GROUP_TAG.into(), group.into())].into();
+                change.ops.insert(0, Op::TagNodeGroup(found.arn.clone(), Retag { set, ..Retag::default() }));
+            }
+            plan.add(Some(group), change);
             going.insert(name);
         }
         if let Some(found) = owned.scaling_group.as_ref().filter(|_| !keeps.scaling_group) {
