@@ -8,6 +8,7 @@ pub mod apply;
 pub mod decide;
 mod failure;
 pub mod lock;
+mod owned;
 pub mod plan;
 pub mod show;
 pub mod store;

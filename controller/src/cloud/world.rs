@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 use nodeprep_aws::{
-    Aws, TemplateRef,
+    Aws,
     autoscaling::ScalingGroup,
     ec2::{Image, InstanceType, Occupant, PlacementGroup, Reservation, Subnet, Template, Version},
     eks::{AccessEntry, Cluster, NodeGroup},
@@ -15,6 +15,7 @@ use tokio::try_join;
 
 use super::{
     decide::{image, placement},
+    owned::Owned,
     owner, resource_name,
 };
 use crate::{
@@ -40,17 +41,6 @@ pub struct World {
     /// The region's placement groups, ours among them.
     pub placement_groups: Vec<PlacementGroup>,
     pub referred: Referred,
-}
-
-/// One group's resources.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Owned {
-    pub template: Option<Template>,
-    pub versions: Vec<Version>,
-    /// More than one only during a replacement.
-    pub node_groups: Vec<NodeGroup>,
-    pub scaling_group: Option<ScalingGroup>,
-    pub placement_groups: Vec<PlacementGroup>,
 }
 
 /// What the fleet file and our resources refer to.
@@ -293,63 +283,5 @@ impl World {
         groups
             .find(|group| self.of(group).steady() != earlier.of(group).steady())
             .map(|group| format!("group `{group}` is not as it was"))
-    }
-}
-
-impl Owned {
-    fn steady(&self) -> Self {
-        let mut steady = self.clone();
-        for group in &mut steady.node_groups {
-            group.spec.size.desired = 0;
-            group.issues.clear();
-        }
-        if let Some(group) = &mut steady.scaling_group {
-            group.size.desired = 0;
-            group.in_service.clear();
-        }
-        steady
-    }
-
-    /// The version that a reference means, if it is to our template.
-    pub fn version(&self, reference: &TemplateRef) -> Option<&Version> {
-        let template = self.template.as_ref().filter(|template| template.id == reference.id)?;
-        match reference.version.as_str() {
-            "$Latest" => self.versions.last(),
-            "$Default" | "" => self.numbered(template.default),
-            number => self.numbered(number.parse().ok()?),
-        }
-    }
-
-    pub fn numbered(&self, number: i64) -> Option<&Version> {
-        self.versions.iter().find(|version| version.number == number)
-    }
-
-    /// The versions that groups launch from; without any, the default.
-    pub fn in_use(&self) -> Vec<&Version> {
-        let references = self
-            .node_groups
-            .iter()
-            .filter_map(|group| group.template.as_ref())
-            .chain(self.scaling_group.iter().map(|group| &group.launches.template));
-        let used: Vec<&Version> = references.filter_map(|reference| self.version(reference)).collect();
-        if used.is_empty() {
-            self.template.iter().filter_map(|template| self.numbered(template.default)).collect()
-        } else {
-            used
-        }
-    }
-
-    /// Those, and then the latest.
-    pub fn current_versions(&self) -> impl Iterator<Item = &Version> {
-        self.in_use().into_iter().chain(self.versions.last())
-    }
-
-    /// The template is made first and deleted last, so its versions tell whether a profile may exist.
-    fn names_profile(&self, name: &str) -> bool {
-        self.versions.iter().any(|version| version.data["IamInstanceProfile"]["Name"] == name)
-    }
-
-    pub fn had_profile(&self) -> bool {
-        self.versions.iter().any(|version| version.data["IamInstanceProfile"].is_object())
     }
 }

@@ -23,8 +23,9 @@ use nodeprep_aws::{Tags, ec2::Version};
 use nodeprep_manifest::Problem;
 
 use super::{
+    owned::Owned,
     plan::{Change, Op, Plan, Retag, Verb},
-    world::{Owned, World},
+    world::World,
 };
 use crate::{
     fleet::{Fleet, Group, Kind},

@@ -1,10 +1,6 @@
-//! The commands that talk to AWS.
+//! One command's way from a plan to its end: the lock, the waits and the consent.
 
-use std::{
-    cell::Cell,
-    io::{self, IsTerminal},
-    time::Duration,
-};
+use std::{cell::Cell, time::Duration};
 
 use futures_util::future::{Either, select};
 use nodeprep_aws::Aws;
@@ -12,9 +8,8 @@ use nodeprep_manifest::{Problem, keys::PublicKey};
 use serde_json::json;
 
 use super::{
-    Answer,
-    build::{Signing, require_delivery},
-    load, settle,
+    Consent, Key, Wishes,
+    terminal::{confirm, interrupted},
 };
 use crate::{
     Error, Result,
@@ -22,14 +17,14 @@ use crate::{
     cloud::{
         self, Plan, Signer,
         apply::Applier,
-        block_on, connect,
         decide::{Request, decide},
         lock::Lock,
         plan::Verb,
         show, store,
         world::{self, World},
     },
-    fleet::{Cluster, Fleet, Group, KeySource, Kind},
+    commands::Answer,
+    fleet::{Fleet, Group, KeySource, Kind},
     release::{Draft, Supply},
     signer,
     style::GOOD,
@@ -38,94 +33,11 @@ use crate::{
 /// Whoever keeps starting new updates while we wait for the last is not waited for for ever.
 const MOST_WAITS: usize = 5;
 
-#[derive(clap::Subcommand)]
-pub enum Cloud {
-    /// Show what `apply` would change on AWS
-    Plan {
-        #[command(flatten)]
-        wishes: Wishes,
-        /// Exit with 4 if there are changes
-        #[arg(long)]
-        exit_code: bool,
-    },
-    /// Make AWS match the fleet file
-    Apply {
-        #[command(flatten)]
-        wishes: Wishes,
-        #[command(flatten)]
-        consent: Consent,
-    },
-    /// Remove the groups that nodeprep made in the cluster
-    Destroy(Consent),
-    /// Upload the agent and manifests that `build`'s user data refers to, and nothing else
-    Publish(Key),
-    /// Release the lock of an apply that has died
-    Unlock {
-        /// Do not ask
-        #[arg(short, long)]
-        yes: bool,
-    },
-}
-
-#[derive(clap::Args, Default)]
-pub struct Key {
-    /// The private key, in place of `signing.key`
-    #[arg(long, value_name = "FILE|kms:ARN")]
-    key: Option<String>,
-}
-
-#[derive(clap::Args, Default)]
-pub struct Wishes {
-    #[command(flatten)]
-    key: Key,
-    /// Replace the node group of this name, although nodeprep did not make it; may be repeated
-    #[arg(long, value_name = "GROUP")]
-    adopt: Vec<String>,
-}
-
-#[derive(clap::Args)]
-pub struct Consent {
-    /// Do not ask
-    #[arg(short, long)]
-    yes: bool,
-    /// Agree to turning Auto Mode off, which `--yes` does not
-    #[arg(long)]
-    allow_auto_mode_off: bool,
-    /// The bound of each wait
-    #[arg(long, value_name = "TIME", default_value = "60m", value_parser = humantime::parse_duration)]
-    timeout: Duration,
-}
-
-impl Cloud {
-    pub fn run(&self, common: &Common) -> Result<Answer> {
-        let builds = matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish(_));
-        let (fleet, mut found) = load(common, builds)?;
-        let mut groups = if builds { fleet.select(&common.groups)? } else { Vec::new() };
-        // A file that only sets Auto Mode does not mean a group called `default`.
-        groups.retain(|group| {
-            !(group.is_implied && fleet.cluster.auto_mode.is_some() && group.compute.instance_types.is_empty())
-        });
-        require_delivery(&fleet, &groups, &mut found);
-        groups.iter().for_each(|group| cloud::check_raw(group, &mut found));
-        settle(&found)?;
-        block_on(Box::pin(async {
-            let session = Session { aws: connect(&fleet).await?, fleet: &fleet, groups: &groups, common };
-            match self {
-                Self::Plan { wishes, exit_code } => session.plan(wishes, *exit_code).await,
-                Self::Apply { wishes, consent } => session.change(Some(wishes), consent).await,
-                Self::Destroy(consent) => session.change(None, consent).await,
-                Self::Publish(key) => session.publish(key).await,
-                Self::Unlock { yes } => session.unlock(*yes).await,
-            }
-        }))
-    }
-}
-
-struct Session<'a> {
-    aws: Aws,
-    fleet: &'a Fleet,
-    groups: &'a [&'a Group],
-    common: &'a Common,
+pub struct Session<'a> {
+    pub aws: Aws,
+    pub fleet: &'a Fleet,
+    pub groups: &'a [&'a Group],
+    pub common: &'a Common,
 }
 
 /// A plan, with what it was made from.
@@ -179,7 +91,7 @@ impl Session<'_> {
         Ok(Planned { world, supply, plan })
     }
 
-    async fn plan(&self, wishes: &Wishes, exit_code: bool) -> Result<Answer> {
+    pub async fn plan(&self, wishes: &Wishes, exit_code: bool) -> Result<Answer> {
         // A pull request's pipeline has no private key. With one trusted key, the signer is known anyway.
         let has_no_key = wishes.key.key.is_none()
             && self.fleet.signing_key.as_ref().is_none_or(|key| matches!(key, KeySource::File(path) if !path.exists()));
@@ -198,7 +110,7 @@ impl Session<'_> {
     }
 
     /// Applies or destroys, and releases the lock however that ends.
-    async fn change(&self, wishes: Option<&Wishes>, consent: &Consent) -> Result<Answer> {
+    pub async fn change(&self, wishes: Option<&Wishes>, consent: &Consent) -> Result<Answer> {
         let (lock, is_locked) = (self.lock().await?, Cell::new(false));
         let take = async || match &lock {
             Some(lock) if !is_locked.replace(true) => lock.take().await,
@@ -272,7 +184,7 @@ impl Session<'_> {
         Ok(Answer::new(format!("{GOOD}Done.{GOOD:#}\n"), json))
     }
 
-    async fn publish(&self, key: &Key) -> Result<Answer> {
+    pub async fn publish(&self, key: &Key) -> Result<Answer> {
         let mut changes = Vec::new();
         if let Some(signer) = self.signer(key).await? {
             let mut supply = Supply::new(self.fleet, self.groups, signer.public()).map_err(Error::Invalid)?;
@@ -306,7 +218,7 @@ impl Session<'_> {
         Ok(Answer::new(text, json!({ "uploaded": names })))
     }
 
-    async fn unlock(&self, yes: bool) -> Result<Answer> {
+    pub async fn unlock(&self, yes: bool) -> Result<Answer> {
         let lock = self.lock().await?.ok_or_else(|| {
             Error::invalid("the fleet file has no `delivery.store`, so there is no lock", "nothing needs releasing")
         })?;
@@ -317,58 +229,4 @@ impl Session<'_> {
         lock.remove(&held).await?;
         Ok(Answer::new(format!("Released the lock of {holder}.\n"), json!({ "released": holder })))
     }
-}
-
-/// Ends on Ctrl-C, or when a pipeline is cancelled.
-async fn interrupted() {
-    use tokio::signal::unix::{SignalKind, signal};
-    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
-        (Ok(mut interrupt), Ok(mut terminate)) => {
-            drop(select(Box::pin(interrupt.recv()), Box::pin(terminate.recv())).await)
-        }
-        _ => std::future::pending().await,
-    }
-}
-
-/// Passes if `flag` was given, or a person types `word`. Nothing prompts without a terminal.
-async fn confirm(is_given: bool, flag: &str, question: &str, word: &str) -> Result<()> {
-    if is_given {
-        return Ok(());
-    }
-    if !io::stdin().is_terminal() {
-        return Err(Error::invalid(
-            format!("there is no terminal to ask: {question}"),
-            format!("give `{flag}` to agree"),
-        ));
-    }
-    anstream::eprint!("{question} Type `{word}`: ");
-    // A thread of its own, which Ctrl-C does not have to wait for.
-    let (sender, answer) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || sender.send(io::stdin().lines().next().and_then(Result::ok)));
-    match answer.await {
-        Ok(Some(line)) if line.trim() == word => Ok(()),
-        _ => Err(Error::failed("not confirmed, so nothing was changed", format!("type `{word}` to agree"))),
-    }
-}
-
-/// For `build`: the file's `[cluster]`, completed from AWS.
-pub fn look_up(fleet: &Fleet) -> Result<Cluster, String> {
-    if fleet.cluster.region.is_none()
-        && ["AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"].iter().all(|name| std::env::var_os(name).is_none())
-    {
-        return Err("no region is set".into());
-    }
-    let completed = block_on(async {
-        let aws = connect(fleet).await?;
-        Ok(world::completed(&fleet.cluster, aws.region(), &world::cluster(&aws, &fleet.cluster.name).await?))
-    });
-    completed.map_err(|error| error.to_string())
-}
-
-/// For `build`: signing with a key in KMS.
-pub fn kms_signing(fleet: &Fleet, source: &KeySource) -> Result<Signing> {
-    let runtime = cloud::runtime()?;
-    let aws = runtime.block_on(connect(fleet))?;
-    let signer = runtime.block_on(Signer::open(&aws, source))?;
-    Ok((signer.public(), Box::new(move |draft| runtime.block_on(signer.sign(&aws, draft)))))
 }
