@@ -104,3 +104,14 @@ def test_a_file_with_auto_mode_alone_makes_no_group(project, mode, aws, world):
     project.file = {"version": 1, "cluster": project.file["cluster"]}
     assert project.converge().writes == ["UpdateClusterConfig"]
     assert (switches(world), views.inventory(aws)) == ({True}, set())
+
+
+def test_a_file_with_auto_mode_alone_removes_no_group(project, mode):
+    project.apply()
+    project.file = {"version": 1, "cluster": project.file["cluster"]}
+    assert project.plan().json["changes"] == []
+
+
+def test_group_skips_it_with_a_note(project, mode, world):
+    assert "Auto Mode" in str(project.apply("--group", "web").json["notes"])
+    assert switches(world) == {False}

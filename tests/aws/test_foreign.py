@@ -115,3 +115,11 @@ def test_one_that_takes_our_name_during_the_apply_is_left(project, web, aws, ope
     web.update(placement={"strategy": "spread"})
     assert project.apply("--timeout", "20s", expect=1).writes[-1] == operation
     assert aws.snapshot()[table] == theirs[table]
+
+
+def test_a_template_that_somebody_elses_group_uses_is_not_deleted(project, web, world):
+    web.update(kind="template")
+    project.apply()
+    world.add_nodegroup("theirs", launchTemplate={"name": WEB})
+    result = project.destroy(expect=2)
+    assert ("theirs" in result.text, result.writes) == (True, [])

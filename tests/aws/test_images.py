@@ -92,10 +92,14 @@ def test_a_replacement_keeps_the_release_or_the_plan_says_so(project, web, aws, 
     project.apply()
     world.publish_release()
     web.update(capacity="spot")
-    plan = project.plan().stdout
-    project.apply()
-    release = views.nodegroup(aws, "web-2")["releaseVersion"]
-    assert release == RECOMMENDED or release in plan
+    project.converge()
+    assert views.nodegroup(aws, "web-2")["releaseVersion"] == RECOMMENDED
+
+    world.upgrade_cluster("1.33")
+    web.update(capacity="on-demand")
+    details = project.converge().details("node group")
+    assert RECOMMENDED in details
+    assert views.nodegroup(aws)["releaseVersion"] in details
 
 
 @pytest.mark.parametrize("settings", [{"kind": "self-managed"}, {"os": "ubuntu"}], ids=str)
@@ -133,7 +137,10 @@ def test_a_self_managed_group_can_pin_a_release(project, web, aws, world):
 
 
 def test_dropping_ami_from_a_self_managed_group_brings_eks_image(project, web, aws, world):
-    web.update(kind="self-managed", ami=world.images["x86_64"])
+    web.update(kind="self-managed", release=EARLIER)
+    project.apply()
+    del web["release"]
+    web.update(ami=world.images["x86_64"])
     project.apply()
     del web["ami"]
     project.converge()

@@ -126,6 +126,15 @@ def test_a_change_of_kind_brings_new_nodes_before_the_old_ones_go(project, web, 
     assert min(fewest) == 1
 
 
+def test_a_node_group_stays_while_its_self_managed_successor_has_no_nodes(project, web, aws):
+    project.apply()
+    nodes = views.node_ids(aws)
+    web.update(kind="self-managed", placement={"strategy": "spread", "level": "host"})
+    for expect in (1, None):
+        project.apply("--timeout", "2s", expect=expect)
+        assert (views.nodegroup(aws)["status"], views.node_ids(aws)) == ("ACTIVE", nodes)
+
+
 class TestAGroupThatIsNotOurs:
     @pytest.fixture(autouse=True)
     def existing(self, world):
@@ -147,3 +156,13 @@ class TestAGroupThatIsNotOurs:
         assert seen == [{"web": "ACTIVE", "web-2": "ACTIVE"}]
         assert list(aws.state.nodegroups) == ["web-2"]
         assert len(world.instances("web-2")) == 3
+
+    def test_is_untouched_if_its_successor_fails(self, project, aws, world):
+        before = aws.snapshot()["nodegroups"]["web"]
+        world.fail_joins("web-2")
+        project.apply("--adopt", "web", expect=1)
+        aws.state.failing_joins.clear()
+        project.apply(expect=None)
+        assert aws.snapshot()["nodegroups"]["web"] == before
+        project.converge("--adopt", "web")
+        assert list(aws.state.nodegroups) == ["web-2"]

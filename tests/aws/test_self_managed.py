@@ -115,6 +115,7 @@ def test_a_new_role_gets_the_profile_and_an_entry(project, web, aws, world):
     project.converge()
     assert roles(aws) == [world.other_role]
     assert aws.state.access_entries[world.other_role]["type"] == "EC2_LINUX"
+    assert world.node_role in aws.state.access_entries
     project.destroy()
     assert views.inventory(aws) == set()
 
@@ -134,6 +135,22 @@ def test_an_entry_stays_while_somebody_elses_group_has_its_role(project, aws, wo
     project.apply()
     world.add_nodegroup("theirs")
     project.destroy()
+    assert world.node_role in aws.state.access_entries
+
+
+@pytest.mark.parametrize("command", ["apply", "destroy"])
+def test_an_entry_stays_for_a_group_that_is_out_of_scope(project, aws, world, command):
+    project.groups["batch"] = {"kind": "self-managed"}
+    project.apply()
+    project.file["defaults"]["node_role"] = world.other_role
+    project.run(command, "--yes", "--group", "web")
+    assert world.node_role in aws.state.access_entries
+
+
+def test_an_entry_stays_for_a_template_with_its_role(project, aws, world):
+    project.apply()
+    project.file["groups"] = {"bare": {"kind": "template"}}
+    project.converge()
     assert world.node_role in aws.state.access_entries
 
 

@@ -20,7 +20,8 @@ def test_objects_are_stored_before_a_template_names_them(project, web, aws):
     assert name.startswith(f"{views.digest(envelope)}-")
     assert views.stored(aws, "agents") == PINNED
     user_data = views.running_user_data(aws).decode()
-    for pinned in (f"{PREFIX}/manifests/{name}", f"sha256:{views.digest(envelope)}", *PINNED):
+    agent = hashlib.sha256(AGENTS["x86_64"]).hexdigest()
+    for pinned in (f"{PREFIX}/manifests/{name}", f"sha256:{views.digest(envelope)}", agent):
         assert pinned in user_data
     for call in aws.calls("PutObject"):
         assert call.params["IfNoneMatch"] == "*"
@@ -70,6 +71,15 @@ def test_a_new_agent_is_planned_and_reaches_the_nodes(project, aws):
     pin = hashlib.sha256(b"newer").hexdigest()
     assert views.stored(aws, "agents") == PINNED | {pin: b"newer"}
     assert pin.encode() in views.running_user_data(aws)
+
+
+def test_an_agent_for_another_architecture_rolls_no_node(project, aws):
+    arm = project.folder / "dist/nodeprep-agent-aarch64"
+    arm.unlink()
+    project.apply()
+    write(arm, AGENTS["aarch64"])
+    project.converge()
+    assert views.versions(aws) == [1]
 
 
 def test_a_missing_agent_for_the_groups_architecture_is_refused(project, web):
