@@ -17,7 +17,8 @@ API_HOST = "api.rig.test"
 API_PORT = 6443
 MIRROR_PORT = 5000
 UPSTREAM_PORT = 443
-RELAYED_PORTS = (API_PORT, MIRROR_PORT, UPSTREAM_PORT)
+AWS_PORT = 4566
+RELAYED_PORTS = (API_PORT, MIRROR_PORT, UPSTREAM_PORT, AWS_PORT)
 
 #: One registry answers to all of these, and logs which of them it was asked by.
 REGISTRY_HOSTS = tuple(
