@@ -7,10 +7,11 @@ use nodeprep_aws::{
 use nodeprep_manifest::{
     Digest, Problem,
     kubelet::{Effect, Registration},
-    text::count,
 };
 
-use super::{APPLIED_TAG, Context, Kept, Switch, autoscaler, health, image, placement::Placed, template, versions};
+use super::{
+    APPLIED_TAG, Context, Kept, Switch, autoscaler, health, image, placement::Placed, template, versions, words::nodes,
+};
 use crate::cloud::{
     group_tags,
     plan::{Change, Op, Plan, Retag, Verb},
@@ -202,10 +203,6 @@ fn free_name(context: Context) -> String {
         .chain(numbered)
         .find(|candidate| !taken.contains(&candidate))
         .expect("the numbers do not run out")
-}
-
-fn nodes(number: i32) -> String {
-    count(number.try_into().unwrap_or(0), "node")
 }
 
 fn create(

@@ -48,9 +48,14 @@ pub struct Request<'a> {
     pub destroys: bool,
 }
 
+/// Whether the names that `--group` gave cover `group`.
+pub fn in_scope(scope: &[String], group: &str) -> bool {
+    scope.is_empty() || scope.iter().any(|name| name == group)
+}
+
 impl Request<'_> {
     pub fn covers(&self, group: &str) -> bool {
-        self.scope.is_empty() || self.scope.iter().any(|name| name == group)
+        in_scope(self.scope, group)
     }
 }
 

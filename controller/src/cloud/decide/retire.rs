@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nodeprep_aws::eks::NodeGroup;
 use nodeprep_manifest::{Problem, text::count};
 
-use super::{Kept, Request};
+use super::{Kept, Request, words};
 use crate::{
     cloud::{
         GROUP_TAG, owner,
@@ -27,12 +27,7 @@ pub(super) fn plan(world: &World, request: Request, kept: &BTreeMap<&str, Kept>,
         .filter(|group| request.covers(group) && !busy.contains(group));
     let groups: BTreeMap<&str, &Kept> = in_scope.map(|group| (group, kept.get(group).unwrap_or(&nothing))).collect();
     let delete = |resource, name: &str, op| Change::new(Verb::Delete, resource, name).op(op);
-    let ends = |nodes: i32| {
-        format!(
-            "{} will be terminated, whatever PodDisruptionBudgets say",
-            count(nodes.try_into().unwrap_or(0), "node")
-        )
-    };
+    let ends = |nodes: i32| format!("{} will be terminated, whatever PodDisruptionBudgets say", words::nodes(nodes));
 
     let mut going = BTreeSet::new();
     for (&group, keeps) in &groups {

@@ -7,7 +7,7 @@ use nodeprep_aws::{
 };
 use nodeprep_manifest::{Digest, Problem, text::count};
 
-use super::{APPLIED_TAG, Context, Kept, Switch, autoscaler, image, placement::Placed, template, versions};
+use super::{APPLIED_TAG, Context, Kept, Switch, autoscaler, image, placement::Placed, template, versions, words};
 use crate::{
     cloud::{
         group_tags,
@@ -135,7 +135,7 @@ fn create(context: Context, placed: Option<&Placed>) -> Result<Change, Problem> 
     Ok(Change::new(Verb::Create, "Auto Scaling group", &name)
         .say(format!(
             "{} ({min} to {max}) of {}, {}",
-            count(desired.try_into().unwrap_or(0), "node"),
+            words::nodes(desired),
             compute.instance_types.join(", "),
             context.group.capacity
         ))

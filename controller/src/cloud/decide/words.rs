@@ -2,11 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::{Manifest, Script};
+use nodeprep_manifest::{Manifest, Script, text::count};
 use serde_json::Value;
 
 use super::template;
 use crate::{release::Draft, user_data::Contents};
+
+/// "1 node", "12 nodes".
+pub(super) fn nodes(number: i32) -> String {
+    count(number.try_into().unwrap_or(0), "node")
+}
 
 /// "cert corp added", for each named entry that differs.
 pub(super) fn entries<T: PartialEq>(noun: &str, old: &BTreeMap<String, T>, new: &BTreeMap<String, T>) -> Vec<String> {

@@ -17,7 +17,7 @@ use crate::{
     cloud::{
         self, Plan, Signer,
         apply::Applier,
-        decide::{Request, decide},
+        decide::{Request, decide, in_scope},
         lock::Lock,
         plan::Verb,
         show, store,
@@ -175,9 +175,8 @@ impl Session<'_> {
             .await?;
         }
         take_lock().await?;
-        let in_scope =
-            |group: &str| self.common.groups.is_empty() || self.common.groups.iter().any(|name| name == group);
-        if let Some(how) = World::resources(aws, cluster).await?.changed_since(world, in_scope) {
+        let matters = |group: &str| in_scope(&self.common.groups, group);
+        if let Some(how) = World::resources(aws, cluster).await?.changed_since(world, matters) {
             return Err(cloud::changed(how));
         }
         Applier { building: supply.as_ref().zip(signer.as_ref()), ..applier }.run(plan).await?;
@@ -189,7 +188,8 @@ impl Session<'_> {
         if let Some(signer) = self.signer(key).await? {
             let mut supply = Supply::new(self.fleet, self.groups, signer.public()).map_err(Error::Invalid)?;
             if self.fleet.cluster.connection().is_err() && self.groups.iter().any(|group| group.bootstraps_itself()) {
-                supply = self.supply(signer.public(), &world::cluster(&self.aws, &self.fleet.cluster.name).await?)?;
+                let live = world::cluster(&self.aws, &self.fleet.cluster.name).await?;
+                supply.cluster = world::completed(&self.fleet.cluster, self.aws.region(), &live);
             }
             let drafts = self
                 .groups
