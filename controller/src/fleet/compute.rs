@@ -1,6 +1,6 @@
 //! What a group's instances are, where they run, and what Auto Mode is set to.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use nodeprep_manifest::{Os, Problem, rules, store};
 use serde_json::Value;
@@ -13,6 +13,8 @@ use super::{
 
 /// EC2 and EKS allow 50 tags, and nodeprep needs some for itself.
 const MAX_TAGS: usize = 44;
+/// Longer than the 50 s after which Kubernetes notices a silent kubelet.
+const DEFAULT_SOAK: Duration = Duration::from_secs(60);
 const MAX_INSTANCE_TYPES: usize = 20;
 /// `/dev/sdf` to `/dev/sdz`.
 const MAX_VOLUMES: usize = 21;
@@ -37,7 +39,20 @@ pub struct Compute {
     pub tags: BTreeMap<String, String>,
     pub placement: Option<Placement>,
     pub max_unavailable: i32,
+    pub canary: i32,
+    pub soak: Duration,
+    pub judge: Option<Judge>,
     pub raw_launch_template: Option<(Value, Place)>,
+    pub raw_karpenter: Option<(Value, Place)>,
+}
+
+/// The user's own test of a canary.
+#[derive(Debug, Clone)]
+pub struct Judge {
+    /// A shell command.
+    pub command: String,
+    /// Where it runs: the folder of the file that holds it.
+    pub dir: PathBuf,
 }
 
 /// A group's size.
@@ -162,6 +177,12 @@ pub(super) fn read(tree: &Node, top: &Node, found: &mut Diagnostics) -> Compute 
         tags: tree.string_map("tags"),
         placement: tree.get("placement").and_then(|entry| placement(entry, found)),
         max_unavailable: tree.number("rollout.max_unavailable").unwrap_or(1),
+        canary: tree.number("rollout.canary").unwrap_or(1),
+        soak: tree.text("rollout.soak").and_then(|time| humantime::parse_duration(time).ok()).unwrap_or(DEFAULT_SOAK),
+        judge: tree
+            .string("rollout.judge")
+            .map(|command| Judge { command, dir: found.path_from(tree.place_of("rollout.judge"), ".") }),
+        raw_karpenter: tree.get("raw.karpenter").map(|raw| (raw.json(), raw.at)),
         raw_launch_template: tree.get("raw.launch_template").map(|raw| (raw.json(), raw.at)),
     }
 }

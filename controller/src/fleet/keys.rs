@@ -120,16 +120,17 @@ const PLACEMENT: Shape = Table(&[
 ]);
 
 const ROLLOUT: Shape = Table(&[
-    key("max_unavailable", Integer(1, 100), "How many nodes EKS replaces at a time; by default 1"),
-    later("canary"),
-    later("soak"),
+    key("max_unavailable", Integer(1, 100), "How many nodes are replaced at a time; by default 1"),
+    key("canary", Integer(0, 100), "How many nodes prove a change before any other gets it; by default 1"),
+    key("soak", Word(values::soak), "How long they must stay Ready; by default 1m"),
+    key("judge", Text(rules::script_text), "A shell command, run where nodeprep runs, that must pass for them too"),
 ]);
 
 const RAW: Shape = Table(&[
     key("launch_template", Free, "Part of a LaunchTemplateData, spelt as in the EC2 API"),
     later("node_config"),
     later("bottlerocket"),
-    later("karpenter"),
+    key("karpenter", Free, "What `export karpenter` merges into its objects"),
 ]);
 
 const NODE: Shape = Table(&[

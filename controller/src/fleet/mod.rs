@@ -18,7 +18,7 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-pub use compute::{AutoMode, Compute, Placement, Size, Volume};
+pub use compute::{AutoMode, Compute, Judge, Placement, Size, Volume};
 pub use diagnostics::{Diagnostics, Place, redacted};
 use nodeprep_manifest::{
     Connection, Manifest, Problem, certs, keys::PublicKey, kubelet::Registration, store::Location, text, words,

@@ -86,6 +86,10 @@ pub fn timeout(text: &str) -> Verdict {
     seconds(text).map(drop)
 }
 
+pub fn soak(text: &str) -> Verdict {
+    if humantime::parse_duration(text).is_ok_and(|duration| duration.is_zero()) { Ok(()) } else { timeout(text) }
+}
+
 /// The id of an EC2 resource. An id of another kind is recognised, since it is in the wrong key.
 fn resource_id(text: &str, prefix: &str) -> Verdict {
     const KINDS: [(&str, &str, &str); 5] = [

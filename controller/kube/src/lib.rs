@@ -1,0 +1,1 @@
+//! The Kubernetes calls that nodeprep makes, in plain types.
