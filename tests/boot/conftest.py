@@ -1,13 +1,16 @@
 """Fixtures of the boot tests. One pytest process has one cluster, registry and signing key."""
 
 import pytest
+import rig.outside
 import rig.site
 from rig import node
 from rig.fleet import Fleet
 from rig.host import wait_for
 from rig.image import agent_installed
+from rig.planted import MIRROR_CREDENTIALS, PROXY_CREDENTIALS, TOKEN
 
-pytest.register_assert_rewrite("boot.mirrors", "boot.prepared")
+SHARED = ("held", "kernel", "mirrors", "prepared", "proxied", "services", "volumes")
+pytest.register_assert_rewrite(*(f"boot.{name}" for name in SHARED))
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +38,17 @@ def fleet(site, nodeprep):
 def baked(agent, fleet):
     """The change to an image that installs the agent and the fleet's public key."""
     return agent_installed(agent, fleet.public_key)
+
+
+@pytest.fixture(scope="module")
+def outside(tmp_path_factory, site, fleet, agent):
+    """The proxy and what is behind it. The planted secrets are there."""
+    folder, authority = tmp_path_factory.mktemp("outside"), site.registry.authority
+    with rig.outside.serve(folder, authority, site.cluster.region) as outside:
+        outside.equip(fleet.folder, agent)
+        outside.services.secrets.parameters |= {"/token": TOKEN, "/proxy": PROXY_CREDENTIALS}
+        outside.services.secrets.stored["mirror"] = MIRROR_CREDENTIALS
+        yield outside
 
 
 @pytest.fixture(scope="class")

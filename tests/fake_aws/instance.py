@@ -1,13 +1,15 @@
-"""AWS as an instance sees it: IMDSv2 with a role, and an S3 that checks signatures."""
+"""AWS as an instance sees it: IMDSv2 with a role, and S3 and secrets that check signatures."""
 
+import hashlib
 import json
 import re
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from botocore.auth import S3SigV4Auth, S3SigV4QueryAuth
+from botocore.auth import S3SigV4Auth, S3SigV4QueryAuth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from . import secrets
 from .errors import AwsError, require
 from .policy import Need, allows
 from .server import Server
@@ -17,13 +19,20 @@ SESSION = "metadata-session"
 ROLES = "/latest/meta-data/iam/security-credentials/"
 #: Dummies, with the characters of real ones that a URL must escape.
 ROLE = Credentials("testing-role", "testing/secret+of+the/role", "testing//token+of/the+role==")
+#: The role's key id and token, with a secret key that is not its own.
+WRONG_KEY = Credentials(ROLE.access_key, "testing/not+the/secret", ROLE.token)
 
 
 class InstanceServices:
-    """Serves both on one loopback port. `policy` is the role's."""
+    """Serves them all on one loopback port. `policy` is the role's."""
 
     def __init__(self, aws, policy, port=0):
-        self._aws, self._policy = aws, policy
+        self._aws, self.policy = aws, policy
+        #: What the metadata service hands out. Only ROLE is accepted.
+        self.role = ROLE
+        self.secrets = secrets.Secrets(aws.state)
+        #: Each request for a secret: the service, the secret's name, and the outcome.
+        self.reads = []
         #: Each request to S3: its key, "header" or "query" for how it was signed, and the outcome.
         self.fetches = []
         self._server = Server(self._answer, port)
@@ -38,18 +47,34 @@ class InstanceServices:
     def _answer(self, request):
         if request.target.startswith("/latest/"):
             return self._metadata(request)
+        if service := secrets.SERVICES.get(request.headers.get("X-Amz-Target")):
+            return self._secret(request, service)
         bucket, _, key = unquote(urlsplit(request.target).path)[1:].partition("/")
         style = "header" if "Authorization" in request.headers else "query"
         try:
-            self._authenticate(request, style)
+            self._authenticate(request, "s3", style)
             need = Need("s3:GetObject", self._aws.state.arn("s3", f"{bucket}/{key}", ""))
-            require(request.method == "GET" and allows(self._policy, need), "AccessDenied", key)
+            require(request.method == "GET" and allows(self.policy, need), "AccessDenied", key)
             found = self._aws.call("s3", "GetObject", Bucket=bucket, Key=key)
         except AwsError as error:
             self.fetches.append((key, style, error.code))
             return write.error("s3", error)
         self.fetches.append((key, style, "ok"))
         return write.result("s3", "GetObject", found)
+
+    def _secret(self, request, service):
+        params = json.loads(request.body)
+        name = params.get("Name" if service == "ssm" else "SecretId")
+        try:
+            self._authenticate(request, service, "header")
+            spoken = request.method, request.headers.get("Content-Type")
+            require(spoken == ("POST", secrets.JSON), "UnknownOperationException", "")
+            found = self.secrets.read(service, params, self.policy)
+        except AwsError as error:
+            self.reads.append((service, name, error.code))
+            return secrets.response(error.status, {"__type": error.code, "message": error.message})
+        self.reads.append((service, name, "ok"))
+        return secrets.response(200, found)
 
     def _metadata(self, request):
         if (request.method, request.target) == ("PUT", "/latest/api/token"):
@@ -60,9 +85,9 @@ class InstanceServices:
         credentials = {
             "Code": "Success",
             "Type": "AWS-HMAC",
-            "AccessKeyId": ROLE.access_key,
-            "SecretAccessKey": ROLE.secret_key,
-            "Token": ROLE.token,
+            "AccessKeyId": self.role.access_key,
+            "SecretAccessKey": self.role.secret_key,
+            "Token": self.role.token,
             "Expiration": "2099-01-01T00:00:00Z",
         }
         text = {
@@ -72,13 +97,15 @@ class InstanceServices:
         }.get(request.target)
         return Response(200, body=text.encode()) if text else Response(404)
 
-    def _authenticate(self, request, style):
+    def _authenticate(self, request, service, style):
         """Signs the request again with botocore, and compares."""
         url, headers, region = urlsplit(request.target), request.headers, self._aws.state.region
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         if style == "header":
-            require("x-amz-content-sha256" in headers, "InvalidRequest", "No payload hash")
-            claims = dict(re.findall(r"(\w+)=([^, ]+)", headers["Authorization"]))
+            body = hashlib.sha256(request.body).hexdigest()
+            accepted = (body, "UNSIGNED-PAYLOAD" if service == "s3" else None)
+            require(headers.get("x-amz-content-sha256") in accepted, "InvalidRequest", "Bad hash")
+            claims = dict(re.findall(r"(\w+)=([^, ]+)", headers.get("Authorization", "")))
             claims |= {name: headers.get(f"X-Amz-{name}") for name in ("Date", "Security-Token")}
         else:
             claims = {name.removeprefix("X-Amz-"): value for name, value in query.items()}
@@ -86,14 +113,17 @@ class InstanceServices:
         signed, date = claims.get("SignedHeaders", "").split(";"), claims.get("Date") or ""
         compulsory = {"host", *(name for name in map(str.lower, headers) if "x-amz-" in name)}
         require(compulsory <= set(signed), "AccessDenied", "A header is not signed")
-        scope = f"{ROLE.access_key}/{date[:8]}/{region}/s3/aws4_request"
+        scope = f"{ROLE.access_key}/{date[:8]}/{region}/{service}/aws4_request"
         require(claims.get("Credential") == scope, "AuthorizationHeaderMalformed", "Wrong scope")
         require(claims.get("Security-Token") == ROLE.token, "InvalidToken", "Wrong token")
 
         kept = {name: headers.get(name, "") for name in signed}
-        again = AWSRequest(request.method, self.url + url.path, kept, params=query)
+        again = AWSRequest(request.method, self.url + url.path, kept, request.body, query)
         again.context["timestamp"] = date
-        signer = (S3SigV4Auth if style == "header" else S3SigV4QueryAuth)(ROLE, "s3", region)
+        kinds = {("s3", "header"): S3SigV4Auth, ("s3", "query"): S3SigV4QueryAuth}
+        signer = kinds.get((service, style), SigV4Auth)(ROLE, service, region)
         text = signer.string_to_sign(again, signer.canonical_request(again))
         matches = claims.get("Signature") == signer.signature(text, again)
-        require(matches, "SignatureDoesNotMatch", "The signature does not match", 403)
+        if service == "s3":
+            require(matches, "SignatureDoesNotMatch", "The signature does not match", 403)
+        require(matches, "InvalidSignatureException", "The signature does not match")

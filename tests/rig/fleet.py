@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 from dataclasses import dataclass
 
 from rig import oci
@@ -9,6 +10,9 @@ from rig.host import run, write
 
 GROUP = "workers"
 AMI = "ami-0123456789abcdef0"
+#: A file that no compressor fits into user data, so that the manifest goes to the store.
+BULK = random.Random(0).randbytes(20_000).hex()
+BULKY = f'node.files."/etc/bulk".content = "{BULK}"\n'
 
 
 @dataclass(frozen=True)
@@ -25,18 +29,22 @@ class Fleet:
     """A signing key, and a folder in which `private-ca.crt` is the registry's CA."""
 
     def __init__(self, folder, controller, cluster, registry):
-        self._folder, self._controller, self._cluster = folder, controller, cluster
+        self.folder, self._controller, self._cluster = folder, controller, cluster
         write(folder / "private-ca.crt", registry.authority.certificate.read_text())
         run(controller, "keygen", folder / "fleet")
         self.public_key = folder / "fleet.pub"
 
-    def build(self, name, settings):
+    def nodeprep(self, name, *words):
+        """Runs a command on the fleet file of an earlier build."""
+        return run(self._controller, *words, "-f", self.folder / f"{name}.toml")
+
+    def build(self, name, settings, delivery='agent = "baked"'):
         """Builds a fleet of one group, "workers", from TOML for `[node]` and that group."""
         cluster = self._cluster
         header = f"""
             version = 1
             signing = {{ key = "fleet.key", trust = ["fleet.pub"] }}
-            delivery = {{ agent = "baked" }}
+            delivery = {{ {delivery} }}
 
             [cluster]
             name = "{cluster.name}"
@@ -45,7 +53,7 @@ class Fleet:
             certificate_authority = "{cluster.certificate_authority}"
             service_cidr = "{cluster.service_cidr}"
         """
-        file = write(self._folder / f"{name}.toml", header + settings)
-        run(self._controller, "build", "-f", file, "--out", self._folder / name)
-        out = self._folder / name / GROUP
+        write(self.folder / f"{name}.toml", header + settings)
+        self.nodeprep(name, "build", "--out", self.folder / name)
+        out = self.folder / name / GROUP
         return Build((out / "user-data").read_bytes(), (out / "manifest.json").read_text())

@@ -1,6 +1,7 @@
 """One instance: a QEMU guest with its disks, its serial console and a root shell."""
 
 import json
+import re
 import shlex
 import shutil
 import tempfile
@@ -35,7 +36,11 @@ def instance_store(count):
     return [Disk(f"AWS{n:017}", "Amazon EC2 NVMe Instance Storage") for n in range(1, count + 1)]
 
 
-EBS_VOLUME = Disk("vol0123456789abcdef0", "Amazon Elastic Block Store")
+def volume(number):
+    return Disk(f"vol{number:017x}", "Amazon Elastic Block Store")
+
+
+EBS_VOLUME = volume(0x0123456789ABCDEF0)
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,15 @@ class Guest:
         self._qemu.wait(timeout=300)
         self.cut_power()
 
+    def wait_until_off(self):
+        """Waits for the guest to go down by itself. Gives "reboot" or "poweroff"."""
+        wait_for(f"{self.name} to go down", lambda: self._qemu.poll() is not None, timeout=600)
+        self.cut_power()
+        last = re.findall(r"reboot: (Restarting system|Power down)", self.console())
+        if not last:
+            raise RuntimeError(f"QEMU has exited with no shutdown: see {self.folder}")
+        return "poweroff" if last[-1] == "Power down" else "reboot"
+
     def reboot(self):
         """Shuts down and boots again, with the disks in reverse order so that their names swap."""
         self.shut_down()
@@ -160,9 +174,10 @@ class Guest:
     def put(self, path, text):
         self.sh(f"cat > {shlex.quote(path)}", input=text)
 
-    def console(self):
-        """What the serial console has shown since the last start."""
-        text = self._console.read_bytes()[self._boot_start :].decode(errors="replace")
+    def console(self, all_boots=False):
+        """What the serial console has shown since the last start, or ever."""
+        start = 0 if all_boots else self._boot_start
+        text = self._console.read_bytes()[start:].decode(errors="replace")
         return text.replace("\r", "")
 
     def last_words(self):

@@ -44,11 +44,10 @@ def _common(tree):
     (tree / "var/log/journal").mkdir(exist_ok=True)
     write(tree / "var/log/calls", "")
     write(tree / "etc/resolv.conf", "")
-    names = " ".join((network.API_HOST, *network.REGISTRY_HOSTS))
+    names = " ".join((network.API_HOST, network.PROXY_HOST, *network.REGISTRY_HOSTS))
     write(tree / "etc/hosts", f"127.0.0.1 localhost\n{network.HOST_ADDRESS} {names}\n")
-    aws = " ".join(f"{name}={value}" for name, value in network.aws_environment().items())
-    write(tree / "etc/systemd/system.conf.d/rig.conf", f"[Manager]\nDefaultEnvironment={aws}\n")
-    write(tree / "etc/ssh/sshd_config.d/rig.conf", f"SetEnv {aws}\nUsePAM no\n")
+    write(tree / "etc/apt/sources.list", "")
+    environment()(tree)
     _systemctl(tree, "enable", "systemd-networkd", "ec2-nvme")
     _systemctl(tree, "mask", *MASKED)
 
@@ -122,6 +121,28 @@ def with_layer(name, unit):
         _systemctl(tree, "enable", unit)
 
     return change
+
+
+def environment(**variables):
+    """Sets variables for every unit and for the test's shell, over those of tests/aws.env."""
+
+    def change(tree):
+        text = " ".join(f"{k}={v}" for k, v in (network.aws_environment() | variables).items())
+        write(
+            tree / "etc/systemd/system.conf.d/rig.conf", f"[Manager]\nDefaultEnvironment={text}\n"
+        )
+        write(tree / "etc/ssh/sshd_config.d/rig.conf", f"SetEnv {text}\nUsePAM no\n")
+
+    return change
+
+
+def attached(**volumes):
+    """Links /dev/NAME to each volume, as Amazon's udev rule does."""
+    rules = "".join(
+        f'KERNEL=="nvme*n1", ATTRS{{serial}}=="{disk.serial}*", SYMLINK+="{name}"\n'
+        for name, disk in volumes.items()
+    )
+    return lambda tree: write(tree / "etc/udev/rules.d/70-ec2-nvme-devices.rules", rules)
 
 
 def ami_release(date):

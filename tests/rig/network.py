@@ -18,7 +18,13 @@ API_PORT = 6443
 MIRROR_PORT = 5000
 UPSTREAM_PORT = 443
 AWS_PORT = 4566
-RELAYED_PORTS = (API_PORT, MIRROR_PORT, UPSTREAM_PORT, AWS_PORT)
+GUARDED_PORT = 5001
+PROXY_HOST = "proxy.rig.test"
+PROXY_PORT = 3128
+RELAYED_PORTS = (API_PORT, MIRROR_PORT, UPSTREAM_PORT, AWS_PORT, GUARDED_PORT, PROXY_PORT)
+
+#: Only the proxy can resolve these names. It asks for a password on the way to the last.
+FAR_HOSTS = tuple(f"{name}.far.test" for name in ("aws", "files", "registry", "members"))
 
 #: One registry answers to all of these, and logs which of them it was asked by.
 REGISTRY_HOSTS = tuple(

@@ -47,6 +47,15 @@ def kubelet_config(guest):
     return json.loads(guest.sh("curl -fsSk https://127.0.0.1:10250/configz"))["kubeletconfig"]
 
 
+def environment(guest, unit):
+    """The variables of a unit's running process."""
+    return variables(guest, f"/proc/$(systemctl show --value --property MainPID {unit})/environ")
+
+
+def variables(guest, file):
+    return dict(entry.split("=", 1) for entry in guest.sh(f"cat {file}").split("\0") if entry)
+
+
 def empty_dir(pod):
     """Where kubelet keeps the /scratch of a pod from `Cluster.pod`."""
     return f"/var/lib/kubelet/pods/{pod['metadata']['uid']}/volumes/kubernetes.io~empty-dir/scratch"

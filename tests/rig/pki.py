@@ -28,7 +28,7 @@ class Authority:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self._pair = _certify(folder, name, f"/CN={name}", "-addext", "keyUsage=keyCertSign")
-        self.certificate = self._pair.certificate
+        self.certificate, self.key = self._pair.certificate, self._pair.key
 
     def issue(self, name, subject, hosts=()):
         """A certificate for a client, or for a server at loopback and `hosts`."""

@@ -5,12 +5,16 @@ import urllib.request
 from contextlib import contextmanager
 
 from rig import network, oci
-from rig.host import background, wait_for, write
+from rig.host import background, run, wait_for, write
 from rig.pki import Authority
+
+HOSTS = (*network.REGISTRY_HOSTS, *network.FAR_HOSTS)
+GUARDED_URL = f"https://mirror.rig.test:{network.GUARDED_PORT}"
 
 
 class Registry:
     def __init__(self, folder):
+        self.folder = folder
         self.authority = Authority(folder, "private-ca")
         self.log = folder / "registry.log"
 
@@ -44,21 +48,44 @@ def mirror_url(name="mirror", path=""):
     return f"https://{name}.rig.test:{network.MIRROR_PORT}{path}"
 
 
-@contextmanager
-def serve(folder):
-    registry = Registry(folder)
-    pair = registry.authority.issue("registry", "/CN=registry", network.REGISTRY_HOSTS)
-    address = f"127.0.0.1:{network.MIRROR_PORT}"
-    config = {
+def _config(registry, port, pair):
+    return {
         "version": "0.1",
         "log": {"formatter": "json", "level": "info", "accesslog": {"disabled": True}},
-        "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}},
+        "storage": {"filesystem": {"rootdirectory": str(registry.folder / "storage")}},
         "http": {
-            "addr": address,
+            "addr": f"127.0.0.1:{port}",
             "tls": {"certificate": str(pair.certificate), "key": str(pair.key)},
         },
     }
+
+
+@contextmanager
+def guarded(registry, folder, credentials):
+    """The same images at GUARDED_URL, under a CA of its own, which the block is given.
+
+    A client needs a certificate from that CA, and `credentials`, as `user:password`.
+    """
+    authority = Authority(folder, "guarded-ca")
+    pair = authority.issue("guarded", "/CN=guarded", HOSTS)
+    user, _, password = credentials.partition(":")
+    bcrypt = run("perl", "-e", "print crypt(shift, '$2b$04$' . '.' x 22)", password).stdout
+    users = write(folder / "htpasswd", f"{user}:{bcrypt}\n")
+    config = _config(registry, network.GUARDED_PORT, pair)
+    config["http"]["tls"]["clientcas"] = [str(authority.certificate)]
+    config["auth"] = {"htpasswd": {"realm": "guarded", "path": str(users)}}
     config = write(folder / "config.json", json.dumps(config))
+    with background("docker-registry", "serve", config, log=folder / "registry.log"):
+        wait_for(f"the registry (see {folder})", lambda: network.listening(network.GUARDED_PORT))
+        yield authority
+
+
+@contextmanager
+def serve(folder):
+    registry = Registry(folder)
+    pair = registry.authority.issue("registry", "/CN=registry", HOSTS)
+    address = f"127.0.0.1:{network.MIRROR_PORT}"
+    config = write(folder / "config.json", json.dumps(_config(registry, network.MIRROR_PORT, pair)))
     # Upstream registries answer too, so that a pull which falls back to one is seen in the log.
     upstream = f"TCP-LISTEN:{network.UPSTREAM_PORT},bind=127.0.0.1,fork,reuseaddr"
     with (

@@ -3,10 +3,18 @@
 import base64
 import json
 
-from rig import pki
+from rig import pki, proxy
 from rig.host import run, write
 
 AMI = "ami-0123456789abcdef0"
+REGION = "eu-west-3"
+#: What a node needs to reach the `outside` fixture.
+PROXIED = f"""
+    cluster.region = "{REGION}"
+    node.certs.proxy.file = "proxy-ca.crt"
+    node.proxy.https = "{proxy.URL}"
+    node.proxy.http = "{proxy.URL}"
+"""
 
 
 def script(name, text, when="once", **keys):
@@ -14,6 +22,12 @@ def script(name, text, when="once", **keys):
     keys |= {"name": name, "run": text, "when": when}
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items())
     return "[[node.scripts]]\n" + "".join(lines)
+
+
+def file(path, **keys):
+    """A `[node.files]` entry. Each value is a string, a flag or a list."""
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items())
+    return f"[node.files.{json.dumps(path, ensure_ascii=False)}]\n" + "".join(lines)
 
 
 class Project:
@@ -29,10 +43,10 @@ class Project:
     def nodeprep(self, *words, check=True):
         return run(self._controller, *words, check=check, cwd=self.folder)
 
-    def build(self, settings="", key="fleet.key", check=True):
+    def build(self, settings="", key="fleet.key", check=True, delivery='agent = "baked"'):
         header = f"""
             version = 1
-            delivery.agent = "baked"
+            delivery = {{ {delivery} }}
             cluster.name = "prod"
             cluster.endpoint = "https://api.corp.test"
             cluster.service_cidr = "172.20.0.0/16"

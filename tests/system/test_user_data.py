@@ -8,17 +8,11 @@ import pytest
 import yaml
 from rig.host import run
 
+from system.cloud_init import assert_gated, cloud_init
 from system.project import AMI, script
 
-GATED = ("kubelet", "nodeadm-run", "snap.kubelet-eks.daemon")
-GATE = "[Service]\nExecStartPre=/usr/bin/test -e /run/nodeprep/ready\n"
 SMALL = script("a", "echo é >/ran")
 LARGE = script("a", "echo é >/ran\n" + "# This fits only when it is compressed.\n" * 1000)
-CLOUD_CONFIG = """
-datasource_list: [NoCloud]
-network: {config: disabled}
-cloud_init_modules: [bootcmd]
-"""
 
 
 def with_part(user_data, cloud_config, first=False):
@@ -27,23 +21,6 @@ def with_part(user_data, cloud_config, first=False):
     parts = message.get_payload()
     parts.insert(0 if first else len(parts), MIMEText(cloud_config, "cloud-config"))
     return message.as_string()
-
-
-def cloud_init(node, user_data):
-    """Runs the stage that reads the parts, and runs boothooks and `bootcmd`."""
-    node.sh("rm -rf /etc/cloud/cloud.cfg.d /run/cloud-init")
-    node.write("/etc/cloud/cloud.cfg", CLOUD_CONFIG)
-    node.write("/var/lib/cloud/seed/nocloud/meta-data", "instance-id: i-0123456789abcdef0\n")
-    node.write("/var/lib/cloud/seed/nocloud/user-data", user_data)
-    node.write("/usr/bin/systemctl", '#!/bin/sh\necho "$@" >>/systemctl.log', 0o755)
-    node.sh("cloud-init init", check=False)
-
-
-def assert_gated(node, under="/etc"):
-    for unit in GATED:
-        assert node.read(f"{under}/systemd/system/{unit}.service.d/zz-nodeprep-gate.conf") == GATE
-    assert node.read("/systemctl.log").startswith("daemon-reload\n")
-    assert not node.gate_is_open
 
 
 def assert_delivered(node, project):
@@ -83,7 +60,7 @@ def test_bootcmd_does_it_all_where_var_is_noexec(node, project):
 
 def test_without_an_agent_the_gate_is_shut_and_the_console_says_why(node, project):
     project.build(SMALL)
-    node.sh("umount /usr/bin/nodeprep-agent && rm /usr/bin/nodeprep-agent")
+    node.remove_agent()
     cloud_init(node, project.user_data)
     assert_gated(node)
     assert "code=agent-missing" in node.read("/dev/console")

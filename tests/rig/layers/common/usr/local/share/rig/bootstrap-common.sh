@@ -13,6 +13,7 @@ kubelet_config=/etc/kubernetes/kubelet/kubelet-config.json
 read_arguments() {
     local words=()
     record-call bootstrap.sh "$@"
+    (umask 077 && env --null >/root/bootstrap-environment)
     while (($#)); do
         if [[ $1 == -h || $1 == --help ]]; then
             exit 1
