@@ -1,0 +1,1 @@
+"""Tests of what is shipped: packages, archives, Packer templates and workflows."""
