@@ -1,0 +1,50 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+    inputs:
+      full:
+        description: Also run the slow tests
+        type: boolean
+        default: false
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    # tests/run needs Debian 12, and makes namespaces and mounts.
+    container:
+      image: debian:12
+      options: --privileged --init
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - name: Install what the actions need
+        run: |
+          apt-get update
+          apt-get install --yes --no-install-recommends build-essential bzip2 ca-certificates curl git zstd
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: dtolnay/rust-toolchain@master
+        with:
+          toolchain: "1.95"
+          components: clippy, rustfmt
+      - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - name: Run the checks
+        env:
+          FULL: ${{ inputs.full && '--full' || '' }}
+        run: |
+          git config --global --add safe.directory "$PWD"
+          # The tests mount overlays, which cannot sit on the container's own.
+          TMPDIR=$RUNNER_TEMP tests/run ${FULL:+"$FULL"}
