@@ -4,6 +4,8 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
 use nodeprep_manifest::{
@@ -13,21 +15,27 @@ use nodeprep_manifest::{
     kubelet::Registration,
     report::Code,
     settings::Settings,
-    store::Location,
+    store::Address,
     text,
 };
 use time::Date;
 
 use crate::{
     Failure, Result,
-    host::{Host, Root},
+    host::{
+        Host, Root, Route,
+        web::{Way, patiently},
+    },
     paths,
 };
+
+/// For one attempt. The largest manifest needs a second or two.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Which manifest to accept. What is absent here comes from `/etc/nodeprep/agent.toml`.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Request {
-    /// The signed manifest: a file, or s3://BUCKET/KEY
+    /// The signed manifest: a file, s3://BUCKET/KEY or https://HOST/PATH
     #[arg(long, value_name = "PATH|URL")]
     pub manifest: Option<PathBuf>,
     /// A public key, or a directory of them; keys baked into the image replace these
@@ -51,6 +59,8 @@ pub struct Accepted {
     pub verified: Verified,
     /// The labels and taints of the user data.
     pub registration: Registration,
+    /// The way out that the manifest describes.
+    pub(crate) route: Arc<Route>,
     /// Its envelope, if the cache does not hold that already.
     pub(crate) to_cache: Option<String>,
 }
@@ -68,7 +78,9 @@ pub fn accept(host: &Host, request: &Request, today: Date) -> Result<Accepted> {
     // A mistyped `--manifest` must not quietly mean the last one, unless a digest says that it is.
     let stand_in =
         cached.as_ref().filter(|cached| digest.map_or(request.manifest.is_none(), |pinned| pinned == cached.digest()));
-    let envelope = if let Some(url) = source.to_str().filter(|source| source.starts_with("s3://")) {
+    let envelope = if let Some(url) =
+        source.to_str().filter(|source| source.starts_with("s3://") || source.starts_with("https://"))
+    {
         match stand_in.filter(|cached| trusted.iter().any(|key| cached.is_signed_by(key))) {
             Some(cached) => cached.clone(),
             None => Envelope::parse(&fetch(host, url, &settings)?)?,
@@ -91,31 +103,36 @@ pub fn accept(host: &Host, request: &Request, today: Date) -> Result<Accepted> {
     };
     let verified = envelope.verify(&trusted, &expected)?;
     let to_cache = (cached.as_ref() != Some(&envelope)).then(|| envelope.to_json());
-    Ok(Accepted { verified, registration: settings.registration(), to_cache })
+    let manifest = verified.manifest();
+    let route = Route {
+        proxy: manifest.proxy.clone(),
+        roots: manifest.certs.values().cloned().collect(),
+        region: manifest.region.clone(),
+    };
+    Ok(Accepted { verified, registration: settings.registration(), route: route.into(), to_cache })
 }
 
 fn fetch(host: &Host, url: &str, settings: &Settings) -> Result<Vec<u8>> {
-    let location: Location = url.parse().map_err(Failure::rule(Code::BadSettings, "the manifest"))?;
+    let location: Address = url.parse().map_err(Failure::rule(Code::BadSettings, "the manifest"))?;
     let Some(web) = &host.web else {
         return Err(Failure::new(
             Code::NoManifest,
             format!("`--root` calls no service, so {location} is not fetched; give a copy with `--manifest`"),
         ));
     };
-    let region = settings.region.clone().or_else(|| host.region()).ok_or("its region is not known".to_owned());
-    region.and_then(|region| web.manifest(&location, &region)).map_err(|why| {
-        Failure::new(
-            Code::FetchFailed,
-            format!(
-                "cannot fetch {location}: {why}; check the route to S3, and that the node's role may `s3:GetObject` it"
-            ),
-        )
-    })
+    let roots = settings.fetch.ca.as_ref().and_then(|path| host.root.peek(path)).unwrap_or_default();
+    let region = || settings.region.clone().or_else(|| host.region());
+    let way = Way { proxy: settings.fetch.proxy.clone(), roots: &roots, region: &region };
+    let attempt = || {
+        let mut bytes = Vec::new();
+        web.download(&way, url, (FETCH_TIMEOUT, MAX_MANIFEST_BYTES as u64), &mut bytes).map(|()| bytes)
+    };
+    patiently(url, attempt).map_err(|miss| Failure::unfetched(url, &miss))
 }
 
 fn no_manifest(source: &Path, error: &io::Error) -> Failure {
     let remedy = match source.to_str() {
-        Some(url) if url.contains("://") => "this agent reads only files and S3, so download it first",
+        Some(url) if url.contains("://") => "this agent reads only files, S3 and HTTPS, so download it first",
         _ => "launch the node with user data from `nodeprep build`, or give `--manifest`",
     };
     Failure::new(Code::NoManifest, format!("there is no manifest: cannot read {}: {error}; {remedy}", source.display()))
@@ -134,7 +151,7 @@ fn locate(root: &Root, path: &Path) -> PathBuf {
     inside.filter(|inside| inside.exists()).unwrap_or_else(|| path.into())
 }
 
-fn settings(root: &Root) -> Result<Settings> {
+pub(crate) fn settings(root: &Root) -> Result<Settings> {
     let bad = || Failure::rule(Code::BadSettings, paths::SETTINGS);
     let source = text::decode(&root.read(paths::SETTINGS)?.unwrap_or_default()).map_err(bad())?;
     let settings: Settings = toml::from_str(&source).map_err(|error| {

@@ -1,13 +1,20 @@
 //! What the agent can do to a node. Steps only list actions; this module carries them out.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
-use nodeprep_manifest::{Filesystem, report::Code};
+use nodeprep_manifest::{Filesystem, Secret, report::Code};
 
 use crate::{
     Failure, Result,
-    host::{Command, Host, mounts, systemd::systemctl},
-    steps::{restart::Debt, scripts::Invocation},
+    host::{Command, Host, Route, mounts, secrets, selinux, systemd::systemctl},
+    steps::{
+        files::{self, Placement},
+        joined,
+        packages::Installation,
+        restart::Debt,
+        scripts::Invocation,
+        services, sysctl,
+    },
 };
 
 /// One change to a node.
@@ -22,6 +29,14 @@ pub enum Action {
         /// Its permission bits.
         mode: u32,
     },
+    /// Put one of the manifest's files in place, atomically.
+    Place(Box<Placement>),
+    /// Keep a copy of the image's own file, which is about to be replaced.
+    Keep(String),
+    /// Put that copy back.
+    Restore(String),
+    /// Fetch a secret. The step is then planned again, with its value.
+    Fetch(Secret, Arc<Route>),
     /// Remove a file or an empty directory.
     Remove(String),
     /// Make a symbolic link.
@@ -34,7 +49,25 @@ pub enum Action {
     /// Run a system tool.
     Run(Command),
     /// Run `systemctl` with these words, where systemd is running.
-    Systemctl(Vec<&'static str>),
+    Systemctl(Vec<String>),
+    /// Install packages.
+    Install(Box<Installation>),
+    /// Load or unload a module, on a node that has booted.
+    Modprobe(Command),
+    /// Set a kernel parameter, by name, on a node that has booted.
+    Tune(String, String),
+    /// Have units start on every boot.
+    Enable(Vec<String>),
+    /// Start units, and see that they stay active.
+    Start(Vec<String>),
+    /// Wait for units that systemd is starting by itself.
+    Await(Vec<String>),
+    /// Wait for kubelet's unit, and then for its health port, if it has one.
+    AwaitKubelet(&'static str, Option<u16>),
+    /// End the run, so that the node reboots.
+    Reboot,
+    /// Give a directory and all in it the SELinux labels that the policy names.
+    Relabel(String),
     /// Ask for a reload or restart after the steps that run side by side.
     Later(Debt),
     /// Mount a file system.
@@ -77,6 +110,24 @@ pub enum Action {
 }
 
 impl Action {
+    pub(crate) fn systemctl<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::Systemctl(words.into_iter().map(Into::into).collect())
+    }
+
+    /// Whether it leaves the node as it was.
+    pub fn only_looks(&self) -> bool {
+        matches!(self, Self::Check(_) | Self::Await(_) | Self::AwaitKubelet(..))
+    }
+
+    /// The file that it writes.
+    pub(crate) fn written(&self) -> Option<&str> {
+        match self {
+            Self::Write { path, .. } | Self::Restore(path) | Self::Link { path, .. } => Some(path),
+            Self::Place(placement) => Some(&placement.path),
+            _ => None,
+        }
+    }
+
     /// Whether this is the agent's own bookkeeping, which is not shown.
     pub fn is_bookkeeping(&self) -> bool {
         matches!(self, Self::Mark(_) | Self::MarkDone(_) | Self::Unmark(_))
@@ -85,8 +136,15 @@ impl Action {
     /// Whether it can be carried out on this host. If not, it is listed as skipped.
     pub fn is_possible_on(&self, host: &Host) -> bool {
         match self {
-            Self::Write { .. } | Self::Remove(_) | Self::Link { .. } => true,
-            Self::Systemctl(_) | Self::Later(_) => host.has_systemd(),
+            Self::Write { .. } | Self::Remove(_) | Self::Link { .. } | Self::Keep(_) | Self::Restore(_) => true,
+            Self::Place(placement) if placement.is_at_hand() => true,
+            Self::Systemctl(_)
+            | Self::Later(_)
+            | Self::Modprobe(_)
+            | Self::Tune(..)
+            | Self::Start(_)
+            | Self::Await(_)
+            | Self::AwaitKubelet(..) => host.has_systemd(),
             _ => host.is_live(),
         }
     }
@@ -94,7 +152,7 @@ impl Action {
     /// Fails if the action needs a program that is not there.
     pub(crate) fn preflight(&self) -> Result<()> {
         match self {
-            Self::Run(command) => command.locate().map(drop),
+            Self::Run(command) | Self::Modprobe(command) => command.locate().map(drop),
             _ => Ok(()),
         }
     }
@@ -106,9 +164,23 @@ impl Action {
             Self::Write { path, content, mode } => root.write(path, content, *mode)?,
             Self::Remove(path) | Self::Unmark(path) => root.remove(path)?,
             Self::Link { path, target } => root.link(path, target)?,
-            Self::Run(command) => drop(command.succeed(Some(step))?),
-            Self::Systemctl(words) => drop(systemctl(words.iter().copied()).succeed(Some(step))?),
-            Self::Later(debt) => root.write(&debt.mark(), b"", 0o644)?,
+            Self::Place(placement) => placement.perform(host)?,
+            Self::Keep(path) => files::keep(root, path)?,
+            Self::Restore(path) => files::restore(root, path)?,
+            Self::Fetch(secret, route) => drop(secrets::fetch(host, route, secret)?),
+            Self::Run(command) | Self::Modprobe(command) => drop(command.succeed(Some(step))?),
+            Self::Systemctl(words) => drop(systemctl([]).args(words).succeed(Some(step))?),
+            Self::Install(installation) => installation.perform(host, step)?,
+            Self::Tune(name, value) => sysctl::set(root, name, value)?,
+            Self::Enable(units) => services::enable(step, units)?,
+            Self::Start(units) => services::start(host, step, units, true)?,
+            Self::Await(units) => services::start(host, step, units, false)?,
+            Self::AwaitKubelet(unit, port) => joined::wait(host, unit, *port)?,
+            Self::Reboot => {
+                return Err(Failure::new(Code::Rebooting, "the script needs a reboot, after which the run carries on"));
+            }
+            Self::Relabel(dir) => selinux::relabel(host, &["-R"], &[dir])?,
+            Self::Later(debt) => root.touch(&debt.mark())?,
             Self::Mount { device, target, filesystem } => mounts::mount(root, device, target, Some(*filesystem))?,
             Self::Seed { original, overlay, copy } => mounts::seed(root, original, overlay.as_deref(), copy)?,
             Self::Bind { source, target } => mounts::mount(root, source, target, None)?,
@@ -136,7 +208,19 @@ impl fmt::Display for Action {
             Self::Write { path, .. } | Self::Mark(path) | Self::MarkDone(path) => write!(f, "write {path}"),
             Self::Remove(path) | Self::Unmark(path) => write!(f, "remove {path}"),
             Self::Link { path, target } => write!(f, "link {path} to {target}"),
-            Self::Run(command) | Self::Bootstrap(command) => write!(f, "run {command}"),
+            Self::Place(placement) => placement.fmt(f),
+            Self::Keep(path) => write!(f, "keep the original {path}"),
+            Self::Restore(path) => write!(f, "put the original {path} back"),
+            Self::Fetch(secret, _) => write!(f, "fetch the secret {secret}"),
+            Self::Install(installation) => installation.fmt(f),
+            Self::Tune(name, value) => write!(f, "set {name} = {value}"),
+            Self::Enable(units) => write!(f, "enable {}", units.join(", ")),
+            Self::Start(units) => write!(f, "start {}", units.join(", ")),
+            Self::Await(units) => write!(f, "wait for {}", units.join(", ")),
+            Self::AwaitKubelet(unit, _) => write!(f, "wait for {unit}"),
+            Self::Reboot => f.write_str("reboot, with the gate shut"),
+            Self::Relabel(dir) => write!(f, "relabel {dir}"),
+            Self::Run(command) | Self::Modprobe(command) | Self::Bootstrap(command) => write!(f, "run {command}"),
             Self::Systemctl(words) => write!(f, "run systemctl {}", words.join(" ")),
             Self::Later(debt) => write!(f, "then {debt}"),
             Self::Mount { device, target, filesystem } => {

@@ -7,15 +7,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodeprep_manifest::report::{Code, Outcome, Report, Status, StepReport};
+use nodeprep_manifest::{
+    OnFailure,
+    report::{Code, Outcome, Report, Status, StepReport},
+};
 use time::Date;
 
 use crate::{
     Failure, Plan, Result,
-    accept::{Accepted, Request, accept},
+    accept::{Accepted, Request, accept, settings},
     engine::{converge, millis_since},
-    host::{Host, process},
-    outcome, paths,
+    host::{Host, Route, process},
+    outcome, paths, power,
     steps::{self, Context, Step},
 };
 
@@ -38,34 +41,64 @@ pub struct Run {
 pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
     let _lock = lock(host)?;
     let start = Instant::now();
-    let mut run = Run::default();
-    match accept(host, request, today) {
-        Ok(accepted) => run.prepare(host, &accepted, start),
-        Err(failure) => run.fail("verify", failure),
+    let (mut run, was_open) = (Run::default(), host.root.exists(paths::READY));
+    let accepted = accept(host, request, today);
+    match &accepted {
+        Ok(accepted) => run.prepare(host, accepted, start),
+        Err(failure) => run.fail("verify", failure.clone()),
     }
-    if run.report.failed_step.is_none() {
-        run.report.result = Outcome::Ready;
-    } else if let Err(failure) = host.root.remove(paths::READY) {
+    run.conclude(start);
+    if run.report.result == Outcome::Failed
+        && let Err(failure) = host.root.remove(paths::READY)
+    {
         tracing::error!("{failure}");
     }
-    run.report.duration_ms = millis_since(start);
+    if run.report.failure().is_some_and(|step| step.code == Some(Code::Rebooting)) {
+        power::reboot(host, &run.report)?;
+        return Ok(run);
+    }
     outcome::publish(host, &mut run.report);
+    let on_failure = match &accepted {
+        Ok(accepted) if run.report.result == Outcome::Ready => {
+            run.after_joining(Context::new(host, accepted), start);
+            return Ok(run);
+        }
+        Ok(accepted) => accepted.verified.manifest().on_failure,
+        Err(_) => settings(&host.root).unwrap_or_default().on_failure,
+    };
+    // A slip in a person's own run must not end a node that has pods.
+    if on_failure == OnFailure::Poweroff && host.is_unit() && !was_open {
+        power::off(host);
+    }
     Ok(run)
+}
+
+/// Does ahead what an image can hold. It leaves no report and no manifest, and the gate as it is.
+pub fn bake(host: &Host, request: &Request, today: Date) -> Result<Report> {
+    let _lock = host.is_live().then(|| lock(host)).transpose()?;
+    let (start, mut run) = (Instant::now(), Run::default());
+    let accepted = accept(host, request, today)?;
+    run.verified(&accepted, start);
+    let Accepted { verified, registration, route, .. } = &accepted;
+    // The builder may be on another network than the nodes.
+    let route = &Route { proxy: None, ..Route::clone(route) }.into();
+    for stage in steps::baked(Context { host, verified, registration, route, is_baking: true }) {
+        run.stage(host, &stage);
+    }
+    run.conclude(start);
+    Ok(run.report)
 }
 
 /// What [`run`] would do now, step by step. A script can change what later steps find.
 pub fn plan(host: &Host, accepted: &Accepted) -> Vec<(String, Result<Plan>)> {
-    let context = context(host, accepted);
-    let steps = steps::stages(context).into_iter().flatten().chain([steps::hand_over(context)]);
+    let context = Context::new(host, accepted);
+    let stages = steps::stages(context).into_iter().chain([vec![steps::hand_over(context)]]);
+    let steps = stages.chain(steps::joined(context)).flatten();
     steps.map(|step| (step.name, (step.plan)())).filter(|(_, plan)| !plan.as_ref().is_ok_and(Plan::is_blank)).collect()
 }
 
-fn context<'a>(host: &'a Host, accepted: &'a Accepted) -> Context<'a> {
-    Context { host, verified: &accepted.verified, registration: &accepted.registration }
-}
-
 impl Run {
-    fn prepare(&mut self, host: &Host, accepted: &Accepted, start: Instant) {
+    pub(crate) fn verified(&mut self, accepted: &Accepted, start: Instant) {
         let verified = &accepted.verified;
         let (manifest, digest, signer) = (verified.manifest(), verified.digest(), verified.signer().id());
         let detail = format!("signed by key {signer} for {}/{}", manifest.cluster, manifest.group);
@@ -75,11 +108,20 @@ impl Run {
             StepReport { duration_ms: millis_since(start), ..outcome::step("verify", Status::Unchanged, detail) },
             Plan::default(),
         );
+    }
+
+    pub(crate) fn conclude(&mut self, start: Instant) {
+        self.report.result = if self.report.failed_step.is_none() { Outcome::Ready } else { Outcome::Failed };
+        self.report.duration_ms = millis_since(start);
+    }
+
+    fn prepare(&mut self, host: &Host, accepted: &Accepted, start: Instant) {
+        self.verified(accepted, start);
         if let Err(failure) = begin(host, accepted, &self.report) {
             return self.fail("state", failure);
         }
 
-        let context = context(host, accepted);
+        let context = Context::new(host, accepted);
         for stage in steps::stages(context) {
             self.stage(host, &stage);
         }
@@ -89,6 +131,20 @@ impl Run {
             self.fail("gate", failure);
         }
         self.stage(host, &[steps::hand_over(context)]);
+        if self.report.failed_step.is_some() {
+            steps::joined(context).iter().for_each(|stage| self.stage(host, stage));
+        }
+    }
+
+    /// Runs the `joined` scripts. A failure stops those after it and is reported, but the node stays.
+    fn after_joining(&mut self, context: Context, start: Instant) {
+        let stages = steps::joined(context);
+        if !stages.is_empty() {
+            stages.iter().for_each(|stage| self.stage(context.host, stage));
+            self.report.failed_step = None;
+            self.conclude(start);
+            outcome::publish(context.host, &mut self.report);
+        }
     }
 
     /// Runs steps side by side, or lists them as not reached if a required step has failed.
@@ -112,7 +168,7 @@ impl Run {
         });
         for (step, (report, plan)) in steps.iter().zip(results) {
             let failed = report.status == Status::Failed;
-            if failed && step.required {
+            if failed && (step.required || report.code == Some(Code::Rebooting)) {
                 self.report.failed_step.get_or_insert_with(|| step.name.clone());
             }
             if failed || !plan.is_blank() {

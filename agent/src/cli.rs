@@ -15,7 +15,7 @@ use time::OffsetDateTime;
 use crate::{
     Failure, Plan, Result,
     accept::{Accepted, Request, accept, read_keys},
-    boot,
+    boot, check,
     engine::{Proof, converge},
     hooks,
     host::{Endpoints, Host},
@@ -27,7 +27,7 @@ use crate::{
 #[command(
     name = "nodeprep-agent",
     version,
-    after_help = "Exit status: 0 done, 1 a step failed, 2 invalid input, 3 not trusted."
+    after_help = "Exit status: 0 done, 1 a step failed, 2 invalid input, 3 not trusted, 4 `check` found a difference."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -51,6 +51,8 @@ enum Command {
     Verify(Request),
     /// List what `run` would do; change nothing
     Plan(Request),
+    /// Say whether the node still matches its manifest, step by step; change nothing
+    Check(Request),
     /// Show the last report; exit 0 only if it says ready
     Status,
     /// Exit 0 only if this boot was prepared
@@ -61,6 +63,8 @@ enum Command {
         #[arg(long, value_name = "FILE|DIR")]
         trust: Vec<PathBuf>,
     },
+    /// Do ahead, in an image, the steps that belong to no one instance
+    Bake(Request),
     /// Called by systemd from nodeprep's units
     #[command(hide = true)]
     Hook { moment: Moment },
@@ -112,7 +116,7 @@ pub fn main() -> ExitCode {
 fn command_name(command: &Command) -> &'static str {
     match command {
         Command::Run(_) => "run",
-        Command::Verify(_) | Command::Plan(_) => "verify",
+        Command::Verify(_) | Command::Plan(_) | Command::Check(_) | Command::Bake(_) => "verify",
         Command::Status => "status",
         Command::Gate => "gate",
         Command::Install { .. } => "install",
@@ -129,6 +133,8 @@ fn answer(cli: &Cli) -> Result<Answer> {
     let web = Endpoints {
         metadata: variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").unwrap_or("http://169.254.169.254".into()),
         s3: variable("AWS_ENDPOINT_URL_S3").or(variable("AWS_ENDPOINT_URL")),
+        ssm: variable("AWS_ENDPOINT_URL_SSM").or(variable("AWS_ENDPOINT_URL")),
+        secrets_manager: variable("AWS_ENDPOINT_URL_SECRETS_MANAGER").or(variable("AWS_ENDPOINT_URL")),
     };
     let host = &cli.root.as_deref().map_or_else(|| Ok(Host::live(web)), Host::scratch)?;
     let today = OffsetDateTime::now_utc().date();
@@ -136,6 +142,15 @@ fn answer(cli: &Cli) -> Result<Answer> {
         Command::Run(request) => Ok(Answer::from(&boot::run(host, request, today)?.report)),
         Command::Verify(request) => Ok(verified(&accept(host, request, today)?)),
         Command::Plan(request) => Ok(planned(host, &accept(host, request, today)?)),
+        Command::Check(request) => {
+            let report = check::check(host, &accept(host, request, today)?);
+            let (verdict, status) = match report.result {
+                Outcome::Ready => ("the node matches its manifest", 0),
+                Outcome::Failed => ("the node differs from its manifest", Code::Differs.exit_status()),
+            };
+            Ok(Answer { text: format!("{}{verdict}\n", outcome::rows(&report)), json: json!(report), status })
+        }
+        Command::Bake(request) => Ok(Answer::from(&boot::bake(host, request, today)?)),
         Command::Status => {
             let none = || {
                 Failure::new(Code::Io, format!("there is no report at {}: the agent has not run here", paths::REPORT))
@@ -184,7 +199,10 @@ fn one_step(host: &Host, name: &str, plan: impl Fn() -> Result<Plan>) -> Report 
 fn hook(host: &Host, moment: Moment) -> Result<Answer> {
     let was_killed = |report: &Report| report.failure().is_some_and(|step| step.code == Some(Code::Interrupted));
     let report = match moment {
-        Moment::Containerd => Some(one_step(host, "mirrors", || hooks::before_containerd(host))),
+        Moment::Containerd => Some(match one_step(host, "containerd", || hooks::containerd_settings(host)) {
+            settings if settings.result == Outcome::Failed => settings,
+            _ => one_step(host, "mirrors", || hooks::containerd_mirrors(host)),
+        }),
         Moment::Kubelet => Some(one_step(host, "kubelet", || hooks::before_kubelet(host))),
         Moment::Stopped => outcome::last(host)?.filter(was_killed),
     };

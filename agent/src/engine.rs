@@ -4,7 +4,11 @@ use std::time::Instant;
 
 use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
 
-use crate::{Failure, Plan, Result, action::Action, host::Host};
+use crate::{
+    Failure, Plan, Result,
+    action::Action,
+    host::{Host, selinux},
+};
 
 /// The longest honest chain of plans: assemble an array, mount it, and bind what is on it.
 const MAX_ROUNDS: usize = 3;
@@ -45,6 +49,7 @@ pub fn converge(host: &Host, name: &str, proof: Proof, plan: impl Fn() -> Result
         actions: progress.actions,
     };
     match status {
+        _ if code == Some(Code::Rebooting) => {}
         Status::Failed => {
             tracing::error!(step = name, code = code.map(Code::as_str), "{name} failed: {}", report.detail)
         }
@@ -68,8 +73,14 @@ struct Progress<'a> {
 
 impl Progress<'_> {
     fn finish(&mut self, mut plan: Plan, proof: Proof, observe: impl Fn() -> Result<Plan>) -> Result<()> {
+        let is_fetch = |action: &&Action| matches!(action, Action::Fetch(..)) && action.is_possible_on(self.host);
+        let fetches: Vec<Action> = plan.actions.iter().filter(is_fetch).cloned().collect();
+        if !fetches.is_empty() {
+            self.act(&fetches)?;
+            plan = observe()?;
+        }
         for _ in 0..MAX_ROUNDS {
-            self.act(&plan)?;
+            self.act(&plan.actions)?;
             if proof == Proof::ActionsSucceeded || self.left_to_do(&plan).is_none() {
                 return Ok(());
             }
@@ -94,10 +105,10 @@ impl Progress<'_> {
         possible.min_by_key(|action| action.is_bookkeeping() || matches!(action, Action::Later(_)))
     }
 
-    fn act(&mut self, plan: &Plan) -> Result<()> {
+    fn act(&mut self, actions: &[Action]) -> Result<()> {
         let (host, step) = (self.host, self.name);
-        plan.actions.iter().filter(|action| action.is_possible_on(host)).try_for_each(Action::preflight)?;
-        for action in &plan.actions {
+        actions.iter().filter(|action| action.is_possible_on(host)).try_for_each(Action::preflight)?;
+        for action in actions {
             let result = action.is_possible_on(host).then(|| {
                 if !action.is_bookkeeping() {
                     tracing::info!(step, "{step}: {action}");
@@ -107,7 +118,7 @@ impl Progress<'_> {
             let status = match &result {
                 None => Status::Skipped,
                 Some(Err(_)) => Status::Failed,
-                Some(Ok(_)) if matches!(action, Action::Check(_)) => Status::Unchanged,
+                Some(Ok(_)) if action.only_looks() => Status::Unchanged,
                 Some(Ok(_)) => Status::Changed,
             };
             if !action.is_bookkeeping() {
@@ -116,7 +127,7 @@ impl Progress<'_> {
             }
             self.output.extend(result.transpose()?.flatten());
         }
-        Ok(())
+        selinux::relabel(host, &[], &actions.iter().filter_map(Action::written).collect::<Vec<_>>())
     }
 
     fn detail(&self, summary: &str) -> String {

@@ -11,10 +11,12 @@ use serde::de::DeserializeOwned;
 use crate::{
     Failure, Plan, Result,
     action::Action,
-    host::{Host, Root},
+    host::{Host, Root, secrets},
+    paths,
     steps::{
+        containerd,
         kubelet::{self, HookData},
-        mirrors,
+        labels, mirrors,
     },
 };
 
@@ -29,34 +31,44 @@ fn data<T: DeserializeOwned>(root: &Root, path: &str) -> Result<Option<T>> {
     root.read(path)?.map(parse).transpose()
 }
 
-/// Keeps the mirrors in use under whatever configuration containerd is about to read.
-pub fn before_containerd(host: &Host) -> Result<Plan> {
+/// Keeps the manifest's settings in whatever configuration containerd is about to read.
+pub fn containerd_settings(host: &Host) -> Result<Plan> {
+    host.root.peek(containerd::HOOK_DATA).map_or(Ok(Plan::default()), |text| containerd::merged(&host.root, &text))
+}
+
+/// Keeps the mirrors in use under that configuration.
+pub fn containerd_mirrors(host: &Host) -> Result<Plan> {
     let wanted: Option<BTreeMap<String, Mirror>> = data(&host.root, mirrors::HOOK_DATA)?;
     let Some(wanted) = wanted else { return Ok(Plan::default()) };
-    let mut plan = mirrors::files(host, &wanted)?;
+    let mut plan = mirrors::files(host, &wanted, |_, secret| secrets::kept(host, secret))?;
     plan.actions.retain(|action| !matches!(action, Action::Later(_)));
     Ok(plan)
 }
 
-/// Adds our flags to those of EKS's own part, and keeps the kubeconfig where a stop cannot erase it.
+/// Adds our flags to those of EKS's own part and the labels of scripts to any, and keeps the kubeconfig where a stop cannot erase it.
 pub fn before_kubelet(host: &Host) -> Result<Plan> {
     let root = &host.root;
     let mut plan = Plan::default();
-    let Some(HookData { eks_part, keep_in }) = data(root, kubelet::HOOK_DATA)? else { return Ok(plan) };
+    let HookData { eks_part, keep_in } = data(root, kubelet::HOOK_DATA)?.unwrap_or_default();
     if let Some((dir, kubeconfig)) = keep_in.zip(root.read(&format!("{}/kubeconfig", kubelet::KUBELET_DIR))?) {
         let keep = plan.need_file(root, &format!("{dir}/kubeconfig"), kubeconfig, 0o600)?;
         plan.actions.extend(keep);
     }
-    let Some(part) = eks_part else { return Ok(plan) };
-    let theirs = env::var("KUBELET_EXTRA_ARGS").unwrap_or_default();
-    let quoted = extend_flags(&theirs, &part.flags).replace('\\', "\\\\").replace('"', "\\\"");
-    plan.own_file(root, KUBELET_ENV, Some(format!("KUBELET_EXTRA_ARGS=\"{quoted}\"\n")))?;
+    let (flags, done) = eks_part.map(|part| (part.flags, part.done)).unzip();
+    let additions: Vec<Vec<String>> = flags.into_iter().chain(labels::flag(root).map(|flag| vec![flag])).collect();
+    if additions.is_empty() {
+        return Ok(plan);
+    }
+    let extend = |theirs: &str| additions.iter().fold(theirs.to_owned(), |all, ours| extend_flags(&all, ours));
+    let variable = if root.exists(paths::NODEADM) { "NODEADM_KUBELET_ARGS" } else { "KUBELET_EXTRA_ARGS" };
+    let quoted = extend(&env::var(variable).unwrap_or_default()).replace('\\', "\\\\").replace('"', "\\\"");
+    plan.own_file(root, KUBELET_ENV, Some(format!("{variable}=\"{quoted}\"\n")))?;
     if let Some(bytes) = root.read(SNAP_ARGS)? {
         let theirs = String::from_utf8(bytes)
             .map_err(|_| Failure::new(Code::BootstrapFailed, format!("{SNAP_ARGS} is not text")))?;
-        plan.own_file(root, SNAP_ARGS, Some(extend_flags(theirs.trim_end(), &part.flags) + "\n"))?;
+        plan.own_file(root, SNAP_ARGS, Some(extend(theirs.trim_end()) + "\n"))?;
     }
-    plan.actions.extend((!root.exists(&part.done)).then_some(Action::MarkDone(part.done)));
+    plan.actions.extend(done.filter(|done| !root.exists(done)).map(Action::MarkDone));
     Ok(plan)
 }
 

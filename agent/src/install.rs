@@ -11,6 +11,9 @@ pub const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/nodeprep.
 /// The drop-in that gates a unit.
 pub const GATE: &str = units::GATE;
 
+/// The drop-in that gives the proxy to EKS's own part of the user data, which cloud-init runs.
+pub const EKS_PART_PROXY: &str = include_str!("../systemd/eks-part-proxy.conf");
+
 /// The paths of the gate's drop-ins.
 pub fn gate_paths() -> [String; 3] {
     units::GATED.map(|unit| units::drop_in(unit, "gate"))
@@ -35,7 +38,7 @@ pub(crate) fn plan(host: &Host, keys: &[PublicKey]) -> Result<Plan> {
         plan.push(Action::Link { path: ENABLED.into(), target: UNIT.into() });
     }
     if !plan.actions.is_empty() {
-        plan.push(Action::Systemctl(vec!["daemon-reload"]));
+        plan.push(Action::systemctl(["daemon-reload"]));
     }
     Ok(plan)
 }

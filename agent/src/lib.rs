@@ -7,6 +7,7 @@
 pub mod accept;
 pub mod action;
 pub mod boot;
+mod check;
 pub mod cli;
 mod engine;
 mod failure;
@@ -17,6 +18,7 @@ mod logging;
 mod outcome;
 pub mod paths;
 mod plan;
+mod power;
 pub mod steps;
 mod units;
 

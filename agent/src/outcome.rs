@@ -24,7 +24,7 @@ pub fn begin(host: &Host, so_far: &Report) -> Result<()> {
     save(host, &report)
 }
 
-fn save(host: &Host, report: &Report) -> Result<()> {
+pub fn save(host: &Host, report: &Report) -> Result<()> {
     host.root.write(paths::REPORT, format!("{:#}\n", serde_json::json!(report)).as_bytes(), 0o644)
 }
 
@@ -70,6 +70,12 @@ pub fn last(host: &Host) -> Result<Option<Report>> {
 
 /// The report as a table.
 pub fn table(report: &Report) -> String {
+    let manifest = report.manifest.map(|digest| format!(", manifest {digest}")).unwrap_or_default();
+    format!("{}{} in {} ms{manifest}\n", rows(report), report.result, report.duration_ms)
+}
+
+/// The table's rows: one for each step.
+pub fn rows(report: &Report) -> String {
     let width = report.steps.iter().map(|step| step.name.len()).max().unwrap_or_default();
     let mut text = String::new();
     for step in &report.steps {
@@ -84,8 +90,7 @@ pub fn table(report: &Report) -> String {
         );
         text.extend(lines.map(|line| format!("{:width$}    {line}\n", "")));
     }
-    let manifest = report.manifest.map(|digest| format!(", manifest {digest}")).unwrap_or_default();
-    text + &format!("{} in {} ms{manifest}\n", report.result, report.duration_ms)
+    text
 }
 
 /// A script's output must not be able to redraw a terminal.

@@ -8,6 +8,10 @@ pub const SETTINGS: &str = "/etc/nodeprep/agent.toml";
 pub const DELIVERED_MANIFEST: &str = "/etc/nodeprep/manifest.json";
 /// The public keys that user data delivers.
 pub const DELIVERED_KEYS: &str = "/etc/nodeprep/signers.pub";
+/// The certificates that user data delivers for the first fetch.
+pub const FETCH_CA: &str = "/etc/nodeprep/fetch-ca.pem";
+/// The proxy's variables, with its credentials, as a unit's `EnvironmentFile`.
+pub const PROXY_ENV: &str = "/etc/nodeprep/proxy.env";
 /// Keys baked into the image. If there are any, no other key counts.
 pub const BAKED_KEYS: &str = "/etc/nodeprep/trust.d";
 /// The envelope that was last accepted.

@@ -1,6 +1,6 @@
 //! What one step has to do.
 
-use crate::{Result, action::Action, host::Root};
+use crate::{Result, action::Action, host::Root, steps::restart::Debt};
 
 /// The actions that take a node from what a step observed to what the manifest asks.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -32,6 +32,22 @@ impl Plan {
 
     pub(crate) fn push(&mut self, action: Action) {
         self.actions.push(action);
+    }
+
+    pub(crate) fn push_once(&mut self, action: Action) {
+        if !self.actions.contains(&action) {
+            self.push(action);
+        }
+    }
+
+    /// Plans a file of ours that only root may read, or its removal.
+    pub(crate) fn private_file(&mut self, root: &Root, path: &str, content: Option<Vec<u8>>) -> Result<()> {
+        let action = match content {
+            Some(content) => self.need_file(root, path, content, 0o600)?,
+            None => self.need_own_file(root, path, None)?,
+        };
+        self.actions.extend(action);
+        Ok(())
     }
 
     /// The write that makes `path` hold `content`, unless it does already.
@@ -67,11 +83,8 @@ impl Plan {
 
     /// The same for a unit or drop-in, which systemd has to read again.
     pub(crate) fn unit_file(&mut self, root: &Root, path: &str, content: Option<String>) -> Result<()> {
-        let reload = Action::Later(crate::steps::restart::Debt::Reload);
         if let Some(action) = self.need_own_file(root, path, content)? {
-            if !self.actions.contains(&reload) {
-                self.push(reload);
-            }
+            self.push_once(Action::Later(Debt::Reload));
             self.push(action);
         }
         Ok(())

@@ -1,8 +1,12 @@
 //! SHA-256 digests, as they name manifests, keys and certificates.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    io::{self, Read},
+    str::FromStr,
+};
 
-use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::digest::{Context, SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::Problem;
@@ -18,6 +22,17 @@ impl Digest {
         let mut sum = [0; 32];
         sum.copy_from_slice(digest(&SHA256, bytes.as_ref()).as_ref());
         Self(sum)
+    }
+
+    /// The digest of all that `reader` gives, in bounded memory.
+    pub fn of_stream(mut reader: impl Read) -> io::Result<Self> {
+        let (mut context, mut chunk) = (Context::new(&SHA256), vec![0; 64 << 10]);
+        while let size @ 1.. = reader.read(&mut chunk)? {
+            context.update(&chunk[..size]);
+        }
+        let mut sum = [0; 32];
+        sum.copy_from_slice(context.finish().as_ref());
+        Ok(Self(sum))
     }
 
     /// The raw sum.

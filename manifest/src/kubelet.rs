@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Connection, Digest, Manifest, MaxPods, Problem, rules};
+use crate::{Connection, Digest, Kubelet, Manifest, MaxPods, Problem, rules};
 
 /// The label that names a node's group.
 pub const GROUP_LABEL: &str = "nodeprep/group";
@@ -130,6 +130,13 @@ pub fn node_config(
     }
     let mut document =
         json!({ "apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": { "kubelet": kubelet } });
+    if let Some(config) = &manifest.containerd {
+        document["spec"]["containerd"] = json!({ "config": config });
+    }
+    // nodeadm prints its configuration, so it cannot be told of a proxy that wants a password.
+    if let Some(proxy) = manifest.proxy.as_ref().filter(|proxy| proxy.credentials.is_none()) {
+        document["spec"]["instance"] = json!({ "environment": { "default": BTreeMap::from_iter(proxy.variables()) } });
+    }
     if let Some(connection) = cluster {
         document["spec"]["cluster"] = json!({
             "name": manifest.cluster,
@@ -140,4 +147,10 @@ pub fn node_config(
     }
     document.sort_all_objects();
     document
+}
+
+/// Whether the manifest turns `protectKernelDefaults` on or off, whatever the image says.
+pub fn protects_kernel_defaults(settings: &Kubelet) -> Option<bool> {
+    let flag = settings.flags.iter().rev().find_map(|flag| flag.strip_prefix("--protect-kernel-defaults"));
+    flag.map(|value| value != "=false").or_else(|| settings.config.get("protectKernelDefaults")?.as_bool())
 }

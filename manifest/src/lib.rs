@@ -12,11 +12,15 @@ mod model;
 mod problem;
 pub mod report;
 pub mod rules;
+mod secret;
 pub mod settings;
 pub mod store;
+mod system;
 pub mod text;
 mod validate;
 
 pub use digest::Digest;
 pub use model::*;
 pub use problem::Problem;
+pub use secret::{Keeper, Secret};
+pub use system::{File, Module, Proxy, Source};

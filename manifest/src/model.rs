@@ -3,9 +3,11 @@
 //! Unknown fields are refused and unused ones are left out, so an old agent takes a new
 //! controller's manifest exactly when it can honour all of it. Field order is part of the digest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+
+use crate::{File, Module, Proxy, Secret};
 
 /// The payload format that this crate reads and writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -49,6 +51,30 @@ pub struct Manifest {
     /// kubelet's settings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet: Kubelet,
+    /// The proxy that the node's programs go through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
+    /// TOML that is merged over containerd's configuration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub containerd: Option<String>,
+    /// Files by path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, File>,
+    /// Packages to install.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
+    /// Kernel modules by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modules: BTreeMap<String, Module>,
+    /// Kernel parameters by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sysctl: BTreeMap<String, String>,
+    /// Units to enable and start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<String>,
+    /// What the node does when a required step fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_failure: OnFailure,
 }
 
 impl Manifest {
@@ -67,7 +93,23 @@ impl Manifest {
             disks: BTreeMap::new(),
             scripts: Vec::new(),
             kubelet: Kubelet::default(),
+            proxy: None,
+            containerd: None,
+            files: BTreeMap::new(),
+            packages: Vec::new(),
+            modules: BTreeMap::new(),
+            sysctl: BTreeMap::new(),
+            services: Vec::new(),
+            on_failure: OnFailure::default(),
         }
+    }
+
+    /// Every secret that it refers to.
+    pub fn secrets(&self) -> BTreeSet<&Secret> {
+        let of_proxy = self.proxy.iter().flat_map(|proxy| &proxy.credentials);
+        let of_mirrors = self.mirrors.values().flat_map(Mirror::secrets);
+        let of_scripts = self.scripts.iter().flat_map(|script| script.secret_env.values());
+        of_proxy.chain(of_mirrors).chain(self.files.values().filter_map(File::secret)).chain(of_scripts).collect()
     }
 
     /// The bytes that are signed and digested. Equal manifests give equal bytes.
@@ -80,7 +122,7 @@ impl Manifest {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -132,6 +174,27 @@ words! {
         Al2 = "al2",
         /// Ubuntu's EKS image, which joins through `bootstrap.sh` and runs kubelet as a snap.
         Ubuntu = "ubuntu",
+        /// Bottlerocket, which runs no agent and takes settings as TOML.
+        Bottlerocket = "bottlerocket",
+    }
+}
+
+impl Os {
+    /// Whether it joins through `bootstrap.sh`.
+    pub fn has_bootstrap_sh(self) -> bool {
+        matches!(self, Self::Al2 | Self::Ubuntu)
+    }
+}
+
+words! {
+    /// What a node does when it may not join.
+    #[derive(Default)]
+    OnFailure {
+        /// It stays up, so that it can be looked at.
+        #[default]
+        Hold = "hold",
+        /// It powers off, so that its group replaces it.
+        Poweroff = "poweroff",
     }
 }
 
@@ -148,7 +211,7 @@ pub struct Connection {
 }
 
 /// Where containerd pulls one registry's images from.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Mirror {
     /// URLs, tried in order. A path is a pull-through prefix.
@@ -156,10 +219,29 @@ pub struct Mirror {
     /// Whether the registry itself is tried last.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fallback: bool,
+    /// PEM certificates that vouch for the endpoints, beside the system's roots.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca: Option<String>,
+    /// The PEM certificate that containerd shows to the endpoints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_cert: Option<String>,
+    /// That certificate's private key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_key: Option<Secret>,
+    /// `user:password` for the endpoints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Secret>,
 }
 
-/// A file system on the instance-store disks.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+impl Mirror {
+    /// The secrets that it needs.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.client_key.iter().chain(&self.credentials)
+    }
+}
+
+/// A file system on the instance-store disks, or on one EBS volume.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Disk {
     /// Where it is mounted.
@@ -172,6 +254,12 @@ pub struct Disk {
     /// Whether the node may join without it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: bool,
+    /// The volume's device in the block device mapping, such as `sdf`. Without one, it is the instance store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume: Option<String>,
+    /// Whether the volume is only mounted, with the file system that it came with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub never_format: bool,
 }
 
 words! {
@@ -233,6 +321,12 @@ pub struct Script {
     /// Further environment variables.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+    /// Environment variables whose values are secrets.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_env: BTreeMap<String, Secret>,
+    /// Whether the node reboots once the script has succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reboot: bool,
 }
 
 words! {
@@ -251,9 +345,13 @@ words! {
     Phase {
         /// Before every other step.
         Early = "early",
-        /// After certificates, mirrors and disks.
+        /// While an image is built; on an image that lacks it, before the main scripts.
+        Bake = "bake",
+        /// After every other step but the services.
         #[default]
         Main = "main",
+        /// Once kubelet runs, so outside the gate.
+        Joined = "joined",
     }
 }
 

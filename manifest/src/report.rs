@@ -13,8 +13,12 @@ crate::words! {
         AgentMissing = "agent-missing",
         /// The pulled agent does not have the pinned hash.
         AgentAltered = "agent-altered",
-        /// The agent or the manifest could not be fetched from the store.
+        /// The agent, the manifest or a file could not be fetched.
         FetchFailed = "fetch-failed",
+        /// A fetched file does not have the hash that the manifest gives.
+        WrongHash = "wrong-hash",
+        /// A secret could not be fetched, or is not of the form that its use needs.
+        SecretFailed = "secret-failed",
         /// Neither user data nor the cache has a manifest.
         NoManifest = "no-manifest",
         /// A flag, `agent.toml` or a key file is unusable.
@@ -47,9 +51,9 @@ crate::words! {
         ToolFailed = "tool-failed",
         /// A step acted, but the node still does not match.
         NotProven = "not-proven",
-        /// containerd's configuration would leave the mirrors unused.
+        /// containerd's configuration would leave the mirrors or the manifest's settings unused.
         ContainerdConfig = "containerd-config",
-        /// The instance has no usable instance-store disk.
+        /// The instance has no usable instance-store disk, or lacks a named volume.
         NoDisk = "no-disk",
         /// A disk or directory cannot be taken without losing data.
         DiskInUse = "disk-in-use",
@@ -61,6 +65,16 @@ crate::words! {
         ScriptTimeout = "script-timeout",
         /// A script's `check` failed.
         CheckFailed = "check-failed",
+        /// A script wrote something other than a label to `$NODEPREP_LABELS`.
+        BadLabel = "bad-label",
+        /// A service is missing, or does not stay active.
+        ServiceFailed = "service-failed",
+        /// A kernel parameter has a value with which kubelet refuses to start.
+        KernelDefaults = "kernel-defaults",
+        /// A script asked for a reboot, after which the run carries on.
+        Rebooting = "rebooting",
+        /// `check` found that the node no longer matches its manifest.
+        Differs = "differs",
         /// The instance's id could not be found.
         NoIdentity = "no-identity",
         /// EKS's bootstrap failed.
@@ -73,7 +87,7 @@ crate::words! {
 }
 
 impl Code {
-    /// The exit status: 2 for invalid input, 3 for what is not trusted, else 1.
+    /// The exit status: 2 for invalid input, 3 for what is not trusted, 4 for a difference, else 1.
     pub fn exit_status(self) -> u8 {
         match self {
             Self::NoManifest | Self::BadSettings | Self::ManifestInvalid => 2,
@@ -85,6 +99,7 @@ impl Code {
             | Self::WrongCluster
             | Self::WrongGroup
             | Self::Expired => 3,
+            Self::Differs => 4,
             _ => 1,
         }
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest,
+    Digest, OnFailure, Proxy,
     kubelet::{Registration, Taint},
+    model::is_default,
     rules::{self, Verdict},
 };
 
@@ -14,7 +15,7 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// The envelope's path, or its place in S3.
+    /// The envelope's path, or its place in a store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<String>,
     /// The region of that place in S3.
@@ -32,12 +33,30 @@ pub struct Settings {
     /// The one manifest that is accepted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
+    /// What the node does when it fails before it has a manifest that says so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_failure: OnFailure,
     /// Taints for the node's first registration.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
     /// Labels for the node's first registration.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    /// The way to the store.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fetch: Fetch,
+}
+
+/// What the first fetch needs, before any manifest has set the node up. What it brings is pinned by its hash.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fetch {
+    /// A file of certificates to trust, beside the system's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<String>,
+    /// The proxy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
 }
 
 impl Settings {

@@ -1,4 +1,4 @@
-//! Places in S3, and the partition that a region belongs to.
+//! Places in a store, and the partition that a region belongs to.
 
 use std::{fmt, str::FromStr};
 
@@ -62,6 +62,61 @@ impl fmt::Display for Location {
     }
 }
 
+/// A place in either kind of store.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Address {
+    /// In S3, reached with the instance's role.
+    S3(Location),
+    /// An `https` URL with no slash at its end, reached without credentials.
+    Web(String),
+}
+
+impl Address {
+    /// The object `name` under this prefix.
+    #[must_use]
+    pub fn join(&self, name: &str) -> Self {
+        match self {
+            Self::S3(location) => Self::S3(location.join(name)),
+            Self::Web(url) => Self::Web(format!("{url}/{name}")),
+        }
+    }
+
+    /// The place in S3, if it is one.
+    pub fn s3(&self) -> Option<&Location> {
+        if let Self::S3(location) = self { Some(location) } else { None }
+    }
+
+    /// The name of the host that serves it to a node in `region`.
+    pub fn host(&self, region: &str) -> String {
+        let url = match self {
+            Self::S3(location) => location.url(region),
+            Self::Web(url) => url.clone(),
+        };
+        rules::web_url(&url).ok().and_then(|url| url.host_str().map(Into::into)).unwrap_or_default()
+    }
+}
+
+impl FromStr for Address {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        if text.starts_with("https://") {
+            return rules::web_url(text).map(|_| Self::Web(text.trim_end_matches('/').into()));
+        }
+        let or_https = |problem: Problem| Problem { remedy: problem.remedy + "; or `https://HOST/PATH`", ..problem };
+        text.parse().map(Self::S3).map_err(or_https)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::S3(location) => location.fmt(f),
+            Self::Web(url) => f.write_str(url),
+        }
+    }
+}
+
 /// The start of a region's name, its partition and its DNS suffix.
 const PARTITIONS: [(&str, &str, &str); 7] = [
     ("cn-", "aws-cn", "amazonaws.com.cn"),
@@ -87,5 +142,10 @@ pub fn partition(region: &str) -> &'static str {
 
 /// S3's host name in `region`.
 pub fn s3_host(region: &str) -> String {
-    format!("s3.{region}.{}", lookup(region).1)
+    service_host("s3", region)
+}
+
+/// The host name of an AWS service in `region`.
+pub fn service_host(service: &str, region: &str) -> String {
+    format!("{service}.{region}.{}", lookup(region).1)
 }

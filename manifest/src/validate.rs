@@ -3,9 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Manifest, MaxPods, Os, Problem, Script, certs,
+    File, Manifest, MaxPods, Problem, Proxy, Script, Source, certs,
     rules::{self, Verdict},
+    text,
 };
+
+/// The instance store, and the volumes `sdf` to `sdz`.
+const MAX_DISKS: usize = 22;
 
 #[derive(Default)]
 struct Problems(Vec<Problem>);
@@ -32,6 +36,48 @@ impl Problems {
         for (name, value) in &script.env {
             self.check(&place, rules::env_name(name).and_then(|()| rules::plain_text(value)));
         }
+        self.each(&place, script.secret_env.keys(), rules::env_name);
+        self.check(&place, rules::script_timing(script));
+    }
+
+    fn each<'a, T>(
+        &mut self,
+        place: &str,
+        values: impl IntoIterator<Item = &'a String>,
+        rule: impl Fn(&str) -> Result<T, Problem>,
+    ) {
+        values.into_iter().for_each(|value| self.check(place, rule(value)));
+    }
+
+    fn file(&mut self, path: &str, file: &File) {
+        self.check("files", rules::file_path(path).and_then(|()| rules::file_mode(file)));
+        self.each("files", &file.owner, rules::owner);
+        self.each("files", &file.restart, rules::service);
+        match &file.source {
+            Source::Text(content) => self.check("files", rules::plain_text(content)),
+            Source::Base64(content) => self.require("files", text::from_base64(content).is_some(), "not base64"),
+            Source::Download { url, .. } => self.check("files", rules::download_url(url)),
+            Source::Secret(_) => {}
+        }
+    }
+
+    fn proxy(&mut self, proxy: &Proxy) {
+        self.each("proxy", proxy.https.iter().chain(&proxy.http), rules::proxy_url);
+        self.each("proxy", &proxy.no_proxy, rules::no_proxy);
+    }
+
+    fn system(&mut self, manifest: &Manifest) {
+        manifest.proxy.iter().for_each(|proxy| self.proxy(proxy));
+        manifest.files.iter().for_each(|(path, file)| self.file(path, file));
+        self.each("containerd", &manifest.containerd, rules::plain_text);
+        self.each("packages", &manifest.packages, rules::package);
+        self.each("services", &manifest.services, rules::service);
+        for (name, module) in &manifest.modules {
+            self.each("modules", module.options.keys().chain([name]), rules::module_word);
+            self.each("modules", module.options.values(), rules::module_option);
+        }
+        self.each("sysctl", manifest.sysctl.keys(), rules::sysctl_name);
+        self.each("sysctl", manifest.sysctl.values(), rules::sysctl_value);
     }
 }
 
@@ -48,7 +94,7 @@ impl Manifest {
             found.check("expires", rules::day(day));
         }
         if let Some(connection) = &self.bootstrap {
-            found.require("bootstrap", self.os != Os::Al2023, "al2023 has no bootstrap.sh");
+            found.require("bootstrap", self.os.has_bootstrap_sh(), "this image has no bootstrap.sh");
             found.check("bootstrap", rules::cluster_endpoint(&connection.endpoint));
             found.check("bootstrap", rules::cluster_ca(&connection.certificate_authority));
             found.check("bootstrap", rules::service_cidr(&connection.service_cidr));
@@ -59,12 +105,16 @@ impl Manifest {
         for (registry, mirror) in &self.mirrors {
             found.check("mirrors", rules::registry(registry));
             found.require("mirrors", !mirror.endpoints.is_empty(), "a mirror has no endpoint");
-            for endpoint in &mirror.endpoints {
-                found.check("mirrors", rules::mirror_endpoint(endpoint));
-            }
+            found.each("mirrors", &mirror.endpoints, rules::mirror_endpoint);
+            found.each("mirrors", mirror.ca.iter().chain(&mirror.client_cert), |pem| certs::read(pem.as_bytes()));
+            found.check("mirrors", rules::mirror_access(mirror));
         }
-        found.check("disks", rules::disk_count(self.disks.len()));
-        for (name, disk) in &self.disks {
+        // More than there are devices for would only make the search for pairs slow.
+        found.require("disks", self.disks.len() <= MAX_DISKS, "there are too many disks");
+        for (index, (name, disk)) in self.disks.iter().enumerate().take(MAX_DISKS) {
+            self.disks.values().take(index).for_each(|other| found.check("disks", rules::disks_apart(disk, other)));
+            found.each("disks", &disk.volume, rules::volume_device);
+            found.require("disks", disk.volume.is_some() || !disk.never_format, "the instance store needs formatting");
             found.check("disks", rules::entry_name(name).and_then(|()| rules::disk_layout(disk)));
             for path in std::iter::once(&disk.mount).chain(&disk.bind) {
                 found.check("disks", rules::mount_point(path));
@@ -84,6 +134,7 @@ impl Manifest {
             Some(MaxPods::Count(count)) => found.require("kubelet.max_pods", count > 0, "the limit is 0"),
             None => {}
         }
+        found.system(self);
         found.0
     }
 }

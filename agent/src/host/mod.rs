@@ -3,16 +3,20 @@
 mod identity;
 pub(crate) mod mounts;
 pub(crate) mod process;
+mod redact;
 mod root;
+pub(crate) mod secrets;
+pub(crate) mod selinux;
 pub(crate) mod systemd;
-mod web;
+pub(crate) mod web;
 
 use std::{os::unix::fs::MetadataExt, path::Path, sync::OnceLock};
 
 use nodeprep_manifest::report::Code;
 pub use process::Command;
+pub(crate) use root::Attributes;
 pub use root::Root;
-pub use web::Endpoints;
+pub use web::{Endpoints, Route};
 
 use crate::{Failure, Result, paths};
 
@@ -54,6 +58,11 @@ impl Host {
         self.is_live() && self.root.exists("/run/systemd/system")
     }
 
+    /// Whether this is the boot's own run, and not one that a person started.
+    pub(crate) fn is_unit(&self) -> bool {
+        self.has_systemd() && std::env::var_os("NOTIFY_SOCKET").is_some()
+    }
+
     /// The instance's id.
     pub(crate) fn instance_id(&self) -> Result<&str> {
         let found = self.instance_id.get_or_init(|| identity::instance_id(&self.root, self.web.as_ref()));
@@ -63,6 +72,11 @@ impl Host {
     /// The instance's region, if anything knows it.
     pub(crate) fn region(&self) -> Option<String> {
         identity::region(&self.root, self.web.as_ref())
+    }
+
+    /// The region in which `route` looks for S3 and secrets.
+    pub(crate) fn region_on(&self, route: &Route) -> Option<String> {
+        route.region.clone().or_else(|| self.region())
     }
 
     /// Where to record what was done on this instance. An image made from it starts afresh.

@@ -13,6 +13,8 @@ pub struct Mount {
     /// `MAJOR:MINOR` of its device.
     pub device: String,
     pub target: String,
+    /// Its file system's type.
+    pub kind: String,
 }
 
 /// The mount table, oldest first.
@@ -20,9 +22,20 @@ pub fn table(root: &Root) -> Vec<Mount> {
     let text = root.peek("/proc/self/mountinfo").unwrap_or_default();
     let parse = |line: &str| {
         let mut fields = line.split(' ');
-        Some(Mount { device: fields.nth(2)?.into(), target: fields.nth(1)?.into() })
+        Some(Mount {
+            device: fields.nth(2)?.into(),
+            target: fields.nth(1)?.into(),
+            kind: fields.skip_while(|field| *field != "-").nth(1).unwrap_or_default().into(),
+        })
     };
     text.lines().filter_map(parse).collect()
+}
+
+/// Whether what is written at `path` is gone after a reboot.
+pub fn is_volatile(root: &Root, path: &str) -> bool {
+    let real = root.resolve(path).unwrap_or_default();
+    let holder = table(root).into_iter().filter(|mount| real.starts_with(&mount.target));
+    holder.max_by_key(|mount| mount.target.len()).is_some_and(|mount| matches!(&*mount.kind, "tmpfs" | "ramfs"))
 }
 
 /// Mounts a device with `noatime`, or binds a directory if `filesystem` is `None`.

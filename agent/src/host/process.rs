@@ -24,6 +24,7 @@ use nix::{
 };
 use nodeprep_manifest::report::Code;
 
+use super::redact::Filter;
 use crate::{Failure, Result};
 
 /// Ample for any system tool, and a fifth of the 15 minutes that EKS gives a node.
@@ -148,8 +149,14 @@ impl Command {
                 // Failing to note it is no reason to leave it unwatched now.
                 let _ = std::fs::write(TRACKED, birth(&child.id().to_string()).unwrap_or_default());
             }
-            let mut output =
-                Output { pipe: Some(pipe), log_as, kept: VecDeque::new(), line: Vec::new(), logged: (0, 0) };
+            let mut output = Output {
+                pipe: Some(pipe),
+                log_as,
+                kept: VecDeque::new(),
+                line: Vec::new(),
+                logged: (0, 0),
+                filter: Filter::default(),
+            };
             let status = output.follow(&mut child, self.timeout)?;
             if status.is_none() {
                 let group = Pid::from_raw(child.id().cast_signed());
@@ -220,6 +227,7 @@ struct Output<'a> {
     line: Vec<u8>,
     /// Lines and bytes.
     logged: (usize, usize),
+    filter: Filter,
 }
 
 impl Output<'_> {
@@ -253,9 +261,16 @@ impl Output<'_> {
         if size == 0 {
             self.pipe = None;
         }
-        self.kept.extend(&chunk[size.saturating_sub(KEPT_BYTES)..size]);
+        self.take(&chunk[..size]);
+        Ok(size)
+    }
+
+    /// An empty `chunk` is the end.
+    fn take(&mut self, chunk: &[u8]) {
+        let clean = self.filter.pass(chunk);
+        self.kept.extend(&clean[clean.len().saturating_sub(KEPT_BYTES)..]);
         self.kept.drain(..self.kept.len().saturating_sub(KEPT_BYTES));
-        for &byte in &chunk[..size] {
+        for byte in clean {
             if self.log_as.is_none() {
                 break;
             }
@@ -266,7 +281,6 @@ impl Output<'_> {
                 self.log_line();
             }
         }
-        Ok(size)
     }
 
     fn log_line(&mut self) {
@@ -288,6 +302,7 @@ impl Output<'_> {
                 break;
             }
         }
+        self.take(&[]);
         if !self.line.is_empty() {
             self.log_line();
         }

@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     fs::{self, File, Permissions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink},
     path::{Path, PathBuf},
 };
 
@@ -53,6 +53,11 @@ impl Root {
     /// What is at `path`, if anything.
     pub(crate) fn metadata(&self, path: &str) -> Option<fs::Metadata> {
         self.resolve(path).ok()?.metadata().ok()
+    }
+
+    /// The same, but a link at the end is not followed.
+    pub(crate) fn entry(&self, path: &str) -> Option<fs::Metadata> {
+        self.resolve_entry(path).ok()?.symlink_metadata().ok()
     }
 
     /// The permission bits of what is at `path`.
@@ -104,30 +109,51 @@ impl Root {
         Ok(real)
     }
 
-    /// Replaces a file in one step that survives a power cut.
+    /// Creates a directory that only root may enter.
+    pub(crate) fn make_private_dir(&self, dir: &str) -> Result<()> {
+        fs::set_permissions(self.make_dirs(dir)?, Permissions::from_mode(0o700)).map_err(Failure::io("create", dir))
+    }
+
+    /// Replaces a file in one step that survives a power cut. A link at `path` is followed.
     pub fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<()> {
-        let real = self.resolve(path)?;
-        let replace = || {
-            let dir = real.parent().ok_or(ErrorKind::IsADirectory)?;
-            make_dirs(dir)?;
-            // A fixed name, so that the next run reuses what a killed one left. No reader takes it
-            // for a certificate or a drop-in, and it gets the directory's SELinux label.
-            let draft = dir.join(format!(".{}.nodeprep-draft", real.file_name().unwrap_or_default().display()));
-            absent_is_none(fs::remove_file(&draft))?;
-            let mut file = File::create_new(&draft)?;
-            let written = file
-                .set_permissions(Permissions::from_mode(mode))
-                .and_then(|()| file.write_all(content))
-                .and_then(|()| file.sync_all())
-                .and_then(|()| fs::rename(&draft, &real));
-            written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
-            File::open(dir)?.sync_all()
-        };
-        replace().map_err(Failure::io("write", path))
+        let fill = |file: &mut File| file.write_all(content).map_err(Failure::io("write", path));
+        replace(path, &self.resolve(path)?, Attributes { mode, owner: None }, fill)
+    }
+
+    /// The same, with what `fill` writes. A link at `path` is itself replaced.
+    pub(crate) fn place(
+        &self,
+        path: &str,
+        attributes: Attributes,
+        fill: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<()> {
+        replace(path, &self.resolve_entry(path)?, attributes, fill)
+    }
+
+    /// Copies a file with its mode and owner, or a link as a link.
+    pub(crate) fn copy(&self, from: &str, to: &str) -> Result<()> {
+        if let Some(target) = self.read_link(from) {
+            return self.link(to, target);
+        }
+        let mut source = self.open(from)?;
+        let found = source.metadata().map_err(Failure::io("read", from))?;
+        self.place(to, Attributes::of(&found), |file| {
+            io::copy(&mut source, file).map(drop).map_err(Failure::io("write", to))
+        })
+    }
+
+    pub(crate) fn open(&self, path: &str) -> Result<File> {
+        File::open(self.resolve(path)?).map_err(Failure::io("read", path))
+    }
+
+    /// Leaves an empty file for this boot. Unlike a write, two steps may do it at once.
+    pub(crate) fn touch(&self, path: &str) -> Result<()> {
+        let real = self.make_dirs(split(path).0)?.join(split(path).1);
+        File::create(real).map(drop).map_err(Failure::io("write", path))
     }
 
     /// Makes `path` a link to `target`.
-    pub(crate) fn link(&self, path: &str, target: &str) -> Result<()> {
+    pub(crate) fn link(&self, path: &str, target: impl AsRef<Path>) -> Result<()> {
         self.make_dirs(split(path).0)?;
         self.remove(path)?;
         symlink(target, self.resolve_entry(path)?).map_err(Failure::io("link", path))
@@ -143,6 +169,44 @@ impl Root {
         };
         remove().map_err(Failure::io("remove", path))
     }
+}
+
+/// A file's permission bits, and its user and group unless they are the agent's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Attributes {
+    pub mode: u32,
+    pub owner: Option<(u32, u32)>,
+}
+
+impl Attributes {
+    pub fn of(found: &fs::Metadata) -> Self {
+        Self { mode: found.mode() & 0o7777, owner: Some((found.uid(), found.gid())) }
+    }
+}
+
+/// Nobody else can open the file before it is whole, and its mode is final.
+fn replace(path: &str, real: &Path, attributes: Attributes, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+    let dir = real.parent().ok_or(ErrorKind::IsADirectory).map_err(Failure::io("write", path))?;
+    // A fixed name, so that the next run reuses what a killed one left. No reader takes it
+    // for a certificate or a drop-in, and it gets the directory's SELinux label.
+    let draft = dir.join(format!(".{}.nodeprep-draft", real.file_name().unwrap_or_default().display()));
+    let create = || {
+        make_dirs(dir)?;
+        absent_is_none(fs::remove_file(&draft))?;
+        File::options().read(true).write(true).create_new(true).mode(0o600).open(&draft)
+    };
+    let finish = |file: File| {
+        // In this order, since a change of owner clears the set-id bits.
+        attributes.owner.iter().try_for_each(|&(user, group)| fchown(&file, Some(user), Some(group)))?;
+        file.set_permissions(Permissions::from_mode(attributes.mode))?;
+        file.sync_all()?;
+        fs::rename(&draft, real)?;
+        File::open(dir)?.sync_all()
+    };
+    let mut file = create().map_err(Failure::io("write", path))?;
+    fill(&mut file)
+        .and_then(|()| finish(file).map_err(Failure::io("write", path)))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// A path's directory and last name.

@@ -8,6 +8,10 @@ use crate::Result;
 pub struct Unit {
     active_state: String,
     pub enabled: bool,
+    /// `enabled`, `disabled`, `static`, `masked` and so on; empty if there is no such unit.
+    pub file_state: String,
+    /// Whether systemd is about to start or stop it.
+    pub has_job: bool,
 }
 
 impl Unit {
@@ -32,14 +36,18 @@ pub fn systemctl<'a>(words: impl IntoIterator<Item = &'a str>) -> Command {
 /// The state of each unit, in order, from one call.
 pub fn units(host: &Host, names: &[&str]) -> Result<Vec<Unit>> {
     let mut found = vec![Unit::default(); names.len()];
-    if host.has_systemd() && !names.is_empty() {
-        let shown =
-            systemctl(["show", "--property=ActiveState,UnitFileState"]).args(names.iter().copied()).succeed(None)?;
+    // Only the end of a long output is kept.
+    for (names, found) in names.chunks(40).zip(found.chunks_mut(40)).filter(|_| host.has_systemd()) {
+        let shown = systemctl(["show", "--property=ActiveState,UnitFileState,Job"])
+            .args(names.iter().copied())
+            .succeed(None)?;
         for (unit, block) in found.iter_mut().zip(shown.output.split("\n\n")) {
             let value = |key| block.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
             *unit = Unit {
                 active_state: value("ActiveState=").into(),
                 enabled: value("UnitFileState=").starts_with("enabled"),
+                file_state: value("UnitFileState=").into(),
+                has_job: !matches!(value("Job="), "" | "0"),
             };
         }
     }

@@ -80,6 +80,11 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     Ok(plan)
 }
 
+/// The file that holds all the system's roots.
+pub(super) fn bundle(host: &Host) -> Option<&'static str> {
+    store(host).ok().map(|store| store.bundle)
+}
+
 fn store(host: &Host) -> Result<&'static Store> {
     let names = host.distribution();
     let known = names.iter().find_map(|name| STORES.iter().find(|store| store.family.contains(&name.as_str())));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nodeprep_manifest::{Connection, Os, report::Code, rules};
 
-use super::{Context, kubelet, scripts};
+use super::{Context, kubelet, labels, proxy, scripts};
 use crate::{
     Failure, Plan, Result,
     action::Action,
@@ -37,7 +37,7 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
             |unit| !unit.running(),
         );
     }
-    let Some(connection) = &manifest.bootstrap else { return leave_to_eks(host) };
+    let Some(connection) = &manifest.bootstrap else { return leave_to_eks(context) };
     if host.is_live() && !host.root.exists(paths::BOOTSTRAP_SH) {
         return Ok(Plan::about("there is no bootstrap.sh here to call"));
     }
@@ -45,7 +45,7 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     if manifest.os == Os::Ubuntu && host.has_systemd() && host.root.exists("/run/snapd.socket") {
         plan.push(Action::Run(Command::new(["snap", "wait", "system", "seed.loaded"])));
     }
-    plan.push(bootstrap(Command::new([paths::BOOTSTRAP_SH]).args(arguments(context, connection)?)));
+    bootstrap(context, &mut plan, Command::new([paths::BOOTSTRAP_SH]).args(arguments(context, connection)?))?;
     plan.push(Action::MarkDone(done));
     Ok(plan)
 }
@@ -55,14 +55,15 @@ fn release(host: &Host, unit: &'static str, summary: &str, stuck: fn(&systemd::U
     let mut plan = Plan::about(summary);
     plan.in_place = host.has_systemd();
     if host.has_systemd() && stuck(&systemd::unit(host, unit)?) {
-        plan.push(Action::Systemctl(vec!["start", "--no-block", unit]));
+        plan.push(Action::systemctl(["start", "--no-block", unit]));
     }
     Ok(plan)
 }
 
 /// cloud-init runs EKS's part once, after ours. If that chance passed before kubelet ever
 /// started, the part is run again from cloud-init's own copy.
-fn leave_to_eks(host: &Host) -> Result<Plan> {
+fn leave_to_eks(context: Context) -> Result<Plan> {
+    let host = context.host;
     if !host.root.exists(paths::PARTS_SPENT) {
         let mut plan = Plan::about("EKS's own part of the user data calls bootstrap.sh next");
         plan.in_place = host.has_systemd();
@@ -72,7 +73,7 @@ fn leave_to_eks(host: &Host) -> Result<Plan> {
         let path = format!("{SHELL_PARTS}/{name}");
         if let Some(text) = host.root.peek(&path).filter(|text| text.contains(paths::BOOTSTRAP_SH)) {
             let mut plan = Plan::about("run EKS's part of the user data again, since it never got as far as kubelet");
-            plan.push(bootstrap(Command::new(scripts::interpreter(&text)).args([path])));
+            bootstrap(context, &mut plan, Command::new(scripts::interpreter(&text)).args([path]))?;
             plan.push(Action::MarkDone(kubelet::bootstrapped(host)?));
             return Ok(plan);
         }
@@ -81,8 +82,10 @@ fn leave_to_eks(host: &Host) -> Result<Plan> {
     Err(Failure::new(Code::BootstrapFailed, message))
 }
 
-fn bootstrap(command: Command) -> Action {
-    Action::Bootstrap(Command { timeout: BOOTSTRAP_TIMEOUT, is_tracked: true, ..command })
+fn bootstrap(context: Context, plan: &mut Plan, command: Command) -> Result<()> {
+    let env = proxy::environment(context, plan)?;
+    plan.push(Action::Bootstrap(Command { env, timeout: BOOTSTRAP_TIMEOUT, is_tracked: true, ..command }));
+    Ok(())
 }
 
 /// The name comes first, because an unknown flag before it would be taken for the name.
@@ -90,7 +93,8 @@ fn arguments(context: Context, connection: &Connection) -> Result<Vec<String>> {
     let manifest = context.manifest();
     let range = connection.service_cidr.as_str();
     let dns = rules::cluster_dns(range).map_err(Failure::rule(Code::ManifestInvalid, "bootstrap"))?;
-    let (dns_text, flags) = (dns.to_string(), kubelet::flags(context).join(" "));
+    let flags: Vec<String> = kubelet::flags(context).into_iter().chain(labels::flag(&context.host.root)).collect();
+    let (dns_text, flags) = (dns.to_string(), flags.join(" "));
     let mut words = vec![manifest.cluster.as_str()];
     words.extend(["--apiserver-endpoint", &connection.endpoint, "--b64-cluster-ca", &connection.certificate_authority]);
     words.extend(["--dns-cluster-ip", &dns_text]);

@@ -18,7 +18,7 @@ const CONFIG_DIR: &str = "/etc/nodeprep/kubelet.d";
 const NODEADM_DROP_INS: &str = "/etc/eks/nodeadm.d";
 
 /// The content of [`HOOK_DATA`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct HookData {
     /// Where EKS's own part bootstraps: the flags to add to its own, and the mark that it got as far as kubelet.
     pub eks_part: Option<EksPart>,
@@ -39,6 +39,9 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     match context.manifest().os {
         Os::Al2023 => through_nodeadm(&mut plan, context)?,
         Os::Al2 | Os::Ubuntu => through_bootstrap_sh(&mut plan, context)?,
+        Os::Bottlerocket => {
+            return Err(Failure::new(Code::WrongImage, "the manifest is for Bottlerocket, which runs no agent"));
+        }
     }
     Ok(plan)
 }

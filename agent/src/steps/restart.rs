@@ -6,7 +6,7 @@ use std::fmt;
 
 use nodeprep_manifest::KNOWN_BINDS;
 
-use super::Context;
+use super::{Context, proxy};
 use crate::{Plan, Result, action::Action, host::systemd, paths, units};
 
 /// Go programs read the system's roots once.
@@ -22,6 +22,8 @@ pub enum Debt {
     NewRoots,
     /// containerd's configuration changed.
     NewContainerdConfig,
+    /// The proxy's variables changed.
+    NewProxy,
     /// A service was stopped or held back for its disk.
     Start(&'static str),
 }
@@ -32,6 +34,7 @@ impl Debt {
             Self::Reload => "reload",
             Self::NewRoots => "roots",
             Self::NewContainerdConfig => "containerd-config",
+            Self::NewProxy => "proxy",
             Self::Start(unit) => unit,
         };
         format!("{}/owed/{name}", paths::RUNTIME)
@@ -44,6 +47,7 @@ impl fmt::Display for Debt {
             Self::Reload => f.write_str("reload systemd's units"),
             Self::NewRoots => f.write_str("restart containerd and other daemons that hold the old roots"),
             Self::NewContainerdConfig => f.write_str("restart containerd if it is running"),
+            Self::NewProxy => f.write_str("restart containerd and other daemons that lack the proxy"),
             Self::Start(unit) => write!(f, "start {unit}"),
         }
     }
@@ -52,7 +56,7 @@ impl fmt::Display for Debt {
 pub(super) fn plan(context: Context) -> Result<Plan> {
     let host = context.host;
     let starts = KNOWN_BINDS.iter().filter_map(|bind| bind.owner).map(Debt::Start);
-    let all = [Debt::Reload, Debt::NewRoots, Debt::NewContainerdConfig].into_iter().chain(starts);
+    let all = [Debt::Reload, Debt::NewRoots, Debt::NewContainerdConfig, Debt::NewProxy].into_iter().chain(starts);
     let owed: Vec<Debt> = all.filter(|debt| host.root.exists(&debt.mark())).collect();
     if owed.is_empty() {
         return Ok(Plan::default());
@@ -60,10 +64,12 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     let mut plan = Plan::about("bring running services up to date");
     plan.in_place = true;
     if owed.contains(&Debt::Reload) {
-        plan.push(Action::Systemctl(vec!["daemon-reload"]));
+        plan.push(Action::systemctl(["daemon-reload"]));
     }
     let is_stale = |unit| {
-        owed.contains(&Debt::NewRoots) || (unit == units::CONTAINERD && owed.contains(&Debt::NewContainerdConfig))
+        owed.contains(&Debt::NewRoots)
+            || (owed.contains(&Debt::NewProxy) && proxy::UNITS.contains(&unit))
+            || (unit == units::CONTAINERD && owed.contains(&Debt::NewContainerdConfig))
     };
     let mut restart = vec!["restart"];
     for (name, unit) in ROOT_READERS.into_iter().zip(systemd::units(host, &ROOT_READERS)?) {
@@ -72,8 +78,8 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
         }
     }
     let mut start = vec!["start"];
-    start.extend(owed.iter().filter_map(|debt| if let Debt::Start(unit) = debt { Some(unit) } else { None }));
-    plan.actions.extend([restart, start].into_iter().filter(|words| words.len() > 1).map(Action::Systemctl));
+    start.extend(owed.iter().filter_map(|debt| if let Debt::Start(unit) = debt { Some(*unit) } else { None }));
+    plan.actions.extend([restart, start].into_iter().filter(|words| words.len() > 1).map(Action::systemctl));
     plan.actions.extend(owed.iter().map(|debt| Action::Unmark(debt.mark())));
     Ok(plan)
 }

@@ -89,7 +89,7 @@ pub fn kubelet_flag(flag: &str) -> Verdict {
 /// What one image's bootstrap cannot carry: AL2 puts flags in a unit file, Ubuntu's snap in a shell array.
 pub fn kubelet_flag_on(os: Os, flag: &str) -> Verdict {
     let unsafe_there = match os {
-        Os::Al2023 => "",
+        Os::Al2023 | Os::Bottlerocket => "",
         Os::Al2 => "%",
         Os::Ubuntu => "%<>|&;()[]{}*?!#~",
     };

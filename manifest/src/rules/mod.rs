@@ -6,10 +6,12 @@
 mod kubernetes;
 mod network;
 mod node;
+mod system;
 
 pub use kubernetes::*;
 pub use network::*;
 pub use node::*;
+pub use system::*;
 
 use crate::Problem;
 

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use url::Url;
 
 use super::{Verdict, expect, is_word, made_of};
-use crate::{Problem, certs, text};
+use crate::{Problem, certs, store::Location, text};
 
 /// An AWS region.
 pub fn region(name: &str) -> Verdict {
@@ -23,7 +23,7 @@ pub fn web_url(address: &str) -> Result<Url, Problem> {
     if address.contains('@') {
         return Err(Problem::new(
             "the URL carries a user name or password, and anyone on the node can read user data",
-            "remove it from the URL",
+            "remove it from the URL, and give `credentials = { secret = \"ssm:/NAME\" }` where there is such a key",
         ));
     }
     let remedy = if address.contains("://") {
@@ -41,6 +41,53 @@ pub fn web_url(address: &str) -> Result<Url, Problem> {
 /// A mirror's URL.
 pub fn mirror_endpoint(address: &str) -> Verdict {
     web_url(address).map(drop)
+}
+
+/// A proxy's URL. It may name a user, but no password.
+pub fn proxy_url(address: &str) -> Verdict {
+    let (scheme, rest) = address.split_once("://").unwrap_or(("", address));
+    let (user, host) = rest.rsplit_once('@').unwrap_or(("", rest));
+    if user.contains(':') {
+        return Err(Problem::new(
+            "the proxy's URL carries a password, and anyone on the node can read user data",
+            "keep `user:password` in a secret, and give `credentials = { secret = \"ssm:/NAME\" }`",
+        ));
+    }
+    let bare = format!("{scheme}://{host}");
+    let holds = made_of(user, "%._~-") && web_url(&bare).is_ok_and(|url| url.path() == "/");
+    expect(holds, host, "a proxy's URL", "write it like `http://proxy.corp:3128`, with `@` in a user's name as `%40`")
+}
+
+/// One entry of `no_proxy`.
+pub fn no_proxy(entry: &str) -> Verdict {
+    let holds = entry == "*"
+        || entry.parse::<IpNet>().is_ok()
+        || (!entry.is_empty() && entry.len() <= 253 && made_of(entry, "-_.:[]"));
+    let remedy = "give one host, `.domain`, address or CIDR range in each entry, with no `*.` or scheme before it";
+    expect(holds, entry, "something that can go around a proxy", remedy)
+}
+
+/// Where a file is fetched from.
+pub fn download_url(address: &str) -> Verdict {
+    if address.starts_with("s3://") {
+        let holds = !address.parse::<Location>()?.key.is_empty();
+        return expect(holds, address, "an object in S3", "write `s3://bucket/key`");
+    }
+    let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
+    let has_secret = |url: &Url| {
+        let is_telling = |name: String| ["signature", "token", "password"].iter().any(|word| name.contains(word));
+        !url.username().is_empty()
+            || url.password().is_some()
+            || url.query_pairs().any(|(name, _)| is_telling(name.to_lowercase()))
+    };
+    if url.as_ref().map_or(address.contains('@'), has_secret) {
+        return Err(Problem::new(
+            "the URL carries a password or a token, and anyone on the node can read user data",
+            "use `s3://bucket/key`, which the node fetches with its role",
+        ));
+    }
+    let holds = url.is_some() && address.chars().all(|c| c.is_ascii_graphic());
+    expect(holds, address, "a URL", "write `https://HOST/PATH` or `s3://bucket/key`")
 }
 
 /// An API server's URL.

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, path::Path};
 use time::{Date, macros::format_description};
 
 use super::{Verdict, expect, is_word, made_of};
-use crate::{Disk, KNOWN_BINDS, Problem, certs};
+use crate::{Disk, KNOWN_BINDS, Phase, Problem, Script, When, certs};
 
 /// How long one attempt of a script may be allowed, in seconds.
 pub const TIMEOUT_SECONDS: RangeInclusive<u32> = 1..=86_400;
@@ -73,7 +73,14 @@ pub fn disk_layout(disk: &Disk) -> Verdict {
         let remedy = format!("mount it elsewhere, and move the directory with `bind = [\"{}\"]`", known.name);
         return Err(Problem::new(format!("a mount at `{}` would hide what is in {}", disk.mount, known.path), remedy));
     }
-    let paths: Vec<&String> = std::iter::once(&disk.mount).chain(&disk.bind).collect();
+    directories_apart(&directories(disk))
+}
+
+fn directories(disk: &Disk) -> Vec<&String> {
+    std::iter::once(&disk.mount).chain(&disk.bind).collect()
+}
+
+fn directories_apart(paths: &[&String]) -> Verdict {
     for (index, one) in paths.iter().enumerate() {
         if let Some(other) = paths[..index].iter().find(|other| overlap(one, other)) {
             return Err(Problem::new(
@@ -85,15 +92,36 @@ pub fn disk_layout(disk: &Disk) -> Verdict {
     Ok(())
 }
 
-/// One entry takes all the instance-store disks, so there can be no second.
-pub fn disk_count(count: usize) -> Verdict {
-    match count {
-        0 | 1 => Ok(()),
-        _ => Err(Problem::new(
-            format!("{count} disks ask for the instance store, and each would take all of it"),
+/// Two disks need their own devices and their own directories.
+pub fn disks_apart(one: &Disk, other: &Disk) -> Verdict {
+    if one.volume == other.volume {
+        let what = if one.volume.is_some() { "one volume" } else { "the instance store" };
+        return Err(Problem::new(
+            format!("2 disks ask for {what}, and each would take all of it"),
             "keep one, and drop an inherited one with `disks.NAME = false`",
-        )),
+        ));
     }
+    directories_apart(&[directories(one), directories(other)].concat())
+}
+
+/// A volume's device, as in a block device mapping.
+pub fn volume_device(name: &str) -> Verdict {
+    let holds = matches!(name.as_bytes(), [b's', b'd', b'f'..=b'z']);
+    expect(holds, name, "a volume's device", "use `sdf` to `sdz`")
+}
+
+/// What a script's phase rules out.
+pub fn script_timing(script: &Script) -> Verdict {
+    let is_once = script.when == When::Once;
+    let (what, remedy) = match script.phase {
+        _ if script.reboot && !is_once => ("reboots on every boot, so it would never join", "set `when = \"once\"`"),
+        Phase::Joined if script.reboot => ("would reboot a node that has pods", "use the `main` or `early` phase"),
+        Phase::Bake if script.reboot => ("cannot reboot an image", "remove `reboot`; a new node boots anyway"),
+        Phase::Bake if !is_once => ("is baked, so it cannot run on every boot", "set `when = \"once\"`"),
+        Phase::Bake if !script.secret_env.is_empty() => ("could leave its secret in the image", "use the `main` phase"),
+        _ => return Ok(()),
+    };
+    Err(Problem::new(format!("the script `{}` {what}", script.name.escape_debug()), remedy))
 }
 
 /// A script's text.
@@ -121,7 +149,7 @@ pub fn plain_text(text: &str) -> Verdict {
     if certs::holds_private_key(text) {
         return Err(Problem::new(
             "the text holds a private key, and anyone on the node can read user data",
-            "have a script fetch the key from a secret store instead",
+            "keep the key in SSM or Secrets Manager, and refer to it with `secret = \"ssm:/NAME\"`",
         ));
     }
     Ok(())

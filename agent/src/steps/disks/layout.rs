@@ -3,7 +3,7 @@
 use nodeprep_manifest::{Disk, Filesystem, report::Code, text::count};
 
 use super::{
-    FORMATTING, OURS,
+    OURS, formatting,
     observe::{Array, Contents, Device, Storage},
 };
 use crate::{Failure, Plan, Result, action::Action, host::Command};
@@ -79,13 +79,37 @@ pub(super) fn decide(disk: &Disk, storage: &Storage) -> Result<(Plan, Layout)> {
     }
 }
 
+/// The same for a named volume, which is `storage`'s one disk.
+pub(super) fn decide_volume(disk: &Disk, storage: &Storage) -> Result<(Plan, Layout)> {
+    let name = format!("the volume at /dev/{}", disk.volume.as_deref().unwrap_or_default());
+    let Some(device) = storage.disks.first() else {
+        let remedy = "launch the node from the template of `nodeprep apply` or `export`, or set `required = false`";
+        return match disk.optional {
+            true => Ok((Plan::about(format!("{name} is not attached, and is not required")), Layout::NoDisk)),
+            false => Err(Failure::new(Code::NoDisk, format!("{name} is not attached; {remedy}"))),
+        };
+    };
+    let plan = Plan::about(format!("{} on {name}, at {}", disk.filesystem, disk.mount));
+    let refuse = |why: &str, remedy: &str| {
+        Err(Failure::new(Code::DiskInUse, format!("{name} ({}) {why} and is left alone; {remedy}", device.path)))
+    };
+    match &device.contents {
+        Contents::Blank if disk.never_format => refuse("has no file system", "check its snapshot, or remove `format`"),
+        Contents::Blank => create(plan, disk, storage, &[device]),
+        Contents::Ours(found) if *found == disk.filesystem => reuse(plan, disk, storage, device),
+        Contents::Ours(found) => refuse(&format!("holds {found}"), &format!("set `filesystem = \"{found}\"`")),
+        Contents::Member => refuse("is part of an array", "name another volume"),
+        Contents::Foreign(why) => refuse(why, "to mount a snapshot's xfs or ext4, set `format = \"never\"`"),
+    }
+}
+
 fn mdadm(words: &[&str], disks: &[&Device]) -> Action {
     Action::Run(Command::new(["mdadm"]).args(words.iter().copied()).args(disks.iter().map(|disk| &disk.path)))
 }
 
 fn create(mut plan: Plan, disk: &Disk, storage: &Storage, disks: &[&Device]) -> Result<(Plan, Layout)> {
     refuse_to_cover(disk, storage)?;
-    plan.push(Action::Mark(FORMATTING.into()));
+    plan.push(Action::Mark(formatting(disk)));
     if let [only] = disks {
         return Ok(format(plan, disk, &only.path));
     }
@@ -138,7 +162,7 @@ fn refuse_to_cover(disk: &Disk, storage: &Storage) -> Result<()> {
     }
 }
 
-/// Formats and mounts. Instance-store disks arrive trimmed, so discarding them again only costs time.
+/// Formats and mounts. Instance-store disks and new volumes arrive trimmed, so discarding them again only costs time.
 fn format(mut plan: Plan, disk: &Disk, device: &str) -> (Plan, Layout) {
     let mkfs = match disk.filesystem {
         // The array's 512 KiB chunk is more than XFS takes for its log's stripe.
@@ -147,7 +171,7 @@ fn format(mut plan: Plan, disk: &Disk, device: &str) -> (Plan, Layout) {
     };
     plan.actions.extend([
         Action::Run(mkfs.args(["-L", OURS, device])),
-        Action::Unmark(FORMATTING.into()),
+        Action::Unmark(formatting(disk)),
         mount(disk, device),
     ]);
     (plan, Layout::Fresh)

@@ -5,14 +5,14 @@ use nodeprep_manifest::{Disk, Filesystem, report::Code};
 use super::{
     Array, Contents,
     Contents::{Blank, Member},
-    Device, FORMATTING, Layout, Storage, decide,
+    Device, Layout, Storage, decide, decide_volume, formatting,
 };
 use crate::action::Action;
 
 const XFS: Contents = Contents::Ours(Filesystem::Xfs);
 
 fn wanted() -> Disk {
-    Disk { mount: "/mnt/a".into(), filesystem: Filesystem::Xfs, bind: Vec::new(), optional: false }
+    Disk { mount: "/mnt/a".into(), filesystem: Filesystem::Xfs, ..Disk::default() }
 }
 
 fn foreign() -> Contents {
@@ -133,8 +133,8 @@ fn formatting_that_was_cut_off_is_finished() {
 #[test]
 fn the_formatting_mark_ends_before_the_mount() {
     let actions = decide(&wanted(), &found(&[Blank, Blank])).unwrap().0.actions;
-    assert_eq!(actions[0], Action::Mark(FORMATTING.into()));
-    assert!(matches!(&actions[..], [.., Action::Unmark(mark), Action::Mount { .. }] if mark == FORMATTING));
+    assert_eq!(actions[0], Action::Mark(formatting(&wanted())));
+    assert!(matches!(&actions[..], [.., Action::Unmark(mark), Action::Mount { .. }] if mark == &formatting(&wanted())));
 }
 
 #[test]
@@ -158,6 +158,24 @@ fn no_mix_of_disks_gets_a_foreign_mounted_or_whole_one_formatted() {
                 };
                 assert!(is_free && mounted != Some(&disk.path), "{storage:?}: {erasing}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_volume_is_formatted_only_when_it_is_blank_and_may_be() {
+    let volume = Disk { volume: Some("sdf".into()), ..wanted() };
+    let snapshot = Disk { never_format: true, ..volume.clone() };
+    let outcome = |disk, contents: &[Contents]| {
+        decide_volume(disk, &found(contents)).map(|(_, layout)| layout).map_err(|failure| failure.code)
+    };
+    assert_eq!(outcome(&volume, &[Blank]), Ok(Layout::Fresh));
+    assert_eq!(outcome(&volume, &[]), Err(Code::NoDisk));
+    assert_eq!(outcome(&snapshot, &[Blank]), Err(Code::DiskInUse));
+    for disk in [&volume, &snapshot] {
+        assert_eq!(outcome(disk, &[XFS]), Ok(Layout::Unknown));
+        for held in [foreign(), Member, Contents::Ours(Filesystem::Ext4)] {
+            assert_eq!(outcome(disk, &[held]), Err(Code::DiskInUse));
         }
     }
 }

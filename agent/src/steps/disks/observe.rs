@@ -1,4 +1,4 @@
-//! Finds the instance-store disks by their model, and reads what each holds.
+//! Finds the instance-store disks by their model, or a volume by its name, and reads what each holds.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +10,7 @@ use std::{
 
 use nodeprep_manifest::{Disk, Filesystem, report::Code};
 
-use super::{FORMATTING, OURS};
+use super::{OURS, formatting, volume};
 use crate::{
     Failure, Result,
     host::{Command, Host, Root, mounts},
@@ -53,7 +53,7 @@ pub(super) enum Array {
 /// Everything that the decision rests on.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Storage {
-    /// The instance-store disks, by serial number.
+    /// The instance-store disks, by serial number; or the one volume.
     pub disks: Vec<Device>,
     /// Present if any disk is a member.
     pub array: Option<Array>,
@@ -68,7 +68,9 @@ pub(super) fn storage(host: &Host, disk: &Disk) -> Result<Storage> {
     if !host.is_live() && !root.exists("/sys/block") {
         // A scratch root has no hardware. Two stand-ins show what a typical instance would do.
         let blank = |number| Device { path: format!("/dev/INSTANCE-STORE-{number}"), contents: Contents::Blank };
-        return Ok(Storage { disks: vec![blank(1), blank(2)], ..Storage::default() });
+        let contents = if disk.never_format { Contents::Ours(disk.filesystem) } else { Contents::Blank };
+        let volume = disk.volume.as_ref().map(|name| vec![Device { path: format!("/dev/{name}"), contents }]);
+        return Ok(Storage { disks: volume.unwrap_or(vec![blank(1), blank(2)]), ..Storage::default() });
     }
     let start = Instant::now();
     loop {
@@ -108,15 +110,20 @@ fn look(host: &Host, disk: &Disk) -> Result<Storage> {
     let of = |name: &str, what: &str| attribute(root, format!("/sys/block/{name}/{what}"));
     let mut names: Vec<&String> = blocks
         .iter()
-        .filter(|name| name.starts_with("nvme") && of(name, "device/model") == MODEL && of(name, "hidden") != "1")
+        .filter(|name| of(name, "hidden") != "1")
+        .filter(|name| match &disk.volume {
+            Some(wanted) => volume::is_mapped_as(host, name, &of(name, "device/model"), wanted),
+            None => name.starts_with("nvme") && of(name, "device/model") == MODEL,
+        })
         .collect();
     names.sort_by_cached_key(|name| of(name, "device/serial"));
 
-    let mut storage = Storage { half_formatted: root.exists(FORMATTING), ..Storage::default() };
+    let mut storage =
+        Storage { half_formatted: !disk.never_format && root.exists(&formatting(disk)), ..Storage::default() };
     let mut members = Vec::new();
     for name in names {
-        let device = device(host, name, &table)?;
-        if device.contents == Contents::Member {
+        let device = device(host, name, &table, disk.never_format)?;
+        if device.contents == Contents::Member && disk.volume.is_none() {
             members.push(name.as_str());
         }
         storage.disks.push(device);
@@ -146,7 +153,7 @@ fn array(host: &Host, members: &[&str], table: &[mounts::Mount]) -> Result<Array
         let _ = Command::new(["udevadm", "settle", "--timeout=20"]).run(None);
     }
     match holder() {
-        Some(name) if is_running(&name) => Ok(Array::Running(device(host, &name, table)?)),
+        Some(name) if is_running(&name) => Ok(Array::Running(device(host, &name, table, false)?)),
         held_by => {
             let examined =
                 Command::new(["mdadm", "--examine", "--export", &format!("/dev/{}", members[0])]).succeed(None)?;
@@ -157,14 +164,15 @@ fn array(host: &Host, members: &[&str], table: &[mounts::Mount]) -> Result<Array
     }
 }
 
-fn device(host: &Host, name: &str, table: &[mounts::Mount]) -> Result<Device> {
+/// With `adopts`, a file system counts as ours whatever its label.
+fn device(host: &Host, name: &str, table: &[mounts::Mount], adopts: bool) -> Result<Device> {
     let (root, path, dir) = (&host.root, format!("/dev/{name}"), format!("/sys/block/{name}"));
     let number = attribute(root, format!("{dir}/dev"));
     let mounted_at = table.iter().find(|mount| mount.device == number).map(|mount| &mount.target);
-    let contents = if root.list(&dir)?.iter().any(|entry| entry.starts_with(&format!("{name}p"))) {
+    let contents = if root.list(&dir)?.iter().any(|entry| entry.starts_with(name)) {
         Contents::Foreign("is partitioned".into())
     } else {
-        match (signature(host, &path)?, mounted_at, root.list(&format!("{dir}/holders"))?.pop()) {
+        match (signature(host, &path, adopts)?, mounted_at, root.list(&format!("{dir}/holders"))?.pop()) {
             (ours @ (Contents::Ours(_) | Contents::Member), ..) => ours,
             (_, Some(target), _) => Contents::Foreign(format!("is mounted at {target}")),
             (_, _, Some(holder)) => Contents::Foreign(format!("is part of /dev/{holder}")),
@@ -189,26 +197,26 @@ fn claimable(path: &str) -> Result<Contents> {
 }
 
 /// Asks what is on a device, bypassing every cache.
-fn signature(host: &Host, path: &str) -> Result<Contents> {
+fn signature(host: &Host, path: &str, adopts: bool) -> Result<Contents> {
     if !host.is_live() {
         return Ok(Contents::Blank);
     }
     let probe = Command::new(["blkid", "-p", "-o", "export", path]).run(None)?;
     match probe.code() {
-        Some(0) => Ok(classify(&pairs(&probe.output))),
+        Some(0) => Ok(classify(&pairs(&probe.output), adopts)),
         Some(2) => Ok(Contents::Blank),
         Some(8) => Ok(Contents::Foreign("carries several signatures".into())),
         _ => Err(probe.failure(Code::ToolFailed, &format!("`blkid` on {path}"))),
     }
 }
 
-fn classify(tags: &BTreeMap<&str, &str>) -> Contents {
+fn classify(tags: &BTreeMap<&str, &str>, adopts: bool) -> Contents {
     let label = tags.get("LABEL").copied().unwrap_or_default();
     match (tags.get("TYPE").copied(), tags.get("PTTYPE")) {
         // mdadm puts the host's name and a colon before an array's.
         (Some("linux_raid_member"), _) if label.rsplit(':').next() == Some(OURS) => Contents::Member,
         (Some(kind), _) => match kind.parse() {
-            Ok(filesystem) if label == OURS => Contents::Ours(filesystem),
+            Ok(filesystem) if label == OURS || adopts => Contents::Ours(filesystem),
             _ => Contents::Foreign(format!("holds someone else's {kind}")),
         },
         (None, Some(kind)) => Contents::Foreign(format!("has a {kind} partition table")),

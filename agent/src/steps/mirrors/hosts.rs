@@ -2,9 +2,8 @@
 
 use nodeprep_manifest::{Mirror, report::Code, rules};
 
-use crate::{Failure, Result};
-
-const HEADER: &str = "# Written by nodeprep from the node's manifest.\n";
+use super::access::Access;
+use crate::{Failure, Result, steps::HEADER};
 
 pub(super) fn is_ours(content: &[u8]) -> bool {
     content.starts_with(HEADER.as_bytes())
@@ -12,7 +11,15 @@ pub(super) fn is_ours(content: &[u8]) -> bool {
 
 /// containerd only logs a file that it cannot parse, and then pulls from upstream. The rules
 /// admit no character in a URL that TOML would need escaped.
-pub(super) fn render(mirror: &Mirror) -> Result<String> {
+pub(super) fn render(mirror: &Mirror, access: &Access) -> Result<String> {
+    let shared: String = [
+        access.ca.as_ref().map(|path| format!("ca = \"{path}\"\n")),
+        access.client.as_ref().map(|[certificate, key]| format!("client = [[\"{certificate}\", \"{key}\"]]\n")),
+        access.authorization.as_ref().map(|value| format!("header = {{ authorization = \"{value}\" }}\n")),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     let mut hosts = Vec::new();
     for endpoint in &mirror.endpoints {
         let host = host(endpoint)?;
@@ -24,11 +31,11 @@ pub(super) fn render(mirror: &Mirror) -> Result<String> {
     let mut text = HEADER.to_owned();
     // `server` is tried last and defaults to upstream. It takes its options from the top level.
     if let Some((url, options)) = hosts.last().filter(|_| !mirror.fallback) {
-        text += &format!("server = \"{url}\"\n{options}");
+        text += &format!("server = \"{url}\"\n{options}{shared}");
     }
     // Real table headers, in order: 2.x does not see inline tables, and 1.7 needs at least one.
     for (url, options) in &hosts {
-        text += &format!("\n[host.\"{url}\"]\n{options}");
+        text += &format!("\n[host.\"{url}\"]\n{options}{shared}");
     }
     Ok(text)
 }

@@ -1,13 +1,13 @@
 //! Points containerd at registry mirrors.
 
-mod config;
+mod access;
 mod hosts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::{Mirror, report::Code};
+use nodeprep_manifest::{Mirror, Secret, report::Code};
 
-use super::{Context, restart::Debt};
+use super::{Context, containerd::config, restart::Debt};
 use crate::{
     Failure, Plan, Result,
     action::Action,
@@ -22,8 +22,9 @@ pub const HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.json";
 const DISPLACED: &str = ".before-nodeprep";
 
 pub(super) fn plan(context: Context) -> Result<Plan> {
-    let (host, mirrors) = (context.host, &context.manifest().mirrors);
-    let mut plan = files(host, mirrors)?;
+    let (host, mut mirrors) = (context.host, context.manifest().mirrors.clone());
+    mirrors.retain(|_, mirror| !context.is_baking || mirror.secrets().next().is_none());
+    let mut plan = files(host, &mirrors, |plan, secret| context.secret(plan, secret))?;
     let used = !mirrors.is_empty();
     // The hook may run at any moment, so its data changes before the files that it would restore.
     let has_data = used || host.root.exists(HOOK_DATA);
@@ -38,7 +39,13 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
 }
 
 /// The `hosts.toml` files, and the configuration that makes containerd read them.
-pub fn files(host: &Host, mirrors: &BTreeMap<String, Mirror>) -> Result<Plan> {
+///
+/// A mirror whose secret is not at hand is still the only place to pull from; it just refuses.
+pub fn files(
+    host: &Host,
+    mirrors: &BTreeMap<String, Mirror>,
+    value_of: impl Fn(&mut Plan, &Secret) -> Result<Option<Vec<u8>>>,
+) -> Result<Plan> {
     let root = &host.root;
     if mirrors.is_empty() && !root.exists(HOOK_DATA) {
         return Ok(Plan::default());
@@ -46,8 +53,11 @@ pub fn files(host: &Host, mirrors: &BTreeMap<String, Mirror>) -> Result<Plan> {
     let config = config::Config::read(root)?;
     let dir = config.hosts_dir();
     let mut plan = Plan::about(summary(mirrors));
+    let mut in_use = BTreeSet::new();
     for (registry, mirror) in mirrors {
         refuse_if_hidden(root, &dir, registry)?;
+        let access = access::plan(&mut plan, root, registry, mirror, &value_of)?;
+        in_use.extend(access.files().cloned());
         let path = format!("{dir}/{registry}/hosts.toml");
         if let Some(content) = root.read(&path)?.filter(|content| !hosts::is_ours(content)) {
             plan.push(Action::Write {
@@ -56,7 +66,9 @@ pub fn files(host: &Host, mirrors: &BTreeMap<String, Mirror>) -> Result<Plan> {
                 mode: root.mode(&path).unwrap_or(0o600),
             });
         }
-        plan.own_file(root, &path, Some(hosts::render(mirror)?))?;
+        let mode = if mirror.credentials.is_some() { 0o600 } else { 0o644 };
+        let write = plan.need_file(root, &path, hosts::render(mirror, &access)?, mode)?;
+        plan.actions.extend(write);
     }
     // By where they lead, since one registry's directory may be a link to another's.
     let mut seen = mirrors
@@ -77,6 +89,7 @@ pub fn files(host: &Host, mirrors: &BTreeMap<String, Mirror>) -> Result<Plan> {
             }
         }
     }
+    access::withdraw(&mut plan, root, &in_use)?;
     if !mirrors.is_empty()
         && let Some(write) = config.mend(host)?
     {

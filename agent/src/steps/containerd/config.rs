@@ -1,4 +1,4 @@
-//! Finds where containerd looks for `hosts.toml`, and mends a configuration that would not look.
+//! Reads containerd's configuration, finds where it looks for `hosts.toml`, and mends one that would not look.
 
 use nodeprep_manifest::{report::Code, text};
 use toml_edit::{DocumentMut, Item, Table};
@@ -10,23 +10,23 @@ use crate::{
     paths,
 };
 
-pub(super) const DEFAULT_DIR: &str = "/etc/containerd/certs.d";
+pub const DEFAULT_DIR: &str = "/etc/containerd/certs.d";
 
 const CRI_V1: &str = "cri";
-const CRI_V2: &str = "io.containerd.grpc.v1.cri";
-const IMAGES_V3: &str = "io.containerd.cri.v1.images";
+pub(super) const CRI_V2: &str = "io.containerd.grpc.v1.cri";
+pub(super) const IMAGES_V3: &str = "io.containerd.cri.v1.images";
 
 /// `config.toml`, then the files that it imports.
-pub(super) struct Config(Vec<File>);
+pub struct Config(pub(super) Vec<File>);
 
-struct File {
-    path: String,
-    document: DocumentMut,
+pub(super) struct File {
+    pub path: String,
+    pub document: DocumentMut,
     /// The plugin that holds the registry settings in this file's format version.
-    plugin: &'static str,
+    pub plugin: &'static str,
 }
 
-fn unusable(path: &str, why: impl std::fmt::Display) -> Failure {
+pub(super) fn unusable(path: &str, why: impl std::fmt::Display) -> Failure {
     Failure::new(Code::ContainerdConfig, format!("{path} {why}"))
 }
 

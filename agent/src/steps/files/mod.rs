@@ -1,0 +1,136 @@
+//! Puts the manifest's files in place, and takes back those that it no longer has.
+
+mod owner;
+mod placement;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodeprep_manifest::{Digest, File, Source, report::Code, text};
+use placement::Content;
+pub use placement::Placement;
+
+use super::{Context, restart::Debt, services};
+use crate::{
+    Failure, Plan, Result,
+    action::Action,
+    host::{Attributes, Root},
+};
+
+/// The digest of each file that the agent has written, by path.
+const LEDGER: &str = "/var/lib/nodeprep/files.json";
+/// What stood at those paths before.
+const ORIGINALS: &str = "/var/lib/nodeprep/originals";
+
+type Ledger = BTreeMap<String, Digest>;
+
+pub(super) fn plan(context: Context) -> Result<Plan> {
+    let (root, files) = (&context.host.root, &context.manifest().files);
+    // Without a readable ledger nothing is known to be ours, so nothing is removed.
+    let before: Ledger = root.read(LEDGER)?.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+    let wanted: Vec<_> = files.iter().filter(|(_, file)| !(context.is_baking && file.secret().is_some())).collect();
+    let mut plan = Plan::about(match wanted[..] {
+        [] => String::new(),
+        [(path, _)] => path.clone(),
+        _ => text::count(wanted.len(), "file"),
+    });
+
+    let (mut ledger, mut writes, mut restarts) = (before.clone(), Vec::new(), BTreeSet::new());
+    for (path, file) in wanted {
+        let Some((digest, placement)) = placement(context, &mut plan, path, file)? else { continue };
+        let found = root.entry(path);
+        if found.as_ref().is_some_and(|found| !found.is_file() && !found.is_symlink()) {
+            let message = format!("{path} is a directory or a device, and is left alone; give the path of a file");
+            return Err(Failure::new(Code::Io, message));
+        }
+        let fits = |found: &std::fs::Metadata| {
+            let (found, wanted) = (Attributes::of(found), placement.attributes);
+            found.mode == wanted.mode && wanted.owner.is_none_or(|owner| found.owner == Some(owner))
+        };
+        if found.as_ref().is_some_and(fits) && holds(root, path, digest) {
+            plan.in_place = true;
+            continue;
+        }
+        if found.is_some() && !before.contains_key(path) {
+            plan.actions.extend(keeping(root, path));
+        }
+        ledger.insert(path.clone(), digest);
+        restarts.extend(&file.restart);
+        writes.push(Action::Place(placement.into()));
+    }
+    let mut withdrawals = Vec::new();
+    for (path, digest) in before.iter().filter(|(path, _)| !files.contains_key(*path)) {
+        // What someone has changed since is theirs now.
+        match (root.entry(&original(path)).is_some(), holds(root, path, *digest)) {
+            (true, is_ours) if is_ours || root.entry(path).is_none() => withdrawals.push(Action::Restore(path.clone())),
+            (false, true) => withdrawals.push(Action::Remove(path.clone())),
+            _ => {}
+        }
+    }
+
+    let is_unit = |action: &Action| match action {
+        Action::Remove(path) => path.contains("/systemd/"),
+        other => other.written().is_some_and(|path| path.contains("/systemd/")),
+    };
+    plan.actions.extend(writes.iter().chain(&withdrawals).any(is_unit).then_some(Action::Later(Debt::Reload)));
+    plan.actions.extend(restarts.into_iter().filter(|_| !context.is_baking).map(|unit| services::restart_later(unit)));
+    // A file enters the ledger before it is written, and leaves after it is gone.
+    plan.actions.extend((ledger != before).then(|| record(&ledger)));
+    plan.actions.extend(writes.into_iter().chain(withdrawals));
+    if ledger.keys().any(|path| !files.contains_key(path)) {
+        ledger.retain(|path, _| files.contains_key(path));
+        plan.push(record(&ledger));
+    }
+    Ok(plan)
+}
+
+/// The file as it is to be, with its digest. `None` while its secret has not been fetched.
+fn placement(context: Context, plan: &mut Plan, path: &str, file: &File) -> Result<Option<(Digest, Placement)>> {
+    let bytes = |bytes: Vec<u8>| (Digest::of(&bytes), Content::Bytes(bytes));
+    let (digest, content) = match &file.source {
+        Source::Text(text) => bytes(text.clone().into()),
+        Source::Base64(encoded) => bytes(text::from_base64(encoded).unwrap_or_default()),
+        Source::Download { url, sha256 } => {
+            (*sha256, Content::Download { url: url.clone(), sha256: *sha256, route: context.route.clone() })
+        }
+        Source::Secret(secret) => match context.secret(plan, secret)? {
+            Some(value) => bytes(value),
+            None => return Ok(None),
+        },
+    };
+    // A scratch root belongs to whoever made it.
+    let owner = match &file.owner {
+        Some(owner) if context.host.is_live() => Some(owner::ids(&context.host.root, owner, path)?),
+        _ => None,
+    };
+    Ok(Some((digest, Placement { path: path.into(), content, attributes: Attributes { mode: file.mode, owner } })))
+}
+
+/// Whether a plain file with this digest is at `path`.
+fn holds(root: &Root, path: &str, digest: Digest) -> bool {
+    root.entry(path).is_some_and(|found| found.is_file())
+        && root.open(path).is_ok_and(|file| Digest::of_stream(file).is_ok_and(|found| found == digest))
+}
+
+fn record(ledger: &Ledger) -> Action {
+    Action::Write { path: LEDGER.into(), content: serde_json::json!(ledger).to_string().into(), mode: 0o600 }
+}
+
+fn original(path: &str) -> String {
+    format!("{ORIGINALS}{path}")
+}
+
+/// The action that keeps the file at `path`, unless an earlier one is kept.
+pub(super) fn keeping(root: &Root, path: &str) -> Option<Action> {
+    (root.entry(path).is_some() && root.entry(&original(path)).is_none()).then(|| Action::Keep(path.into()))
+}
+
+/// The folder is private, as the original's may have been.
+pub(crate) fn keep(root: &Root, path: &str) -> Result<()> {
+    root.make_private_dir(ORIGINALS)?;
+    root.copy(path, &original(path))
+}
+
+pub(crate) fn restore(root: &Root, path: &str) -> Result<()> {
+    root.copy(&original(path), path)?;
+    root.remove(&original(path))
+}
