@@ -29,13 +29,15 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Problem> {
 }
 
 /// Replaces a file in one step.
-pub fn replace(path: &Path, content: &str) -> Result<()> {
-    draft(path, content, 0o644).and_then(|draft| Ok(draft.persist(path).map(drop)?)).map_err(Error::writing(path))
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    draft(path, content.as_ref(), 0o644)
+        .and_then(|draft| Ok(draft.persist(path).map(drop)?))
+        .map_err(Error::writing(path))
 }
 
 /// Writes a file in one step, unless it exists.
 pub fn create(path: &Path, content: &str, mode: u32) -> Result<()> {
-    draft(path, content, mode)
+    draft(path, content.as_bytes(), mode)
         .and_then(|draft| Ok(draft.persist_noclobber(path).map(drop)?))
         .map_err(Error::writing(path))
 }
@@ -51,12 +53,12 @@ pub fn refuse_to_overwrite(paths: &[&Path]) -> Result<()> {
     }
 }
 
-fn draft(path: &Path, content: &str, mode: u32) -> std::io::Result<tempfile::NamedTempFile> {
+fn draft(path: &Path, content: &[u8], mode: u32) -> std::io::Result<tempfile::NamedTempFile> {
     use std::os::unix::fs::PermissionsExt;
     let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(dir)?;
     let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(mode)).tempfile_in(dir)?;
-    draft.write_all(content.as_bytes())?;
+    draft.write_all(content)?;
     draft.as_file().sync_all()?;
     Ok(draft)
 }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use nodeprep_manifest::store;
+use nodeprep_manifest::{
+    Keeper, Secret, Source,
+    store::{self, Address, Location},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -258,7 +261,7 @@ impl<'a> Scope<'a> {
     }
 
     fn store_and_key(&mut self) {
-        if let Some(store) = &self.fleet.store {
+        if let Some(store) = self.fleet.store.as_ref().and_then(Address::s3) {
             let under = |name: &str| self.arn("s3", &format!("{}/{}", store.bucket, store.join(name).key));
             let (objects, lock) = (
                 [under("agents/*"), under("manifests/*")],
@@ -296,15 +299,36 @@ pub fn node(fleet: &Fleet, groups: &[&Group]) -> (Option<Value>, Vec<String>) {
     let mut scope = Scope::new(fleet, groups);
     let managed = ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly"]
         .map(|name| format!("arn:{}:iam::aws:policy/{name}", scope.partition));
-    let policy = fleet.store.as_ref().map(|store| {
-        let mut folders = vec!["manifests/*"];
-        folders.extend(scope.any(|group| group.delivery == Some(Delivery::Pulled)).then_some("agents/*"));
-        let objects: Vec<String> = folders
-            .iter()
-            .map(|folder| scope.arn("s3", &format!("{}/{}", store.bucket, store.join(folder).key)))
-            .collect();
-        scope.allow("Fetch", &["s3 GetObject"], &objects, None);
-        scope.finish()
+    let mut folders = vec!["manifests/*"];
+    folders.extend(scope.any(|group| group.delivery == Some(Delivery::Pulled)).then_some("agents/*"));
+    let stored =
+        fleet.store.iter().filter_map(Address::s3).flat_map(|store| folders.iter().map(|folder| store.join(folder)));
+    let files = groups.iter().flat_map(|group| group.manifest.files.values()).filter_map(|file| match &file.source {
+        Source::Download { url, .. } => url.parse::<Location>().ok(),
+        _ => None,
     });
-    (policy, managed.into())
+    let objects: Vec<String> = stored
+        .chain(files.collect::<BTreeSet<_>>())
+        .map(|place| scope.arn("s3", &format!("{}/{}", place.bucket, place.key)))
+        .collect();
+    scope.allow("Fetch", &["s3 GetObject"], &objects, None);
+
+    let secrets: BTreeSet<&Secret> = groups.iter().flat_map(|group| group.manifest.secrets()).collect();
+    for (keeper, name, action) in [
+        (Keeper::Ssm, "Parameters", "ssm GetParameter"),
+        (Keeper::SecretsManager, "Secrets", "secretsmanager GetSecretValue"),
+    ] {
+        let arn = |secret: &&Secret| match (keeper, secret.id.as_str()) {
+            (_, arn) if arn.starts_with("arn:") => arn.into(),
+            // A version or label may follow the name.
+            (Keeper::Ssm, id) => {
+                scope.arn("ssm", &format!("parameter/{}", id.split(':').next().unwrap_or(id).trim_start_matches('/')))
+            }
+            // Secrets Manager adds six characters of its own.
+            (Keeper::SecretsManager, id) => scope.arn("secretsmanager", &format!("secret:{id}-??????")),
+        };
+        let arns: BTreeSet<String> = secrets.iter().filter(|secret| secret.keeper == keeper).map(arn).collect();
+        scope.allow(name, &[action], &Vec::from_iter(arns), None);
+    }
+    ((!objects.is_empty() || !secrets.is_empty()).then(|| scope.finish()), managed.into())
 }

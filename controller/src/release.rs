@@ -4,19 +4,20 @@ use std::{collections::BTreeMap, path::Path};
 
 use nodeprep_agent::paths;
 use nodeprep_manifest::{
-    Connection, Digest, MAX_MANIFEST_BYTES, Manifest, Os, Problem,
+    Connection, Digest, MAX_MANIFEST_BYTES, Manifest, Os, Problem, Proxy,
     envelope::Envelope,
     keys::{Algorithm, PublicKey, SigningKey},
     kubelet::{self, Registration},
-    settings::Settings,
-    store::Location,
+    settings::{Fetch, Settings},
+    store::Address,
     text,
 };
+use serde_json::{Value, json};
 
 use crate::{
     files,
     fleet::{Cluster, Delivery, Fleet, Group, Kind},
-    user_data::{self, Contents, Pull},
+    user_data::{self, Contents, Pull, bottlerocket},
 };
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
@@ -31,7 +32,7 @@ pub struct Supply {
     /// The cluster.
     pub cluster: Cluster,
     /// Where large manifests and pulled agents go.
-    pub store: Option<Location>,
+    pub store: Option<Address>,
     /// The agent's binaries, by architecture. Empty if no group pulls one.
     pub agents: BTreeMap<String, Agent>,
     /// The key that signs.
@@ -85,19 +86,12 @@ impl Supply {
         Ok((Self { cluster, store: fleet.store.clone(), agents, signer: key.public(), trust }, key))
     }
 
-    /// The store and its region, for something that `needs` them.
-    fn store(&self, needs: &str) -> Result<(&Location, &str), Problem> {
-        let store = self
-            .store
-            .as_ref()
-            .ok_or_else(|| Problem::new(needs, "set `delivery.store` to an S3 bucket in the cluster's region"))?;
-        Ok((
-            store,
-            self.cluster
-                .region
-                .as_deref()
-                .ok_or_else(|| Problem::new("nodes need the store's region", "set `cluster.region`"))?,
-        ))
+    /// The store, and its region if it is in S3, for something that `needs` them.
+    fn store(&self, needs: &str) -> Result<(&Address, Option<String>), Problem> {
+        let remedy = "set `delivery.store` to an S3 bucket in the cluster's region, or to an https URL";
+        let store = self.store.as_ref().ok_or_else(|| Problem::new(needs, remedy))?;
+        let unknown = || Problem::new("nodes need the store's region", "set `cluster.region`");
+        Ok((store, store.s3().map(|_| self.cluster.region.clone().ok_or_else(unknown)).transpose()?))
     }
 }
 
@@ -134,7 +128,7 @@ pub struct Draft {
     /// The cluster, where EKS does not supply it.
     pub connection: Option<Connection>,
     /// Where the envelope goes, if it does not fit in the user data.
-    pub stored_at: Option<Location>,
+    pub stored_at: Option<Address>,
     /// What the user data carries, apart from the envelope.
     pub contents: Contents,
 }
@@ -154,25 +148,34 @@ impl Draft {
     /// Fails if the group needs something that `supply` lacks, or cannot fit.
     pub fn new(supply: &Supply, group: &Group) -> Result<Self, Problem> {
         Self::unplaced(supply, group)
-            .and_then(|draft| draft.placed(supply))
+            .and_then(|draft| draft.placed(supply, group))
             .map_err(|problem| problem.at(format!("group `{}`", group.name)))
     }
 
     fn unplaced(supply: &Supply, group: &Group) -> Result<Self, Problem> {
         let connection = group.bootstraps_itself().then(|| supply.cluster.connection()).transpose()?;
         let mut manifest = group.manifest.clone();
-        manifest.bootstrap = connection.clone().filter(|_| manifest.os != Os::Al2023);
+        manifest.bootstrap = connection.clone().filter(|_| manifest.os.has_bootstrap_sh());
+        if let Some(proxy) = &mut manifest.proxy {
+            supply.cluster.direct()?.iter().for_each(|entry| proxy.bypass(entry));
+        }
         let (digest, registration) = (Digest::of(manifest.payload()), registration(group));
+        if manifest.os == Os::Bottlerocket {
+            let mut settings = bottlerocket::settings(&manifest, digest, &registration, connection.as_ref());
+            group.raw_bottlerocket.iter().for_each(|raw| merge(&mut settings, raw));
+            let contents = bottlerocket::contents(digest, settings);
+            return Ok(Self { manifest, digest, connection, stored_at: None, contents });
+        }
         let pull = (group.delivery == Some(Delivery::Pulled))
             .then(|| supply.store("a pulled agent needs a store"))
             .transpose()?
             .map(|(store, region)| Pull {
                 agents: store.join("agents"),
-                region: region.into(),
+                region,
                 pins: supply.agents.iter().map(|(name, agent)| (name.clone(), agent.digest)).collect(),
             });
         let node_config = (manifest.os == Os::Al2023)
-            .then(|| kubelet::node_config(&manifest, digest, &registration, connection.as_ref()));
+            .then(|| node_config(group, kubelet::node_config(&manifest, digest, &registration, connection.as_ref())));
         let settings = Settings {
             manifest: Some(paths::DELIVERED_MANIFEST.into()),
             region: None,
@@ -180,16 +183,36 @@ impl Draft {
             cluster: Some(manifest.cluster.clone()),
             group: Some(manifest.group.clone()),
             digest: Some(digest),
+            on_failure: manifest.on_failure,
             taints: registration.taints,
             labels: registration.labels,
+            fetch: Fetch::default(),
         };
-        let contents = Contents { settings, keys: supply.trust.clone(), envelope: None, node_config, pull };
-        Ok(Self { manifest, digest, connection, stored_at: None, contents })
+        let proxies_eks_part = manifest.proxy.is_some() && manifest.os.has_bootstrap_sh() && connection.is_none();
+        let keys = supply.trust.clone();
+        let contents = Contents { settings, keys, node_config, pull, proxies_eks_part, ..Contents::default() };
+        let mut draft = Self { manifest, digest, connection, stored_at: None, contents };
+        if draft.contents.pull.is_some() {
+            draft.show_the_way(group);
+        }
+        Ok(draft)
+    }
+
+    /// Has the user data carry the proxy and the certificates that the first fetch needs.
+    fn show_the_way(&mut self, group: &Group) {
+        self.contents.fetch_ca = Some(group.fetch_certs.clone()).filter(|pem| !pem.is_empty());
+        self.contents.settings.fetch = Fetch {
+            ca: self.contents.fetch_ca.as_ref().map(|_| paths::FETCH_CA.into()),
+            proxy: self.manifest.proxy.clone().map(|proxy| Proxy { credentials: None, ..proxy }),
+        };
     }
 
     /// Moves the envelope to the store if it does not fit. The choice must not depend on the
     /// signature, which a plan does not have, so it is made with a stand-in of the greatest length.
-    fn placed(mut self, supply: &Supply) -> Result<Self, Problem> {
+    fn placed(mut self, supply: &Supply, group: &Group) -> Result<Self, Problem> {
+        if self.manifest.os == Os::Bottlerocket {
+            return self.user_data(None).map(|_| self);
+        }
         let stand_in: Vec<u8> = ["a", "b", "c"].iter().flat_map(|seed| *Digest::of(seed).as_bytes()).take(72).collect();
         let envelope = Envelope::signed_by(self.manifest.payload(), &supply.signer, stand_in).to_json();
         if envelope.len() > MAX_MANIFEST_BYTES {
@@ -202,9 +225,9 @@ impl Draft {
         if let Err(too_large) = user_data::write(&inline, self.reserved_bytes() + SIGNATURE_SLACK) {
             let (store, region) = supply.store(&too_large.what)?;
             let location = store.join(&format!("manifests/{}-{}.json", self.digest.hex(), supply.signer.id()));
-            (self.contents.settings.manifest, self.contents.settings.region) =
-                (Some(location.to_string()), Some(region.into()));
+            (self.contents.settings.manifest, self.contents.settings.region) = (Some(location.to_string()), region);
             self.stored_at = Some(location);
+            self.show_the_way(group);
             user_data::write(&self.contents, self.reserved_bytes())?;
         }
         Ok(self)
@@ -232,7 +255,9 @@ impl Draft {
 
     fn carrying(&self, envelope: Option<&Envelope>) -> Contents {
         Contents {
-            envelope: envelope.filter(|_| self.stored_at.is_none()).map(Envelope::to_json),
+            envelope: envelope
+                .filter(|_| self.stored_at.is_none() && self.manifest.os != Os::Bottlerocket)
+                .map(Envelope::to_json),
             ..self.contents.clone()
         }
     }
@@ -241,6 +266,28 @@ impl Draft {
     /// time, so a valid one is reused rather than changing the user data for nothing.
     pub fn reusable(&self, json: &[u8], signer: &PublicKey) -> Option<Envelope> {
         Envelope::parse(json).ok().filter(|envelope| envelope.digest() == self.digest && envelope.is_signed_by(signer))
+    }
+}
+
+/// Ours with `raw.node_config` over it. As in nodeadm's own merge, only the flags add up.
+fn node_config(group: &Group, mut document: Value) -> Value {
+    if let Some(raw) = &group.raw_node_config {
+        let flags =
+            [&document["spec"], raw].map(|spec| spec["kubelet"]["flags"].as_array().cloned().unwrap_or_default());
+        merge(&mut document["spec"], raw);
+        merge(&mut document, &json!({ "spec": { "kubelet": { "flags": flags.concat() } } }));
+        document.sort_all_objects();
+    }
+    document
+}
+
+/// Tables merge by key; anything else is replaced.
+pub fn merge(base: &mut Value, later: &Value) {
+    match (base.as_object_mut(), later.as_object()) {
+        (Some(base), Some(later)) => {
+            later.iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value))
+        }
+        _ => *base = later.clone(),
     }
 }
 

@@ -13,6 +13,7 @@ pub mod plan;
 pub mod show;
 pub mod store;
 mod wait;
+mod web_store;
 pub mod world;
 
 use std::collections::BTreeMap;

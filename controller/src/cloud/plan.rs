@@ -9,7 +9,7 @@ use nodeprep_aws::{
     eks::{AccessEntry, AutoMode, ConfigChange, NodeGroupSpec, Release},
     iam::Profile,
 };
-use nodeprep_manifest::{Problem, envelope::Envelope, store::Location, words};
+use nodeprep_manifest::{Problem, envelope::Envelope, store::Address, words};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ pub struct Plan {
     /// For each group whose template exists, the version that it is to use.
     pub targets: BTreeMap<String, Target>,
     /// Everything that the groups' user data refers to.
-    pub stored: BTreeMap<Location, Item>,
+    pub stored: BTreeMap<Address, Item>,
 }
 
 /// A template version, and the newest one that the template is known to have.
@@ -72,7 +72,7 @@ pub struct Note {
 /// One write, with the wait that follows it. Those that use a template use their group's [`Target`].
 #[derive(Debug, Clone)]
 pub enum Op {
-    Upload(Location, Item),
+    Upload(Address, Item),
     SetAutoMode(AutoMode),
     CreatePlacementGroup(PlacementGroup),
     NewVersion(Box<NewVersion>),

@@ -1,17 +1,18 @@
 //! The objects that user data refers to. Each is named for its content, and never overwritten.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fs, path::Path};
 
 use futures_util::future::try_join_all;
 use nodeprep_aws::Aws;
-use nodeprep_manifest::{Digest, Problem, keys::PublicKey, store::Location};
+use nodeprep_manifest::{Digest, Problem, keys::PublicKey, store::Address};
 
 use super::{
     Signer,
     plan::{Change, Op, Verb},
+    web_store,
 };
 use crate::{
-    Error, Result,
+    Error, Result, files,
     release::{Draft, Supply},
 };
 
@@ -25,7 +26,7 @@ pub enum Item {
 }
 
 /// Everything that the user data of `draft` refers to.
-pub fn items(draft: &Draft, signer: &PublicKey) -> BTreeMap<Location, Item> {
+pub fn items(draft: &Draft, signer: &PublicKey) -> BTreeMap<Address, Item> {
     let agents = draft.contents.pull.iter().flat_map(|pull| {
         pull.pins.iter().map(|(name, digest)| (pull.agents.join(&digest.hex()), Item::Agent(name.clone(), *digest)))
     });
@@ -36,11 +37,19 @@ pub fn items(draft: &Draft, signer: &PublicKey) -> BTreeMap<Location, Item> {
 
 impl Item {
     /// Whether the object is there. Something else in its place is an error.
-    async fn is_at(&self, aws: &Aws, place: &Location) -> Result<bool> {
-        let Some(object) = aws.object(&place.bucket, &place.key).await? else { return Ok(false) };
+    async fn is_at(&self, aws: &Aws, place: &Address) -> Result<bool> {
+        let found = match place {
+            Address::S3(place) => aws.object(&place.bucket, &place.key).await?.map(|object| object.content),
+            Address::Web(url) => web_store::get(url).await?,
+        };
+        self.is(found.as_deref(), &place.to_string())
+    }
+
+    fn is(&self, found: Option<&[u8]>, place: &str) -> Result<bool> {
+        let Some(content) = found else { return Ok(false) };
         let is_right = match self {
-            Self::Agent(_, digest) => Digest::of(&object.content) == *digest,
-            Self::Manifest(draft, signer) => draft.reusable(&object.content, signer).is_some(),
+            Self::Agent(_, digest) => Digest::of(content) == *digest,
+            Self::Manifest(draft, signer) => draft.reusable(content, signer).is_some(),
         };
         let problem = || {
             Problem::new(
@@ -51,25 +60,41 @@ impl Item {
         if is_right { Ok(true) } else { Err(Error::Checks(vec![problem()])) }
     }
 
-    pub async fn upload(&self, aws: &Aws, place: &Location, supply: &Supply, signer: &Signer) -> Result<()> {
-        let content = match self {
+    async fn content(&self, aws: &Aws, supply: &Supply, signer: &Signer) -> Result<Vec<u8>> {
+        Ok(match self {
             Self::Agent(name, _) => supply.agents[name].content.clone(),
             Self::Manifest(draft, _) => signer.sign(aws, draft).await?.to_json().into(),
-        };
+        })
+    }
+
+    pub async fn upload(&self, aws: &Aws, place: &Address, supply: &Supply, signer: &Signer) -> Result<()> {
+        let content = self.content(aws, supply, signer).await?;
         // Losing a race is fine, if the winner wrote the same thing.
         for _ in 0..3 {
-            if aws.create_object(&place.bucket, &place.key, &content).await? || self.is_at(aws, place).await? {
+            let is_sure = match place {
+                Address::S3(place) => aws.create_object(&place.bucket, &place.key, &content).await?,
+                Address::Web(url) => web_store::put(url, &content).await.map(|()| false)?,
+            };
+            if is_sure || self.is_at(aws, place).await? {
                 return Ok(());
             }
         }
-        Err(Error::failed(format!("S3 keeps reporting another writer at {place}"), "run this again"))
+        Err(Error::failed(format!("{place} is not there after it was written"), "run this again"))
+    }
+
+    /// Writes it to `path`, for someone to carry to the store. Returns whether it was missing.
+    pub async fn save(&self, aws: &Aws, path: &Path, supply: &Supply, signer: &Signer) -> Result<bool> {
+        if self.is(fs::read(path).ok().as_deref(), &path.display().to_string())? {
+            return Ok(false);
+        }
+        files::replace(path, self.content(aws, supply, signer).await?).map(|()| true)
     }
 }
 
 /// The uploads of whatever is not in the store yet.
-pub async fn uploads(aws: &Aws, wanted: &BTreeMap<Location, Item>) -> Result<Vec<Change>> {
+pub async fn uploads(aws: &Aws, wanted: &BTreeMap<Address, Item>) -> Result<Vec<Change>> {
     let present = try_join_all(wanted.iter().map(|(place, item)| item.is_at(aws, place))).await?;
-    let upload = |(place, item): (&Location, &Item)| {
+    let upload = |(place, item): (&Address, &Item)| {
         let detail = match item {
             Item::Agent(name, _) => format!("the agent for {name}"),
             Item::Manifest(draft, _) => {

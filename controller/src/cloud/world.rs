@@ -98,6 +98,7 @@ pub fn completed(given: &fleet::Cluster, region: &str, live: &Cluster) -> fleet:
             .clone()
             .or(fleet::clean_cluster_ca(&live.certificate_authority)),
         service_cidr: given.service_cidr.clone().or(Some(live.service_cidr.clone())),
+        private_endpoint: given.private_endpoint.or(Some(live.has_private_endpoint)),
         ..given.clone()
     }
 }

@@ -38,9 +38,7 @@ impl Build {
         let signing = signer::source(self.key.as_deref(), &fleet).and_then(|source| signing(&fleet, &source));
         let (signer, sign) = signing.or_else(|error| settle(&found).and(Err(error)))?;
         let mut supply = Supply::new(&fleet, &groups, signer).map_err(Error::Invalid)?;
-        if let Some(missing) =
-            fleet.cluster.connection().err().filter(|_| groups.iter().any(|group| group.bootstraps_itself()))
-        {
+        if let Some(missing) = fleet.cluster.missing_for(&groups) {
             match look_up(&fleet) {
                 Ok(cluster) => supply.cluster = cluster,
                 Err(why) => {
@@ -70,7 +68,7 @@ impl Build {
             let dir = self.out.join(&group.name);
             let (manifest, user_data, size) =
                 (dir.join("manifest.json"), dir.join("user-data"), release.user_data.len());
-            files::replace(&manifest, &release.envelope.to_json())?;
+            files::replace(&manifest, release.envelope.to_json())?;
             files::replace(&user_data, &release.user_data)?;
             text += &format!("{BOLD}{}{BOLD:#}  {}\n  {}\n", group.name, draft.digest, manifest.display());
             text += &format!("  {}  {DIM}{size} of {} bytes{DIM:#}\n", user_data.display(), user_data::MAX_BYTES);
@@ -95,7 +93,7 @@ impl Build {
 
 /// `delivery.agent` has no default.
 pub fn require_delivery(fleet: &Fleet, groups: &[&Group], found: &mut Diagnostics) {
-    if groups.iter().any(|group| group.delivery.is_none()) {
+    if groups.iter().any(|group| group.lacks_delivery()) {
         let remedy = "under [delivery], add `agent = \"baked\"` if the image has the agent, or `agent = \"pulled\"`";
         found.error(fleet.cluster.at, Problem::new("`delivery.agent` is missing", remedy));
     }

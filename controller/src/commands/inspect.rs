@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use nodeprep_agent::accept::read_keys;
 use nodeprep_manifest::{
-    MAX_MANIFEST_BYTES, Manifest, MaxPods, certs,
+    MAX_MANIFEST_BYTES, Manifest, MaxPods, OnFailure, Source, certs,
     envelope::{Envelope, Expected},
     settings::Settings,
     text::count,
@@ -41,6 +41,10 @@ impl Inspect {
         let settings = contents.as_ref().map(|contents| contents.settings.clone()).unwrap_or_default();
         let json = match contents.as_ref().map(|contents| &contents.envelope) {
             Some(Some(json)) => json.as_bytes(),
+            Some(None) if contents.as_ref().is_some_and(|contents| contents.bottlerocket.is_some()) => {
+                let remedy = "they are plain TOML; the manifest.json beside them is the signed record";
+                return Err(Error::invalid("these are Bottlerocket's settings, which hold no manifest", remedy));
+            }
             Some(None) => return self.stored(&settings),
             None => &bytes,
         };
@@ -132,22 +136,29 @@ fn describe(manifest: &Manifest, settings: &Settings) -> Vec<(&'static str, Stri
     }
     for (registry, mirror) in &manifest.mirrors {
         let last = if mirror.fallback { "then upstream" } else { "never upstream" };
-        rows.push(("mirror", format!("{registry}: {}, {last}", mirror.endpoints.join(", then "))));
+        let secrets: String = mirror.secrets().map(|secret| format!(", with {secret}")).collect();
+        rows.push(("mirror", format!("{registry}: {}, {last}{secrets}", mirror.endpoints.join(", then "))));
     }
     for (name, disk) in &manifest.disks {
         let binds: String = disk.bind.iter().map(|path| format!(", {path}")).collect();
         rows.push((
             "disk",
             format!(
-                "{name}: {} on the instance store at {}{binds}{}",
+                "{name}: {} on {} at {}{binds}{}",
                 disk.filesystem,
+                disk.volume
+                    .as_ref()
+                    .map_or("the instance store".into(), |device| format!("the volume at /dev/{device}")),
                 disk.mount,
                 optional(disk.optional)
             ),
         ));
     }
+    rows.extend(describe_system(manifest));
     for script in &manifest.scripts {
-        let lines = count(script.run.lines().count(), "line");
+        let mut lines = count(script.run.lines().count(), "line");
+        lines.extend(script.secret_env.values().map(|secret| format!(", with {secret}")));
+        lines += if script.reboot { ", then a reboot" } else { "" };
         rows.push((
             "script",
             format!("{}: {lines}, {}, {} phase{}", script.name, script.when, script.phase, optional(script.optional)),
@@ -162,5 +173,39 @@ fn describe(manifest: &Manifest, settings: &Settings) -> Vec<(&'static str, Stri
     rows.extend(kubelet.flags.iter().map(|flag| ("kubelet", flag.clone())));
     rows.extend(settings.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
     rows.extend(settings.taints.iter().map(|taint| ("taint", taint.to_string())));
+    rows
+}
+
+fn describe_system(manifest: &Manifest) -> Vec<(&'static str, String)> {
+    let mut rows = Vec::new();
+    if let Some(proxy) = &manifest.proxy {
+        let urls = [("https", &proxy.https), ("http", &proxy.http)];
+        rows.extend(urls.iter().filter_map(|(scheme, url)| Some(("proxy", format!("{scheme}: {}", url.as_ref()?)))));
+        rows.extend(proxy.credentials.iter().map(|secret| ("proxy", format!("with {secret}"))));
+        rows.push(("direct", proxy.no_proxy.join(", ")));
+    }
+    rows.extend(
+        manifest
+            .containerd
+            .iter()
+            .map(|text| ("config", format!("containerd: {}", count(text.lines().count(), "line")))),
+    );
+    for (path, file) in &manifest.files {
+        let source = match &file.source {
+            Source::Text(text) => count(text.lines().count(), "line"),
+            Source::Base64(_) => "binary".into(),
+            Source::Download { url, sha256 } => format!("{url}, hash {}", sha256.short()),
+            Source::Secret(secret) => format!("the secret {secret}"),
+        };
+        rows.push(("file", format!("{path}: {source}, {:04o} {}", file.mode, file.owner.as_deref().unwrap_or("root"))));
+    }
+    rows.extend(manifest.packages.iter().map(|name| ("package", name.clone())));
+    for (name, module) in &manifest.modules {
+        let options: String = module.options.iter().map(|(key, value)| format!(" {key}={value}")).collect();
+        rows.push(("module", format!("{name}{options}{}", if module.blocked { ", blocked" } else { "" })));
+    }
+    rows.extend(manifest.sysctl.iter().map(|(name, value)| ("sysctl", format!("{name} = {value}"))));
+    rows.extend(manifest.services.iter().map(|name| ("service", name.clone())));
+    rows.extend((manifest.on_failure == OnFailure::Poweroff).then(|| ("failure", "powers the node off".into())));
     rows
 }

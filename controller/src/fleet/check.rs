@@ -13,7 +13,6 @@ use super::{
     keys,
     shape::{Key, Rule, Shape},
     tree::{Node, Value},
-    values::not_yet,
 };
 
 /// The file's tree, or `None` if it is not TOML.
@@ -64,7 +63,6 @@ impl Checker<'_> {
     /// The value of a key, where `false` drops what an earlier layer set.
     fn entry(&mut self, shape: &Shape, path: &str, key_at: Place, value: &Spanned<DeValue>) -> Node {
         match (shape, value.get_ref()) {
-            (Shape::Later, _) => self.mistaken(key_at, not_yet(&format!("`{path}`"))),
             (Shape::Flag, _) => self.value(shape, path, key_at, value),
             (_, DeValue::Boolean(false)) => Node { value: Value::Dropped, at: key_at },
             _ => self.value(shape, path, key_at, value),
@@ -77,10 +75,9 @@ impl Checker<'_> {
             (Shape::Either(shapes), value) if let Some(shape) = shapes.iter().find(|shape| takes(shape, value)) => {
                 return self.value(shape, path, key_at, given);
             }
-            (Shape::Later, _) => Err(not_yet(&format!("a table for `{path}`"))),
             (Shape::Word(rule), DeValue::String(text)) => string(*rule, text.trim()),
             (Shape::Text(rule), DeValue::String(text)) => string(*rule, &text.replace("\r\n", "\n")),
-            (Shape::Choice(words, later), DeValue::String(text)) => choice(words, later, path, text.trim()),
+            (Shape::Choice(words), DeValue::String(text)) => choice(words, path, text.trim()),
             (Shape::Day, DeValue::String(text)) => day(text.trim()),
             (Shape::Day, DeValue::Datetime(moment)) => day(&moment.to_string()),
             (Shape::Integer(least, most), DeValue::Integer(number)) => {
@@ -99,12 +96,22 @@ impl Checker<'_> {
             (Shape::Named(rule, entry), DeValue::Table(table)) => {
                 Ok(Value::Table(self.named(*rule, entry, path, table)))
             }
+            // A string in the place of a reference may be the secret itself.
+            (Shape::Table([Key { name: "secret", .. }]), DeValue::String(_)) => {
+                self.found.conceal(at);
+                Err(Problem::new(format!("`{path}` takes only a reference"), "write { secret = \"ssm:/NAME\" }"))
+            }
             (Shape::Free, DeValue::Table(_)) => return self.free(at, given.get_ref()),
             (_, value) => Err(wrong_type(shape, path, value)),
         };
         match result {
             Ok(value) => Node { value, at },
-            Err(problem) => self.mistaken(at, problem),
+            Err(problem) => {
+                if path.ends_with(".secret") {
+                    self.found.conceal(at);
+                }
+                self.mistaken(at, problem)
+            }
         }
     }
 
@@ -221,7 +228,7 @@ fn takes(shape: &Shape, value: &DeValue) -> bool {
         Shape::Integer(..) => value.is_integer(),
         Shape::Flag => value.is_bool(),
         Shape::List(_) | Shape::Sequence(_) => value.is_array(),
-        Shape::Table(_) | Shape::Named(..) | Shape::Free | Shape::Later => value.is_table(),
+        Shape::Table(_) | Shape::Named(..) | Shape::Free => value.is_table(),
         Shape::Either(shapes) => shapes.iter().any(|shape| takes(shape, value)),
     }
 }
@@ -234,11 +241,9 @@ fn day(text: &str) -> Result<Value, Problem> {
     rules::day(text).map(|day| Value::Text(day.to_string().into()))
 }
 
-fn choice(words: &[&str], later: &[&str], path: &str, word: &str) -> Result<Value, Problem> {
+fn choice(words: &[&str], path: &str, word: &str) -> Result<Value, Problem> {
     if words.contains(&word) {
         Ok(Value::Text(word.into()))
-    } else if later.iter().any(|later| word.starts_with(later)) {
-        Err(Problem { remedy: format!("use one of: {}", words.join(", ")), ..not_yet(&format!("`{path} = {word:?}`")) })
     } else {
         Err(Problem::new(format!("`{path}` cannot be {word:?}"), suggest(word, words)))
     }
@@ -252,20 +257,21 @@ fn wrong_type(shape: &Shape, path: &str, given: &DeValue) -> Problem {
         Shape::Word(_) | Shape::Text(_) if is_scalar && path.ends_with("timeout") => {
             "give it a unit, in quotes, like \"90s\"".into()
         }
+        Shape::Word(_) if is_scalar && path.ends_with(".mode") => "write it in quotes, like \"0644\"".into(),
         Shape::Word(_) | Shape::Text(_) if is_scalar => "put it in quotes".into(),
-        Shape::Choice(words, _) => format!("use one of: {}", words.join(", ")),
+        Shape::Choice(words) => format!("use one of: {}", words.join(", ")),
         Shape::Integer(..) | Shape::Flag if given.is_str() => "write it without quotes".into(),
         Shape::Table(_) | Shape::Named(..) if given.is_array() => {
             format!("write it under [{path}], with single brackets")
         }
-        Shape::Table(keys) => format!("write a table with the keys: {}", honoured(keys).join(", ")),
+        Shape::Table(keys) => format!("write a table with the keys: {}", names(keys).join(", ")),
         _ => format!("write {}", shape.describe()),
     };
     Problem::new(format!("`{path}` must be {}, but this is of type {}", shape.describe(), given.type_str()), remedy)
 }
 
-fn honoured(keys: &[Key]) -> Vec<&'static str> {
-    keys.iter().filter(|key| key.is_honoured()).map(|key| key.name).collect()
+fn names(keys: &[Key]) -> Vec<&'static str> {
+    keys.iter().map(|key| key.name).collect()
 }
 
 /// The tables that do have a key of this name.
@@ -281,7 +287,7 @@ fn elsewhere(name: &str) -> Vec<String> {
 
 fn unknown_key(keys: &[Key], path: &str, name: &str, meant: Option<&str>, value: &DeValue) -> Problem {
     let homes = elsewhere(name);
-    let known = format!("the keys here are: {}", honoured(keys).join(", "));
+    let known = format!("the keys here are: {}", names(keys).join(", "));
     let remedy = match meant {
         Some(meant) => format!("did you mean `{meant}`?"),
         None if homes.is_empty() || (homes.len() > 2 && !value.is_table()) => known,
@@ -293,8 +299,12 @@ fn unknown_key(keys: &[Key], path: &str, name: &str, meant: Option<&str>, value:
 
 /// The name that was meant by `[node.mirrors.docker.io]`: a chain of tables with one unknown key each.
 fn unquoted_dots(shape: &Shape, name: &str, value: &DeValue) -> Option<String> {
-    let Shape::Table(keys) = shape else { return None };
     let (mut whole, mut table) = (name.to_owned(), value.as_table()?);
+    let Shape::Table(keys) = shape else {
+        let (key, inner) = table.iter().next().filter(|_| !takes(shape, value))?;
+        whole = format!("{whole}.{}", key.get_ref());
+        return unquoted_dots(shape, &whole, inner.get_ref()).or(Some(whole));
+    };
     let is_known = |key: &str| closest(key, keys.iter().map(|known| known.name)).is_some();
     while let Some((key, inner)) = table.iter().next().filter(|(key, _)| table.len() == 1 && !is_known(key.get_ref())) {
         table = inner.get_ref().as_table()?;

@@ -13,8 +13,6 @@ use super::{
 
 /// EC2 and EKS allow 50 tags, and nodeprep needs some for itself.
 const MAX_TAGS: usize = 44;
-/// Longer than the 50 s after which Kubernetes notices a silent kubelet.
-const DEFAULT_SOAK: Duration = Duration::from_secs(60);
 const MAX_INSTANCE_TYPES: usize = 20;
 /// `/dev/sdf` to `/dev/sdz`.
 const MAX_VOLUMES: usize = 21;
@@ -40,10 +38,17 @@ pub struct Compute {
     pub placement: Option<Placement>,
     pub max_unavailable: i32,
     pub canary: i32,
-    pub soak: Duration,
+    pub soak: Option<Duration>,
     pub judge: Option<Judge>,
     pub raw_launch_template: Option<(Value, Place)>,
     pub raw_karpenter: Option<(Value, Place)>,
+}
+
+impl Compute {
+    /// Each volume's name and its device, such as `sdf`.
+    pub fn devices(&self) -> impl Iterator<Item = (&String, String)> {
+        self.volumes.keys().zip(('f'..='z').map(|letter| format!("sd{letter}")))
+    }
 }
 
 /// The user's own test of a canary.
@@ -156,16 +161,12 @@ fn check_partition(tree: &Node, key: &str, top: &Node, found: &mut Diagnostics) 
 
 pub(super) fn read(tree: &Node, top: &Node, found: &mut Diagnostics) -> Compute {
     check_partition(tree, "node_role", top, found);
-    let unique = |key: &str| {
-        let mut seen = std::collections::BTreeSet::new();
-        tree.strings(key).into_iter().filter(|item| seen.insert(item.clone())).collect::<Vec<_>>()
-    };
     Compute {
         node_role: tree.string("node_role"),
         instance_profile: tree.string("instance_profile"),
-        subnets: unique("subnets"),
-        security_groups: unique("security_groups"),
-        instance_types: unique("instance_types"),
+        subnets: tree.distinct("subnets"),
+        security_groups: tree.distinct("security_groups"),
+        instance_types: tree.distinct("instance_types"),
         size: size(tree, found),
         release: tree.string("release"),
         root_volume: tree.get("root_volume").map(volume).unwrap_or_default(),
@@ -178,7 +179,7 @@ pub(super) fn read(tree: &Node, top: &Node, found: &mut Diagnostics) -> Compute 
         placement: tree.get("placement").and_then(|entry| placement(entry, found)),
         max_unavailable: tree.number("rollout.max_unavailable").unwrap_or(1),
         canary: tree.number("rollout.canary").unwrap_or(1),
-        soak: tree.text("rollout.soak").and_then(|time| humantime::parse_duration(time).ok()).unwrap_or(DEFAULT_SOAK),
+        soak: tree.text("rollout.soak").and_then(|time| humantime::parse_duration(time).ok()),
         judge: tree
             .string("rollout.judge")
             .map(|command| Judge { command, dir: found.path_from(tree.place_of("rollout.judge"), ".") }),
@@ -280,6 +281,13 @@ pub(super) fn check(group: &Group, tree: &Node, auto_mode: Option<&AutoMode>, fo
         "release",
         "Ubuntu's images have no EKS release",
         "pin one with `ami`",
+    );
+    let is_day = |release: &str| release.rsplit('-').next().is_some_and(|day| day.parse::<u32>().is_ok());
+    refuse_if(
+        is_dated && group.manifest.os != Os::Bottlerocket && !compute.release.as_deref().is_some_and(is_day),
+        "release",
+        "this is not a release of EKS's image",
+        "write it like `1.33.0-20260101`, or `latest`",
     );
     refuse_if(
         compute.instance_types.len() > MAX_INSTANCE_TYPES,

@@ -1,15 +1,15 @@
 //! Every key of the fleet file. This one description drives the checks, the suggestions and the JSON Schema.
 
-use nodeprep_manifest::{Filesystem, Os, Phase, When, rules};
+use nodeprep_manifest::{Filesystem, OnFailure, Os, Phase, When, rules};
 
 use super::{
     Capacity, Delivery, Kind,
-    shape::{Key, Shape, Shape::*, key, later},
+    shape::{Key, Shape, Shape::*, key},
     values,
 };
 
 const PATH: Shape = Word(values::not_empty);
-const AGENT: Key = key("agent", Choice(Delivery::WORDS, &[]), "How the agent gets onto a node");
+const AGENT: Key = key("agent", Choice(Delivery::WORDS), "How the agent gets onto a node");
 
 pub const FILE: Shape = Table(&[
     key("version", Integer(1, 1), "The fleet file's format"),
@@ -28,19 +28,21 @@ const CLUSTER: Shape = Table(&[
     key("endpoint", Word(rules::cluster_endpoint), "Its API server's URL"),
     key("certificate_authority", Word(rules::cluster_ca), "Its CA in base64, as DescribeCluster gives it"),
     key("service_cidr", Word(rules::service_cidr), "Its range of service addresses"),
+    key("private_endpoint", Flag, "Whether nodes reach the endpoint inside the VPC, and so around any proxy"),
     key("auto_mode", AUTO_MODE, "EKS Auto Mode; if absent, it is left as it is"),
 ]);
 
 const AUTO_MODE: Shape = Table(&[
     key("enabled", Flag, "Compute, block storage and load balancing, together"),
-    key("node_pools", List(&Choice(&["general-purpose", "system"], &[])), "The built-in node pools"),
+    key("node_pools", List(&Choice(&["general-purpose", "system"])), "The built-in node pools"),
     key("node_role", Word(values::role), "The role of those pools' nodes, which no other node may use"),
 ]);
 
 const DELIVERY: Shape = Table(&[
     AGENT,
     key("agent_dir", PATH, "The folder of the binaries that nodes pull; by default nodeprep's own"),
-    key("store", Word(values::store), "`s3://bucket/prefix`, for a pulled agent, large manifests and the lock"),
+    key("store", Word(values::store), "`s3://bucket/prefix` or an https URL, for a pulled agent and large manifests"),
+    key("certs", List(&Word(rules::entry_name)), "Which of `node.certs` the way to the store needs; by default all"),
 ]);
 
 const SIGNING: Shape = Table(&[
@@ -50,12 +52,12 @@ const SIGNING: Shape = Table(&[
 ]);
 
 const GROUP: Shape = Table(&[
-    key("kind", Choice(Kind::WORDS, &[]), "Who manages the group's instances"),
-    key("os", Choice(Os::WORDS, &["bottlerocket"]), "The image's family"),
+    key("kind", Choice(Kind::WORDS), "Who manages the group's instances"),
+    key("os", Choice(Os::WORDS), "The image's family"),
     key("ami", Word(values::ami), "A custom image; by default EKS's own"),
     AGENT.instead_of("delivery"),
     key("delivery", Table(&[AGENT]), "The same as `agent`").instead_of("agent"),
-    key("capacity", Choice(Capacity::WORDS, &[]), "How instances are bought"),
+    key("capacity", Choice(Capacity::WORDS), "How instances are bought"),
     key("labels", Named(rules::label_key, &Word(rules::label_value)), "Node labels"),
     key("taints", List(&Word(values::taint)), "Node taints, each `key=value:Effect`"),
     key("node", NODE, "What this group's nodes get"),
@@ -108,13 +110,9 @@ const VOLUME: Shape =
     Table(&[SIZE_GIB, IOPS, THROUGHPUT, KMS_KEY, key("snapshot", Word(values::snapshot), "What it starts as")]);
 
 const PLACEMENT: Shape = Table(&[
-    key(
-        "strategy",
-        Choice(&["cluster", "partition", "spread"], &[]),
-        "Makes a placement group that goes with this group",
-    ),
+    key("strategy", Choice(&["cluster", "partition", "spread"]), "Makes a placement group that goes with this group"),
     key("partitions", Integer(1, 7), "For `partition`; by default 2"),
-    key("level", Choice(&["rack", "host"], &[]), "For `spread`; by default rack"),
+    key("level", Choice(&["rack", "host"]), "For `spread`; by default rack"),
     key("name", Word(values::not_empty), "Selects an existing placement group"),
     key("tags", Named(values::tag_key, &Text(values::tag_value)), "Selects an existing placement group by its tags"),
 ]);
@@ -128,25 +126,58 @@ const ROLLOUT: Shape = Table(&[
 
 const RAW: Shape = Table(&[
     key("launch_template", Free, "Part of a LaunchTemplateData, spelt as in the EC2 API"),
-    later("node_config"),
-    later("bottlerocket"),
+    key("node_config", Free, "Part of the `spec` of nodeadm's NodeConfig"),
+    key("bottlerocket", Free, "Part of Bottlerocket's `settings`"),
     key("karpenter", Free, "What `export karpenter` merges into its objects"),
 ]);
 
 const NODE: Shape = Table(&[
-    key("on_failure", Choice(&["hold"], &["poweroff"]), "What a node does when a step fails: stay up, unjoined"),
+    key("on_failure", Choice(OnFailure::WORDS), "What a node does when a step fails; by default it stays up, unjoined"),
     key("certs", Named(rules::entry_name, &CERT), "Certificates to trust"),
     key("mirrors", Named(rules::registry, &MIRROR), "containerd mirrors, by registry or `_default`"),
-    key("disks", Named(rules::entry_name, &DISK), "A file system on the instance-store disks"),
+    key("disks", Named(rules::entry_name, &DISK), "File systems on the instance store or on volumes"),
     key("kubelet", KUBELET, "kubelet's settings"),
     key("scripts", Sequence(&SCRIPT), "Scripts, run in order"),
-    later("packages"),
-    later("services"),
-    later("proxy"),
-    later("files"),
-    later("modules"),
-    later("sysctl"),
-    later("containerd"),
+    key("proxy", PROXY, "The proxy for containerd, kubelet, the bootstrap, packages and scripts"),
+    key(
+        "containerd",
+        Table(&[key("config", Text(rules::plain_text), "TOML, merged over the image's own")]),
+        "containerd's settings",
+    ),
+    key("files", Named(rules::file_path, &NODE_FILE), "Files, by path"),
+    key("packages", List(&Word(rules::package)), "Packages for dnf, yum or apt"),
+    key("modules", Named(rules::module_word, &MODULE), "Kernel modules to load, or to block"),
+    key("sysctl", Named(rules::sysctl_name, &Either(&[ANY_INTEGER, Word(rules::sysctl_value)])), "Kernel parameters"),
+    key("services", List(&Word(rules::service)), "Units that are enabled, started, and seen to be active"),
+]);
+
+const ANY_INTEGER: Shape = Integer(i64::MIN, i64::MAX);
+const SECRET: Key =
+    key("secret", Word(values::secret), "`ssm:/NAME` or `secretsmanager:NAME`, with an optional `#FIELD`");
+const REFERENCE: Shape = Table(&[SECRET]);
+
+const PROXY: Shape = Table(&[
+    key("https", Word(rules::proxy_url), "The proxy's URL, for HTTPS"),
+    key("http", Word(rules::proxy_url), "The same, for plain HTTP"),
+    key("no_proxy", List(&Word(rules::no_proxy)), "What is reached directly, beside what an EKS node always needs"),
+    key("credentials", REFERENCE, "A secret that holds `user:password`"),
+]);
+
+const NODE_FILE: Shape = Table(&[
+    key("content", Text(rules::plain_text), "Its text"),
+    key("file", PATH, "A file to copy"),
+    key("verbatim", Flag, "Whether a text `file` keeps its CRLF and byte-order mark; by default not"),
+    key("url", Word(rules::download_url), "Where the node fetches it: https, http or s3"),
+    key("sha256", Word(values::sha256), "The hash of what is at `url`"),
+    SECRET,
+    key("mode", Word(values::mode), "By default \"0644\", and \"0600\" for a secret"),
+    key("owner", Word(rules::owner), "`user` or `user:group`; by default root"),
+    key("restart", List(&Word(rules::service)), "Units to restart, if they run, when it changes"),
+]);
+
+const MODULE: Shape = Table(&[
+    key("options", Named(rules::module_word, &Either(&[ANY_INTEGER, Word(rules::module_option)])), "Its parameters"),
+    key("blocked", Flag, "Whether it is kept from loading"),
 ]);
 
 const CERT: Shape = Table(&[
@@ -157,19 +188,27 @@ const CERT: Shape = Table(&[
 const MIRROR: Shape = Table(&[
     key("endpoints", List(&Word(rules::mirror_endpoint)), "URLs, tried in order; a path is a pull-through prefix"),
     key("fallback", Flag, "Whether the registry itself is tried last; by default not"),
+    key("ca", PATH, "A file with the endpoints' CA, which only these pulls trust"),
+    key("client_cert", PATH, "A file with the certificate that containerd shows to them"),
+    key("client_key", REFERENCE, "A secret that holds that certificate's key, in PEM"),
+    key("credentials", REFERENCE, "A secret that holds `user:password`"),
 ]);
 
 const DISK: Shape = Table(&[
-    key("source", Choice(&["instance-store"], &["volume:"]), "Which disks; several become RAID 0"),
-    key("mount", Word(values::mount_point), "Where it is mounted; by default /mnt/k8s-disks/0"),
-    key("filesystem", Choice(Filesystem::WORDS, &[]), "By default xfs"),
+    key("source", Word(values::disk_source), "`instance-store`, the default, as RAID 0 if several; or `volume:NAME`"),
+    key(
+        "mount",
+        Word(values::mount_point),
+        "Where it is mounted; by default /mnt/k8s-disks/0, or /mnt/NAME for a volume",
+    ),
+    key("filesystem", Choice(Filesystem::WORDS), "By default xfs"),
     key(
         "bind",
         List(&Word(values::bind)),
-        "Directories that move onto it; by default kubelet, containerd and pod-logs",
+        "Directories that move onto it; by default kubelet, containerd and pod-logs, or none for a volume",
     ),
     key("required", Flag, "Whether a node without such disks stays out; by default yes"),
-    later("format"),
+    key("format", Choice(&["if-blank", "never"]), "`never` mounts the file system of a volume's snapshot"),
 ]);
 
 const KUBELET: Shape = Table(&[
@@ -183,12 +222,12 @@ const SCRIPT: Shape = Table(&[
     key("run", Text(rules::script_text), "Its text; without a #! line it runs in `bash -eo pipefail`")
         .instead_of("file"),
     key("file", PATH, "A file with its text").instead_of("run"),
-    key("when", Choice(When::WORDS, &[]), "Once for each instance and content, or on every boot"),
-    key("phase", Choice(Phase::WORDS, &["joined", "bake"]), "Before the other steps, or after them; by default main"),
+    key("when", Choice(When::WORDS), "Once for each instance and content, or on every boot"),
+    key("phase", Choice(Phase::WORDS), "When in the boot it runs; by default main"),
     key("check", Text(rules::script_text), "A script that proves it worked, run on every boot"),
     key("timeout", Word(values::timeout), "The limit for one attempt; by default 5m"),
     key("retries", Integer(0, rules::MAX_RETRIES as i64), "Further attempts after a failure; by default none"),
     key("required", Flag, "Whether a failure keeps the node out; by default yes"),
-    key("env", Named(rules::env_name, &Either(&[Text(rules::plain_text), Later])), "Environment variables"),
-    later("reboot"),
+    key("env", Named(rules::env_name, &Either(&[Text(rules::plain_text), REFERENCE])), "Environment variables"),
+    key("reboot", Flag, "Whether the node reboots after it, once, with the gate shut"),
 ]);

@@ -10,7 +10,7 @@ use nodeprep_manifest::{Problem, text};
 use super::{
     check,
     diagnostics::{Diagnostics, closest},
-    scripts,
+    node_files, scripts,
     tree::{Node, Value},
 };
 use crate::files;
@@ -146,7 +146,7 @@ impl Groups<'_> {
 
 /// Merges, warning of a `false` that drops nothing: it is a misspelt name, or was meant as a value.
 fn lay(tree: &mut Node, layer: &Node, found: &mut Diagnostics) {
-    for path in ["labels", "node.certs", "node.mirrors", "node.disks"] {
+    for path in ["labels", "node.certs", "node.mirrors", "node.disks", "node.files", "node.modules", "node.sysctl"] {
         let earlier = || tree.get(path).into_iter().flat_map(Node::raw_entries).map(|(name, _)| name.as_str());
         for (name, entry) in layer.get(path).into_iter().flat_map(Node::raw_entries) {
             if entry.is_dropped() && !earlier().any(|earlier| earlier == name) {
@@ -160,6 +160,7 @@ fn lay(tree: &mut Node, layer: &Node, found: &mut Diagnostics) {
             found.warn(script.place_of("name"), nothing_to_drop(name, earlier()));
         }
     }
+    node_files::forget_other_sources(tree, layer);
     tree.merge(layer);
 }
 

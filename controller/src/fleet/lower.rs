@@ -8,8 +8,8 @@ use nodeprep_manifest::{
 };
 
 use super::{
-    Cluster, Delivery, Fleet, Group, KeySource, Options, clean_cluster_ca, compute, diagnostics::Diagnostics,
-    layers::Layers, node::NodeReader, tree::Node,
+    Cluster, Delivery, Fleet, Group, KeySource, Options, bottlerocket, clean_cluster_ca, compute,
+    diagnostics::Diagnostics, layers::Layers, node::NodeReader, node_config, proxy, tree::Node,
 };
 use crate::files;
 
@@ -58,6 +58,7 @@ fn cluster(top: &Node, found: &mut Diagnostics) -> Cluster {
         endpoint: top.text("cluster.endpoint").map(|url| url.trim_end_matches('/').to_owned()),
         certificate_authority: top.text("cluster.certificate_authority").and_then(clean_cluster_ca),
         service_cidr: top.string("cluster.service_cidr"),
+        private_endpoint: top.flag("cluster.private_endpoint"),
         auto_mode: compute::auto_mode(top, found),
         at: top.place_of("cluster"),
     }
@@ -81,22 +82,36 @@ fn group(name: &str, tree: &Node, top: &Node, reader: &mut NodeReader, found: &m
         Manifest::new(top.text("cluster.name").unwrap_or_default(), name, tree.parsed("os").unwrap_or_default());
     manifest.region = top.string("cluster.region");
     manifest.expires = top.string("signing.expires");
+    let compute = compute::read(tree, top, found);
     if let Some(node) = tree.get("node") {
-        reader.read(node, &mut manifest, found);
+        reader.read(node, &compute, &mut manifest, found);
+    }
+    let is_bottlerocket = manifest.os == Os::Bottlerocket;
+    let raw_bottlerocket = tree.get("raw.bottlerocket");
+    if is_bottlerocket {
+        bottlerocket::check(&manifest, tree, top, found);
+    } else if let Some(raw) = raw_bottlerocket {
+        found.error(raw.at, Problem::new("`raw.bottlerocket` needs `os = \"bottlerocket\"`", "set that, or remove it"));
     }
     let delivery = tree.get("agent").or(tree.get("delivery.agent")).or(top.get("delivery.agent"));
-    let group = Group {
+    let delivery = delivery.filter(|_| !is_bottlerocket);
+    let mut group = Group {
         name: name.into(),
         kind: tree.parsed("kind").unwrap_or_default(),
         ami: tree.string("ami"),
         delivery: delivery.and_then(|node| node.as_text()?.parse().ok()),
         capacity: tree.parsed("capacity").unwrap_or_default(),
         registration: Registration { labels: tree.string_map("labels"), taints: taints(tree, found) },
+        raw_node_config: tree.get("raw.node_config").map(|raw| node_config::read(raw, &manifest, found)),
+        raw_bottlerocket: raw_bottlerocket.map(|raw| raw.get("settings").unwrap_or(raw).json()),
+        fetch_certs: String::new(),
         manifest,
-        compute: compute::read(tree, top, found),
+        compute,
         is_implied: false,
         at: tree.at,
     };
+    group.fetch_certs = proxy::fetch_certs(&group, tree, top, found);
+    proxy::check(&group, tree, top, found);
     if tree.get("ami").is_none() {
         if let Some(delivery) = delivery.filter(|_| group.delivery == Some(Delivery::Baked)) {
             let what = format!(

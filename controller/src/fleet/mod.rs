@@ -4,15 +4,22 @@
 //! `lower` and `node` turn the result into a [`Fleet`]. Each stage carries on past a mistake, so
 //! that all are reported at once.
 
+mod bottlerocket;
 mod check;
 mod compute;
 mod diagnostics;
+mod disks;
 mod keys;
 mod layers;
 mod lower;
+mod mirrors;
 mod node;
+mod node_config;
+mod node_files;
+mod proxy;
 mod scripts;
 mod shape;
+mod system;
 mod tree;
 mod values;
 
@@ -21,9 +28,10 @@ use std::path::{Path, PathBuf};
 pub use compute::{AutoMode, Compute, Judge, Placement, Size, Volume};
 pub use diagnostics::{Diagnostics, Place, redacted};
 use nodeprep_manifest::{
-    Connection, Manifest, Problem, certs, keys::PublicKey, kubelet::Registration, store::Location, text, words,
+    Connection, Manifest, Os, Problem, Secret, certs, keys::PublicKey, kubelet::Registration, rules, store::Address,
+    text, words,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use crate::{Error, Result};
@@ -38,7 +46,7 @@ pub struct Fleet {
     /// The keys of `signing.trust`.
     pub trust: Vec<PublicKey>,
     /// `delivery.store`.
-    pub store: Option<Location>,
+    pub store: Option<Address>,
     /// `delivery.agent_dir`.
     pub agent_dir: Option<PathBuf>,
     /// The groups, by name.
@@ -73,6 +81,8 @@ pub struct Cluster {
     pub certificate_authority: Option<String>,
     /// Its service range.
     pub service_cidr: Option<String>,
+    /// Whether nodes reach the endpoint inside the VPC.
+    pub private_endpoint: Option<bool>,
     /// What Auto Mode is to be.
     pub auto_mode: Option<AutoMode>,
     /// Where `[cluster]` stands.
@@ -80,6 +90,29 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// What `groups` need to know of it, and the file does not say.
+    pub fn missing_for(&self, groups: &[&Group]) -> Option<Problem> {
+        let missing = |group: &&Group| match group.bootstraps_itself() {
+            true => self.connection().err(),
+            false => self.direct().err().filter(|_| group.manifest.proxy.is_some()),
+        };
+        groups.iter().find_map(missing)
+    }
+
+    /// What of it a node reaches around its proxy.
+    pub fn direct(&self) -> Result<Vec<String>, Problem> {
+        let is_private = self.private_endpoint == Some(true);
+        let missing = |key: &str| {
+            Problem::new(
+                format!("the cluster must not be reached through the proxy, so this needs `cluster.{key}`"),
+                format!("copy it from `aws eks describe-cluster --name {}`", self.name),
+            )
+        };
+        let host = self.endpoint.as_deref().and_then(|url| Some(rules::web_url(url).ok()?.host_str()?.to_owned()));
+        let endpoint = is_private.then(|| host.ok_or_else(|| missing("endpoint")));
+        [self.service_cidr.clone().ok_or_else(|| missing("service_cidr"))].into_iter().chain(endpoint).collect()
+    }
+
     /// How nodes reach it, if the file says all of that.
     pub fn connection(&self) -> Result<Connection, Problem> {
         if let (Some(endpoint), Some(ca), Some(cidr)) =
@@ -125,6 +158,12 @@ pub struct Group {
     pub registration: Registration,
     /// Its manifest, still without the cluster's connection.
     pub manifest: Manifest,
+    /// The certificates that its nodes need on the way to the store, as PEM.
+    pub fetch_certs: String,
+    /// `raw.node_config`: part of a NodeConfig's `spec`.
+    pub raw_node_config: Option<Value>,
+    /// `raw.bottlerocket`: part of Bottlerocket's `settings`.
+    pub raw_bottlerocket: Option<Value>,
     /// Its instances.
     pub compute: Compute,
     /// Whether the file has no `[groups]`, so that this is the one it gets.
@@ -134,6 +173,11 @@ pub struct Group {
 }
 
 impl Group {
+    /// Whether it runs the agent, and the file does not say how that gets there.
+    pub fn lacks_delivery(&self) -> bool {
+        self.delivery.is_none() && self.manifest.os != Os::Bottlerocket
+    }
+
     /// Whether our user data is all that a node gets, with no part of EKS's merged in.
     pub fn bootstraps_itself(&self) -> bool {
         self.ami.is_some() || self.kind == Kind::SelfManaged
@@ -230,6 +274,18 @@ impl Fleet {
     }
 }
 
+/// The secret of the `{ secret = ... }` at `key`.
+fn secret(entry: &tree::Node, key: &str, found: &mut Diagnostics) -> Option<Secret> {
+    reference(entry.get(key)?, found)
+}
+
+fn reference(table: &tree::Node, found: &mut Diagnostics) -> Option<Secret> {
+    if table.get("secret").is_none() {
+        found.error(table.at, Problem::new("this names no secret", "write { secret = \"ssm:/NAME\" }"));
+    }
+    table.parsed("secret")
+}
+
 /// A cluster's CA, written out afresh, so that line ends and wrapping cannot change a digest.
 pub fn clean_cluster_ca(encoded: &str) -> Option<String> {
     let found = certs::read(&text::from_base64(encoded)?).ok()?;
@@ -237,7 +293,7 @@ pub fn clean_cluster_ca(encoded: &str) -> Option<String> {
 }
 
 /// The fleet file's JSON Schema.
-pub fn schema() -> serde_json::Value {
+pub fn schema() -> Value {
     let mut schema = keys::FILE.schema();
     schema["$schema"] = json!("https://json-schema.org/draft/2020-12/schema");
     schema["title"] = json!("nodeprep fleet file");

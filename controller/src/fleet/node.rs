@@ -3,22 +3,19 @@
 use std::collections::BTreeMap;
 
 use nodeprep_manifest::{
-    Disk, Kubelet, MAX_MANIFEST_BYTES, Manifest, MaxPods, Mirror, Os, Problem, Script,
+    Kubelet, MAX_MANIFEST_BYTES, Manifest, MaxPods, Os, Problem, Script,
     certs::{self, Certificate},
     rules,
 };
 use time::OffsetDateTime;
 
 use super::{
+    Compute,
     diagnostics::{Diagnostics, Place},
-    scripts,
-    tree::{Node, Value},
-    values,
+    disks, mirrors, node_files, proxy, scripts, system,
+    tree::Node,
 };
 use crate::files;
-
-const DEFAULT_MOUNT: &str = "/mnt/k8s-disks/0";
-const DEFAULT_BINDS: [&str; 3] = ["kubelet", "containerd", "pod-logs"];
 
 /// Remembers each certificate and script by its place, since many groups inherit the same ones.
 pub struct NodeReader {
@@ -32,7 +29,7 @@ impl NodeReader {
         Self { now, bundles: BTreeMap::new(), scripts: BTreeMap::new() }
     }
 
-    pub fn read(&mut self, node: &Node, manifest: &mut Manifest, found: &mut Diagnostics) {
+    pub fn read(&mut self, node: &Node, compute: &Compute, manifest: &mut Manifest, found: &mut Diagnostics) {
         for (name, entry) in node.entries("certs") {
             let Some(source) = entry.get("file").or(entry.get("pem")) else {
                 found.error(
@@ -41,16 +38,24 @@ impl NodeReader {
                 );
                 continue;
             };
-            let bundle = self.bundles.entry(source.at).or_insert_with(|| bundle(name, entry, source, self.now, found));
+            let bundle = self
+                .bundles
+                .entry(source.at)
+                .or_insert_with(|| bundle(name, entry.text("file"), source, true, self.now, found));
             manifest.certs.extend(bundle.clone().map(|pem| (name.clone(), pem)));
         }
-        manifest.mirrors = node
-            .entries("mirrors")
-            .map(|(registry, entry)| (registry.clone(), mirror(registry, entry, found)))
-            .collect();
-        manifest.disks = node.entries("disks").map(|(name, entry)| (name.clone(), disk(entry, found))).collect();
-        if let Some((_, second)) = node.entries("disks").nth(1) {
-            found.check(second.at, rules::disk_count(manifest.disks.len()));
+        for (registry, entry) in node.entries("mirrors") {
+            let mut certificates = |key: &str| {
+                let source = entry.get(key)?;
+                let read = || bundle(registry, source.as_text(), source, key == "ca", self.now, found);
+                self.bundles.entry(source.at).or_insert_with(read).clone()
+            };
+            let (ca, client_cert) = (certificates("ca"), certificates("client_cert"));
+            manifest.mirrors.insert(registry.clone(), mirrors::read(registry, entry, ca, client_cert, found));
+        }
+        manifest.disks = disks::read(node, compute, found);
+        for (path, entry) in node.entries("files") {
+            manifest.files.extend(node_files::read(path, entry, found).map(|file| (path.clone(), file)));
         }
         for entry in node.items("scripts") {
             manifest
@@ -60,11 +65,22 @@ impl NodeReader {
         if let Some(entry) = node.get("kubelet") {
             manifest.kubelet = kubelet(entry, manifest.os, found);
         }
+        manifest.proxy = node.get("proxy").and_then(|entry| proxy::read(entry, found));
+        manifest.on_failure = node.parsed("on_failure").unwrap_or_default();
+        system::read(node, manifest, found);
     }
 }
 
-fn bundle(name: &str, entry: &Node, source: &Node, now: OffsetDateTime, found: &mut Diagnostics) -> Option<String> {
-    let read = match entry.text("file") {
+/// The certificates in `file`, or else in the text of `source`, as clean PEM.
+fn bundle(
+    name: &str,
+    file: Option<&str>,
+    source: &Node,
+    needs_ca: bool,
+    now: OffsetDateTime,
+    found: &mut Diagnostics,
+) -> Option<String> {
+    let read = match file {
         Some(file) => files::read(&found.path_from(source.at, file), MAX_MANIFEST_BYTES)
             .and_then(|bytes| certs::read(&bytes).map_err(|problem| problem.at(file))),
         // What is not a certificate may be a key.
@@ -84,7 +100,7 @@ fn bundle(name: &str, entry: &Node, source: &Node, now: OffsetDateTime, found: &
                 ),
             );
         }
-        if !certificate.is_ca {
+        if needs_ca && !certificate.is_ca {
             found.warn(
                 source.at,
                 Problem::new(
@@ -95,43 +111,6 @@ fn bundle(name: &str, entry: &Node, source: &Node, now: OffsetDateTime, found: &
         }
     }
     Some(certificates.iter().map(Certificate::pem).collect())
-}
-
-fn mirror(registry: &str, entry: &Node, found: &mut Diagnostics) -> Mirror {
-    if entry.get("endpoints").is_none_or(|list| matches!(&list.value, Value::List(items) if items.is_empty())) {
-        let problem = Problem::new(
-            format!("the mirror of `{registry}` has no `endpoints`"),
-            "list at least one URL: endpoints = [\"https://...\"]",
-        );
-        found.error(entry.place_of("endpoints"), problem);
-    }
-    for item in
-        entry.items("endpoints").iter().filter(|item| item.as_text().is_some_and(|url| url.starts_with("http://")))
-    {
-        found.warn(item.at, Problem::new("images from this mirror can be read and replaced on the way", "use https"));
-    }
-    let fallback = entry.flag("fallback").unwrap_or(false);
-    if registry == "_default" && !fallback {
-        let what = "`_default` without `fallback` also catches EKS's own images in ECR, such as the CNI and kube-proxy";
-        found.warn(entry.at, Problem::new(what, "make sure that the mirror serves them, or set `fallback = true`"));
-    }
-    Mirror {
-        endpoints: entry.strings("endpoints").iter().map(|url| url.trim_end_matches('/').to_owned()).collect(),
-        fallback,
-    }
-}
-
-fn disk(entry: &Node, found: &mut Diagnostics) -> Disk {
-    let names =
-        if entry.raw("bind").is_some() { entry.strings("bind") } else { DEFAULT_BINDS.map(str::to_owned).into() };
-    let disk = Disk {
-        mount: values::directory(entry.text("mount").unwrap_or(DEFAULT_MOUNT)).into(),
-        filesystem: entry.parsed("filesystem").unwrap_or_default(),
-        bind: names.iter().map(|name| values::bind_path(name).to_owned()).collect(),
-        optional: entry.flag("required") == Some(false),
-    };
-    found.check(entry.get("bind").map_or(entry.place_of("mount"), |bind| bind.at), rules::disk_layout(&disk));
-    disk
 }
 
 fn kubelet(entry: &Node, os: Os, found: &mut Diagnostics) -> Kubelet {

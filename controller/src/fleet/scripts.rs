@@ -1,6 +1,6 @@
 //! Reads one `[[node.scripts]]` entry, and warns of the ways in which scripts fail unseen.
 
-use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, Script, When, rules, text};
+use nodeprep_manifest::{MAX_MANIFEST_BYTES, Phase, Problem, Script, When, rules, text};
 
 use super::{
     diagnostics::{Diagnostics, Place},
@@ -57,7 +57,8 @@ pub fn read(entry: &Node, found: &mut Diagnostics) -> Option<Script> {
         entry.text("timeout").and_then(|timeout| values::seconds(timeout).ok()).unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     let retries = entry.number("retries").unwrap_or(0);
     let longest = u64::from(timeout_seconds) * (u64::from(retries) + 1);
-    if longest > JOIN_SECONDS {
+    let phase = entry.parsed("phase").unwrap_or_default();
+    if longest > JOIN_SECONDS && !matches!(phase, Phase::Joined | Phase::Bake) {
         let what =
             format!("the script `{name}` may take {} minutes, and EKS gives a node 15 to join", longest.div_ceil(60));
         found.warn(
@@ -65,17 +66,23 @@ pub fn read(entry: &Node, found: &mut Diagnostics) -> Option<Script> {
             Problem::new(what, "shorten `timeout`, or bake slow work into the image"),
         );
     }
-    Some(Script {
+    let secret = |(name, value): (&String, &Node)| Some((name.clone(), super::reference(value, found)?));
+    let secret_env = entry.entries("env").filter(|(_, value)| value.as_text().is_none()).filter_map(secret).collect();
+    let script = Script {
         name: entry.string("name")?,
         run,
         when: entry.parsed("when")?,
-        phase: entry.parsed("phase").unwrap_or_default(),
+        phase,
         check: entry.string("check"),
         timeout_seconds,
         retries,
         optional: entry.flag("required") == Some(false),
         env: entry.string_map("env"),
-    })
+        secret_env,
+        reboot: entry.flag("reboot") == Some(true),
+    };
+    found.check(entry.get("reboot").map_or(entry.place_of("phase"), |reboot| reboot.at), rules::script_timing(&script));
+    Some(script)
 }
 
 fn quoted(words: &[&str]) -> String {

@@ -13,8 +13,8 @@ pub enum Shape {
     Word(Rule),
     /// A string that is kept byte for byte.
     Text(Rule),
-    /// One of some words. Those of the second list are refused by name, as not supported yet.
-    Choice(&'static [&'static str], &'static [&'static str]),
+    /// One of some words.
+    Choice(&'static [&'static str]),
     /// A whole number in a range.
     Integer(i64, i64),
     /// `true` or `false`.
@@ -33,8 +33,6 @@ pub enum Shape {
     Either(&'static [Shape]),
     /// A table that is passed on as it is.
     Free,
-    /// A key that nothing honours yet, which is refused by name.
-    Later,
 }
 
 /// One key of a table.
@@ -54,17 +52,9 @@ pub const fn key(name: &'static str, shape: Shape, doc: &'static str) -> Key {
     Key { name, shape, doc, rival: None }
 }
 
-pub const fn later(name: &'static str) -> Key {
-    key(name, Shape::Later, "")
-}
-
 impl Key {
     pub const fn instead_of(self, rival: &'static str) -> Self {
         Self { rival: Some(rival), ..self }
-    }
-
-    pub fn is_honoured(&self) -> bool {
-        !matches!(self.shape, Shape::Later)
     }
 }
 
@@ -78,20 +68,19 @@ impl Shape {
             Self::Day => "a day".into(),
             Self::List(_) => "a list".into(),
             Self::Sequence(_) => "a list of tables".into(),
-            Self::Table(_) | Self::Named(..) | Self::Free | Self::Later => "a table".into(),
+            Self::Table(_) | Self::Named(..) | Self::Free => "a table".into(),
             Self::Either(shapes) => shapes.iter().map(Self::describe).collect::<Vec<_>>().join(" or "),
         }
     }
 
-    /// The dotted path of every honoured key under this shape, with `NAME` for the user's names.
+    /// The dotted path of every key under this shape, with `NAME` for the user's names.
     pub fn paths(&self) -> Vec<String> {
         let under = |head: &str, shape: &Self| {
             shape.paths().into_iter().map(|rest| format!("{head}.{rest}")).collect::<Vec<_>>()
         };
         match self {
             Self::Table(keys) => {
-                let honoured = keys.iter().filter(|key| key.is_honoured());
-                honoured.flat_map(|key| [vec![key.name.to_owned()], under(key.name, &key.shape)].concat()).collect()
+                keys.iter().flat_map(|key| [vec![key.name.to_owned()], under(key.name, &key.shape)].concat()).collect()
             }
             Self::Named(_, shape) => under("NAME", shape),
             Self::Sequence(shape) | Self::List(shape) => shape.paths(),
@@ -104,7 +93,7 @@ impl Shape {
     pub fn schema(&self) -> Value {
         match self {
             Self::Word(_) | Self::Text(_) => json!({ "type": "string" }),
-            Self::Choice(words, _) => json!({ "enum": words }),
+            Self::Choice(words) => json!({ "enum": words }),
             Self::Integer(least, most) => json!({ "type": "integer", "minimum": least, "maximum": most }),
             Self::Flag => json!({ "type": "boolean" }),
             Self::Day => json!({ "type": "string", "format": "date" }),
@@ -115,15 +104,14 @@ impl Shape {
                     schema["description"] = key.doc.into();
                     (key.name.to_owned(), schema)
                 };
-                let properties: Map<String, Value> =
-                    keys.iter().filter(|key| key.is_honoured()).map(describe).collect();
+                let properties: Map<String, Value> = keys.iter().map(describe).collect();
                 json!({ "type": "object", "properties": properties, "additionalProperties": false })
             }
             Self::Named(_, entry) => json!({ "type": "object", "additionalProperties": entry.schema_or_false() }),
             Self::Either(shapes) => {
-                json!({ "anyOf": shapes.iter().filter(|shape| !matches!(shape, Self::Later)).map(Self::schema).collect::<Vec<_>>() })
+                json!({ "anyOf": shapes.iter().map(Self::schema).collect::<Vec<_>>() })
             }
-            Self::Free | Self::Later => json!({ "type": "object" }),
+            Self::Free => json!({ "type": "object" }),
         }
     }
 
@@ -139,7 +127,7 @@ impl Shape {
                 schema["type"] = json!([kind, "boolean"]);
                 schema["not"] = json!({ "const": true });
             }
-            (None, Self::Choice(words, _)) => {
+            (None, Self::Choice(words)) => {
                 schema["enum"] = words.iter().map(|word| json!(word)).chain([json!(false)]).collect()
             }
             (None, _) => schema = json!({ "anyOf": [schema, { "const": false }] }),

@@ -1,6 +1,10 @@
 //! Checked values that remember where they were written, and how layers of them merge.
 
-use std::{collections::BTreeMap, rc::Rc, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    str::FromStr,
+};
 
 use super::diagnostics::Place;
 
@@ -70,6 +74,10 @@ impl Node {
         })
     }
 
+    pub fn raw_mut(&mut self, key: &str) -> Option<&mut Self> {
+        if let Value::Table(entries) = &mut self.value { entries.get_mut(key) } else { None }
+    }
+
     pub fn is_dropped(&self) -> bool {
         matches!(self.value, Value::Dropped)
     }
@@ -112,6 +120,21 @@ impl Node {
     /// The strings of the table at `path`.
     pub fn string_map(&self, path: &str) -> BTreeMap<String, String> {
         self.entries(path).filter_map(|(key, node)| Some((key.clone(), node.as_text()?.to_owned()))).collect()
+    }
+
+    /// The same, with whole numbers as their digits.
+    pub fn word_map(&self, path: &str) -> BTreeMap<String, String> {
+        let word = |node: &Self| match &node.value {
+            Value::Integer(number) => Some(number.to_string()),
+            _ => node.as_text().map(str::to_owned),
+        };
+        self.entries(path).filter_map(|(key, node)| Some((key.clone(), word(node)?))).collect()
+    }
+
+    /// The strings of the list at `path`, each once.
+    pub fn distinct(&self, path: &str) -> Vec<String> {
+        let mut seen = BTreeSet::new();
+        self.strings(path).into_iter().filter(|item| seen.insert(item.clone())).collect()
     }
 
     pub fn parsed<T: FromStr>(&self, path: &str) -> Option<T> {

@@ -1,9 +1,10 @@
 //! Rules and readers for values that only the fleet file has.
 
 use nodeprep_manifest::{
-    KNOWN_BINDS, Problem,
+    Digest, KNOWN_BINDS, Problem, Secret,
     kubelet::{Effect, Taint},
     rules::{self, Verdict},
+    store::Address,
 };
 
 use super::diagnostics::{closest, suggest};
@@ -14,13 +15,6 @@ pub fn not_empty(text: &str) -> Verdict {
     } else {
         Ok(())
     }
-}
-
-pub fn not_yet(what: &str) -> Problem {
-    Problem::new(
-        format!("{what} is not supported by this version of nodeprep"),
-        "remove it; nodeprep refuses what it would otherwise ignore",
-    )
 }
 
 pub fn signing_key(text: &str) -> Verdict {
@@ -161,13 +155,13 @@ pub fn instance_type(text: &str) -> Verdict {
 pub fn release(text: &str) -> Verdict {
     let is_number = |part: &str| part.parse::<u32>().is_ok();
     let is_dated = text.split_once('-').is_some_and(|(version, day)| {
-        version.split('.').filter(|part| is_number(part)).count() == 3 && day.len() == 8 && is_number(day)
+        version.split('.').filter(|part| is_number(part)).count() == 3 && rules::made_of(day, "") && day.len() == 8
     });
     rules::expect(
         text == "latest" || is_dated,
         text,
         "a release of EKS's image",
-        "write it like `1.33.0-20260101`, or `latest`",
+        "write it like `1.33.0-20260101` (for Bottlerocket, `1.40.0-807acc8b`), or `latest`",
     )
 }
 
@@ -196,8 +190,41 @@ pub fn tag_value(text: &str) -> Verdict {
 }
 
 pub fn store(text: &str) -> Verdict {
-    if text.starts_with("https://") {
-        return Err(Problem { remedy: "use `s3://bucket/prefix`".into(), ..not_yet("a store on HTTPS") });
+    text.parse::<Address>().map(drop)
+}
+
+pub fn secret(text: &str) -> Verdict {
+    text.parse::<Secret>().map(drop)
+}
+
+pub fn disk_source(text: &str) -> Verdict {
+    match text.strip_prefix("volume:") {
+        Some(name) => rules::entry_name(name.trim()),
+        None => rules::expect(
+            text == "instance-store",
+            text,
+            "a source of disks",
+            "write `instance-store` or `volume:NAME`",
+        ),
     }
-    text.parse::<nodeprep_manifest::store::Location>().map(drop)
+}
+
+pub fn mode_bits(text: &str) -> Option<u32> {
+    let digits = text.strip_prefix("0o").unwrap_or(text);
+    u32::from_str_radix(digits, 8)
+        .ok()
+        .filter(|&bits| bits <= 0o7777 && digits.len() >= 3 && rules::made_of(digits, ""))
+}
+
+pub fn mode(text: &str) -> Verdict {
+    rules::expect(mode_bits(text).is_some(), text, "a mode", "write it in octal, like \"0644\"")
+}
+
+/// A SHA-256 as `sha256sum` prints it, or with `sha256:` before it.
+pub fn digest(text: &str) -> Result<Digest, Problem> {
+    format!("sha256:{}", text.trim_start_matches("sha256:")).parse()
+}
+
+pub fn sha256(text: &str) -> Verdict {
+    rules::expect(digest(text).is_ok(), text, "a SHA-256", "give the 64 hex digits that `sha256sum` prints")
 }

@@ -4,6 +4,7 @@ touch @DELIVERED@
 [ ! -e /var/lib/cloud/instance/sem/config_scripts_user ] || touch @PARTS_SPENT@
 fail() {
   echo "nodeprep: result=failed manifest=@DIGEST@ step=user-data code=$1 detail=\"$2\"" | tee /dev/console
+  @ON_FAILURE@
   exit 1
 }
 put() {

@@ -10,13 +10,20 @@
 //! The gate is there twice because a later cloud-config part can replace `bootcmd`. Every part is
 //! plain ASCII with no transfer encoding, since some tools keep only a part's `Content-Type`.
 
+pub mod bottlerocket;
 mod read;
 
 use std::{collections::BTreeMap, io::Write};
 
 use flate2::{Compression, write::GzEncoder};
 use nodeprep_agent::{install, paths};
-use nodeprep_manifest::{Digest, Problem, keys::PublicKey, settings::Settings, store::Location, text};
+use nodeprep_manifest::{
+    Digest, OnFailure, Problem, Proxy,
+    keys::PublicKey,
+    settings::{Fetch, Settings},
+    store::Address,
+    text,
+};
 pub use read::read;
 use serde_json::Value;
 
@@ -35,7 +42,7 @@ const NODE_CONFIG_TYPE: &str = "application/node.eks.aws";
 const UNPACK: &str = "base64 -d <<'NODEPREP-END' | gzip -d |";
 
 /// What user data carries.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Contents {
     /// `agent.toml`.
     pub settings: Settings,
@@ -47,29 +54,45 @@ pub struct Contents {
     pub node_config: Option<Value>,
     /// Where the agent comes from, unless it is in the image.
     pub pull: Option<Pull>,
+    /// The certificates for the first fetch, as PEM.
+    pub fetch_ca: Option<String>,
+    /// Whether EKS's own part calls `bootstrap.sh`, and needs the proxy for that.
+    pub proxies_eks_part: bool,
+    /// On Bottlerocket, its settings, which are then all that the user data holds.
+    pub bottlerocket: Option<Value>,
 }
 
 /// Where a node fetches the agent.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pull {
     /// The prefix under which each binary is named by its SHA-256.
-    pub agents: Location,
-    /// The bucket's region.
-    pub region: String,
+    pub agents: Address,
+    /// The bucket's region, if that is in S3.
+    pub region: Option<String>,
     /// The binary for each architecture, as `uname -m` spells it.
     pub pins: BTreeMap<String, Digest>,
 }
 
 impl Pull {
-    fn script(&self) -> String {
+    fn script(&self, fetch: &Fetch) -> String {
         let pins: Vec<String> = self.pins.iter().map(|(name, digest)| format!("{name}={}", digest.hex())).collect();
-        include_str!("pull.sh")
+        let region = self.region.as_deref().unwrap_or_default();
+        let get = match &self.agents {
+            Address::S3(place) => include_str!("get_s3.sh")
+                .replace("@AGENTS_PATH@", &format!("{}/{}", place.bucket, place.key))
+                .replace("@AGENTS_URL@", &place.url(region))
+                .replace("@REGION@", region)
+                // curl before 8.0 does not send this header, which S3 requires.
+                .replace("@EMPTY_SHA256@", &Digest::of("").hex()),
+            Address::Web(_) => include_str!("get_https.sh").into(),
+        };
+        // The rules admit no quote in any of these.
+        let variables = fetch.proxy.iter().flat_map(Proxy::variables).filter(|(name, _)| *name == name.to_lowercase());
+        let mut way: String = variables.map(|(name, value)| format!("  export {name}='{value}'\n")).collect();
+        way.extend(fetch.ca.as_ref().map(|path| include_str!("trust.sh").replace("@FETCH_CA@", path)));
+        (get.replace("  @WAY@\n", &way) + include_str!("pull.sh"))
             .replace("@PINS@", &pins.join(" "))
-            .replace("@AGENTS_PATH@", &format!("{}/{}", self.agents.bucket, self.agents.key))
-            .replace("@AGENTS_URL@", &self.agents.url(&self.region))
-            .replace("@REGION@", &self.region)
-            // curl before 8.0 does not send this header, which S3 requires.
-            .replace("@EMPTY_SHA256@", &Digest::of("").hex())
+            .replace("@AGENTS@", &self.agents.to_string())
     }
 }
 
@@ -80,18 +103,23 @@ impl Contents {
             (paths::DELIVERED_KEYS, self.keys.iter().map(PublicKey::pem).collect()),
             (paths::SETTINGS, toml::to_string(&self.settings).expect("settings are strings, lists and one table")),
         ];
+        files.extend(self.fetch_ca.clone().map(|pem| (paths::FETCH_CA, pem)));
         files.extend(self.envelope.clone().map(|envelope| (paths::DELIVERED_MANIFEST, envelope)));
         files
     }
 }
 
-/// The user data, leaving `reserved` bytes free. The envelope is compressed only if it does not fit
-/// as it is, so that the usual bytes can be read, and do not depend on a compressor's version.
+/// The user data, leaving `reserved` bytes free. The envelope and certificates are compressed only if they do not
+/// fit as they are, so that the usual bytes can be read, and do not depend on a compressor's version.
 pub fn write(contents: &Contents, reserved: usize) -> Result<String, Problem> {
     let limit = MAX_BYTES - reserved;
+    let digest = contents.settings.digest.map(|digest| digest.to_string()).unwrap_or_default();
     let mut size = 0;
     for packed in [false, true] {
-        let user_data = mime(contents, packed);
+        let user_data = match &contents.bottlerocket {
+            Some(settings) => bottlerocket::write(&digest, settings, reserved > 0)?,
+            None => mime(contents, &digest, packed),
+        };
         size = user_data.len();
         if size <= limit {
             return Ok(user_data);
@@ -102,36 +130,50 @@ pub fn write(contents: &Contents, reserved: usize) -> Result<String, Problem> {
     } else {
         String::new()
     };
-    Err(Problem::new(
-        format!("the user data is {size} bytes even when compressed, and EC2 allows {MAX_BYTES} bytes{reserve}"),
-        "use fewer labels, taints, trusted keys or kubelet settings",
-    ))
+    let (how, remedy) = match contents {
+        Contents { bottlerocket: Some(_), .. } => {
+            ("", "Bottlerocket cannot fetch its settings, so use fewer certificates")
+        }
+        Contents { fetch_ca: Some(_), .. } => {
+            (" even when compressed", "name in `delivery.certs` only the certificates that the way to the store needs")
+        }
+        _ => (" even when compressed", "use fewer labels, taints, trusted keys, or kubelet or containerd settings"),
+    };
+    Err(Problem::new(format!("the user data is {size} bytes{how}, and EC2 allows {MAX_BYTES} bytes{reserve}"), remedy))
 }
 
-fn mime(contents: &Contents, packed: bool) -> String {
-    let digest = contents.settings.digest.map(|digest| digest.to_string()).unwrap_or_default();
-    let gate_lines: Vec<String> = install::GATE.lines().map(|line| format!("'{line}'")).collect();
+fn mime(contents: &Contents, digest: &str, packed: bool) -> String {
+    let words = |unit: &str| unit.lines().map(|line| format!("'{line}'")).collect::<Vec<_>>().join(" ");
+    let on_failure = match contents.settings.on_failure {
+        OnFailure::Hold => "",
+        OnFailure::Poweroff => "  systemctl --no-block poweroff\n",
+    };
     let fill = |template: &str| {
         let lines = template.split_inclusive('\n').filter(|line| !line.starts_with("# shellcheck"));
         lines
             .collect::<String>()
             .replace("@GATE_PATHS@", &install::gate_paths().join(" "))
-            .replace("@GATE_LINES@", &gate_lines.join(" "))
+            .replace("@GATE_LINES@", &words(install::GATE))
+            .replace("@PROXY_LINES@", &words(install::EKS_PART_PROXY))
+            .replace("  @ON_FAILURE@\n", on_failure)
             .replace("@READY@", paths::READY)
             .replace("@AGENT@", paths::AGENT)
             .replace("@ENABLED@", install::ENABLED)
             .replace("@PARTS_SPENT@", paths::PARTS_SPENT)
             .replace("@DELIVERED@", &format!("{}/delivered", paths::RUNTIME))
             .replace("@MARK@", &format!("{MARK} {digest}"))
-            .replace("@DIGEST@", &digest)
+            .replace("@DIGEST@", digest)
     };
-    let files: String = contents
+    let mut files: String = contents
         .files()
         .iter()
-        .map(|(path, text)| put(path, text, packed && *path == paths::DELIVERED_MANIFEST))
+        .map(|(path, text)| put(path, text, packed && [paths::DELIVERED_MANIFEST, paths::FETCH_CA].contains(path)))
         .collect();
+    files.extend(contents.proxies_eks_part.then(|| fill(include_str!("eks_part.sh"))));
     let gate = fill(include_str!("gate.sh"));
-    let find_agent = fill(&contents.pull.as_ref().map_or(include_str!("baked.sh").into(), Pull::script));
+    let find_agent = fill(
+        &contents.pull.as_ref().map_or(include_str!("baked.sh").into(), |pull| pull.script(&contents.settings.fetch)),
+    );
     let deliver = fill(include_str!("deliver.sh")).replace("@FIND_AGENT@\n", &find_agent).replace("@FILES@\n", &files);
     let boothook = format!("#!/bin/sh\n{MARK} {digest}\n{gate}{deliver}");
     let bootcmd: String =

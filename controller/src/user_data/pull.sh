@@ -1,17 +1,4 @@
 # shellcheck shell=sh
-pull() {
-  imds=${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254}
-  ask() { curl -fsS --noproxy '*' -m 5 "$@"; }
-  token=$(ask -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 60' "${imds%/}/latest/api/token") || return
-  role() { ask -H "X-aws-ec2-metadata-token: $token" "${imds%/}/latest/meta-data/iam/security-credentials/$1"; }
-  name=$(role '') && keys=$(role "$name") || return
-  field() { printf '%s\n' "$keys" | sed -n "s/.*\"$1\" *: *\"\([^\"]*\)\".*/\1/p"; }
-  url=${AWS_ENDPOINT_URL_S3:-$AWS_ENDPOINT_URL}
-  url=${url:+${url%/}/@AGENTS_PATH@}
-  printf 'user = "%s:%s"\nheader = "x-amz-security-token: %s"\n' "$(field AccessKeyId)" "$(field SecretAccessKey)" "$(field Token)" |
-    curl -fsS -m 60 --connect-timeout 10 --max-filesize 67108864 --config - --aws-sigv4 aws:amz:@REGION@:s3 \
-      -H 'x-amz-content-sha256: @EMPTY_SHA256@' -o "$agent" "${url:-@AGENTS_URL@}/$sum"
-}
 matches() { [ "$(sha256sum 2>/dev/null <"$1")" = "$sum  -" ]; }
 pins='@PINS@'
 sum=$(echo "$pins" | tr ' ' '\n' | sed -n "s/^$(uname -m)=//p")
@@ -25,9 +12,9 @@ else
   deadline=$(($(cut -d. -f1 /proc/uptime) + 90))
   until why=$(pull 2>&1); do
     [ "$(cut -d. -f1 /proc/uptime)" -lt "$deadline" ] ||
-      fail fetch-failed "cannot fetch the agent from s3://@AGENTS_PATH@: $(echo "$why" | tr -cd ' -~' | tr -d '"\134')"
+      fail fetch-failed "cannot fetch the agent from @AGENTS@: $(echo "$why" | tr -cd ' -~' | tr -d '"\134')"
     sleep 3
   done
-  matches "$agent" || fail agent-altered "the agent from s3://@AGENTS_PATH@ does not have the pinned SHA-256"
+  matches "$agent" || fail agent-altered "the agent from @AGENTS@ does not have the pinned SHA-256"
   chmod 755 "$agent"
 fi

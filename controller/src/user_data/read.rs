@@ -7,11 +7,14 @@ use mailparse::ParsedMail;
 use nodeprep_agent::paths;
 use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, keys::PublicKey, text};
 
-use super::{Contents, END, MARK, NODE_CONFIG_TYPE, Pull, UNPACK};
+use super::{Contents, END, MARK, NODE_CONFIG_TYPE, Pull, UNPACK, bottlerocket};
 
-/// Reads MIME user data, which may be in base64, gzip or both. `None` if it is not nodeprep's.
+/// Reads user data, which may be in base64, gzip or both. `None` if it is not nodeprep's.
 pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
     let Ok(source) = text::decode(&unwrapped(bytes)) else { return Ok(None) };
+    if let Some(contents) = bottlerocket::read(&source) {
+        return Ok(Some(contents));
+    }
     let Ok(mail) = mailparse::parse_mail(source.trim_start().as_bytes()) else { return Ok(None) };
     let bodies = |kind: &'static str| mail.parts().filter(move |part| part.ctype.mimetype == kind).filter_map(body);
     let Some(hook) = bodies("text/cloud-boothook").find(|body| body.contains(MARK)) else { return Ok(None) };
@@ -22,6 +25,9 @@ pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
         keys: PublicKey::read_all(file(paths::DELIVERED_KEYS)?.as_bytes()).map_err(|problem| damaged(problem.what))?,
         envelope: delivered(&hook, paths::DELIVERED_MANIFEST),
         pull: pull(&hook),
+        fetch_ca: delivered(&hook, paths::FETCH_CA),
+        proxies_eks_part: hook.contains("\nfile=/etc/systemd/system/cloud-final.service.d/"),
+        bottlerocket: None,
         node_config: bodies(NODE_CONFIG_TYPE).find_map(|body| serde_json::from_slice(&unwrapped(body.as_bytes())).ok()),
     }))
 }
@@ -33,8 +39,8 @@ fn pull(hook: &str) -> Option<Pull> {
     };
     Some(Pull {
         pins: between("\npins='", '\'')?.split(' ').map(pin).collect::<Option<_>>()?,
-        agents: format!("s3://{}", between("the agent from s3://", ':')?).parse().ok()?,
-        region: between("--aws-sigv4 aws:amz:", ':')?.into(),
+        agents: between("cannot fetch the agent from ", ' ')?.trim_end_matches(':').parse().ok()?,
+        region: between("--aws-sigv4 aws:amz:", ':').map(Into::into),
     })
 }
 

@@ -19,7 +19,8 @@ fn each_slip_about_instances_is_named_with_its_remedy() {
         ("instance_profile = 'mine'", &["EKS makes"]),
         ("release = '1.33'", &["1.33.0-20260101"]),
         ("raw.launch_template.UserData = 'x'", &["the gate"]),
-        ("rollout.canary = 1", &["not supported"]),
+        ("rollout.soak = 'soon'", &["1s to 24h"]),
+        ("release = '1.40.0-807acc8b'", &["1.33.0-20260101"]),
     ] {
         finds(&Folder::with(&format!("[groups.a]\n{keys}")).mistakes(), &[pieces]);
     }

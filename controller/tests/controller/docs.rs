@@ -4,7 +4,7 @@ use nodeprep_manifest::report::Code;
 
 #[test]
 fn the_reference_has_every_key() {
-    let reference = include_str!("../../../docs/fleet-file.md");
+    let reference = [include_str!("../../../docs/fleet-file.md"), include_str!("../../../docs/node.md")].concat();
     let quoted: Vec<&str> = reference.split('`').skip(1).step_by(2).collect();
     let words: Vec<&str> = quoted.iter().flat_map(|text| text.split(['.', '[', ']', ' '])).collect();
     let mut missing = nodeprep::fleet::key_paths();

@@ -93,24 +93,6 @@ fn a_scripts_keys_are_checked() {
 }
 
 #[test]
-fn a_key_that_nothing_honours_is_refused_and_never_ignored() {
-    for body in [
-        "node.packages = ['jq']".to_owned(),
-        "node.proxy.https = 'http://proxy:3128'".into(),
-        "groups.a.node.sysctl.'vm.swappiness' = 1".into(),
-        "node.on_failure = 'poweroff'".into(),
-        script("a", "true") + "reboot = true",
-        script("a", "true") + "phase = 'joined'",
-        script("a", "true") + "env.A = { secret = 'ssm:/a' }",
-    ] {
-        let folder = Folder::with(&body);
-        finds(&folder.mistakes(), &[&["not supported"]]);
-        folder.run("build --key fleet.key --out out").exits(2);
-        assert!(!folder.path("out").exists());
-    }
-}
-
-#[test]
 fn only_the_version_and_the_clusters_name_are_required() {
     let folder = Folder::empty();
     says(&folder.run("validate").exits(2).stderr, &["nodeprep.toml", "nodeprep init"]);

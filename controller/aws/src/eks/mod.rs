@@ -29,6 +29,8 @@ pub struct Cluster {
     pub vpc: String,
     /// The security group that EKS made for it.
     pub security_group: Option<String>,
+    /// Whether its endpoint can be reached inside the VPC.
+    pub has_private_endpoint: bool,
     /// Whether it takes access entries.
     pub has_access_entries: bool,
     /// Its Auto Mode.
@@ -83,6 +85,8 @@ impl Aws {
     pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>> {
         let output = found(call!(self, "eks:DescribeCluster", name, self.eks.describe_cluster().name(name)))?;
         Ok(output.and_then(|output| output.cluster).map(|cluster| {
+            let has_private_endpoint =
+                cluster.resources_vpc_config.as_ref().is_some_and(|vpc| vpc.endpoint_private_access);
             let (vpc, security_group) =
                 cluster.resources_vpc_config.map(|vpc| (vpc.vpc_id, vpc.cluster_security_group_id)).unwrap_or_default();
             let mut auto_mode = cluster.compute_config.map_or_else(AutoMode::default, |compute| AutoMode {
@@ -104,6 +108,7 @@ impl Aws {
                 ),
                 vpc: word(vpc),
                 security_group,
+                has_private_endpoint,
                 has_access_entries: word(cluster.access_config.and_then(|access| access.authentication_mode))
                     .starts_with("API"),
                 auto_mode,

@@ -15,6 +15,9 @@ use crate::{
 /// The Ubuntu release whose EKS image is looked up.
 const UBUNTU: &str = "24.04";
 
+/// Bottlerocket's root volume holds only its system, so `root_volume` describes this one, which holds images and pods.
+const BOTTLEROCKET_DATA: &str = "/dev/xvdb";
+
 /// A group's image.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Choice {
@@ -91,13 +94,28 @@ impl Hardware {
             Os::Al2 if !self.is_arm && self.accelerator != Accelerator::None => "AL2_x86_64_GPU".into(),
             Os::Al2 => format!("AL2_{architecture}"),
             Os::Ubuntu => format!("UBUNTU_{architecture}"),
+            // Its standard variant has the Neuron driver.
+            Os::Bottlerocket if self.accelerator == Accelerator::Nvidia => {
+                format!("BOTTLEROCKET_{architecture}_NVIDIA")
+            }
+            Os::Bottlerocket => format!("BOTTLEROCKET_{architecture}"),
         }
+    }
+
+    /// The Kubernetes version of a release. Bottlerocket's releases serve every version, so it is the `usual` one.
+    fn kubernetes_of<'a>(self, release: &'a str, usual: &'a str) -> &'a str {
+        if self.os == Os::Bottlerocket { usual } else { minor_version(release) }
     }
 
     /// The parameter with the AMI's id: of `release`, or else the newest for Kubernetes `version`.
     fn parameter(self, version: &str, release: Option<&str>) -> String {
-        let version = release.map_or(version, minor_version);
+        let version = release.map_or(version, |release| self.kubernetes_of(release, version));
         let (folder, image) = match self.os {
+            Os::Bottlerocket => {
+                let flavour = if self.accelerator == Accelerator::Nvidia { "-nvidia" } else { "" };
+                let (architecture, which) = (self.architecture(), release.unwrap_or("latest"));
+                return format!("/aws/service/bottlerocket/aws-k8s-{version}{flavour}/{architecture}/{which}/image_id");
+            }
             Os::Ubuntu => {
                 let architecture = if self.is_arm { "arm64" } else { "amd64" };
                 return format!(
@@ -138,7 +156,8 @@ fn dated(group: &Group) -> Option<&str> {
 }
 
 fn release_parameter(image_parameter: &str) -> String {
-    image_parameter.replace("/image_id", "/release_version")
+    let is_bottlerocket = image_parameter.contains("/bottlerocket/");
+    image_parameter.replace("/image_id", if is_bottlerocket { "/image_version" } else { "/release_version" })
 }
 
 /// Whether the template has to name an image, although the file names none.
@@ -171,9 +190,9 @@ pub fn kept(world: &World, group: &Group) -> Option<String> {
 pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Result<Choice, Problem> {
     let Context { world, group, .. } = context;
     let hardware = Hardware::of(world, group)?;
-    if let Some(release) =
-        dated(group).filter(|release| age(release)[..2] > age(&format!("{}.0", world.cluster.version))[..2])
-    {
+    if let Some(release) = dated(group).filter(|release| {
+        hardware.os != Os::Bottlerocket && age(release)[..2] > age(&format!("{}.0", world.cluster.version))[..2]
+    }) {
         return Err(Problem::new(
             format!("the release {release} is newer than the cluster's Kubernetes {}", world.cluster.version),
             "upgrade the cluster first",
@@ -196,19 +215,22 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
     };
     let id = group.ami.clone().or_else(|| kept(world, group)).map_or_else(|| look_up(&parameter), Ok)?;
     let image = check(context, &id, hardware)?;
+    let is_bottlerocket = hardware.os == Os::Bottlerocket;
     let is_known = group.ami.is_some() || !group.compute.instance_types.is_empty();
     let mut choice = Choice {
         machine: is_known.then(|| machine(image)),
-        root_device: image.root_device.clone(),
+        root_device: if is_bottlerocket { BOTTLEROCKET_DATA.into() } else { image.root_device.clone() },
         ..Choice::default()
     };
     if group.ami.is_some() || needs_own_image(group) {
-        choice.root_gib = image.root_gib;
+        choice.root_gib = image.root_gib.filter(|_| !is_bottlerocket);
         (choice.id, choice.family) = (Some(id), group.ami.is_none().then(|| hardware.ami_type()));
     } else {
         let release = match (running, dated(group)) {
             (Some(image), _) => image.clone(),
-            (None, Some(release)) => Release { version: minor_version(release).into(), release: release.into() },
+            (None, Some(release)) => {
+                Release { version: hardware.kubernetes_of(release, version).into(), release: release.into() }
+            }
             (None, None) => Release { version: version.clone(), release: look_up(&release_parameter(&parameter))? },
         };
         choice.from_eks = Some((hardware.ami_type(), release));

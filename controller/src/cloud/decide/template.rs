@@ -10,13 +10,14 @@ use super::{Context, image::Choice, placement::Placed};
 use crate::{
     cloud::group_tags,
     fleet::{Capacity, Kind, Volume},
+    release::merge,
 };
 
 /// The data, without user data.
 pub(super) fn data(context: Context, image: &Choice, placed: Option<&Placed>) -> Value {
     let Context { world, group, .. } = context;
     let (compute, is_managed) = (&group.compute, group.kind == Kind::Managed);
-    let devices = ('f'..='z').map(|letter| format!("/dev/sd{letter}"));
+    let devices = compute.devices().map(|(_, device)| format!("/dev/{device}"));
     let root = Volume { size_gib: compute.root_volume.size_gib.or(image.root_gib), ..compute.root_volume.clone() };
     let volumes = [(image.root_device.clone(), &root)].into_iter().chain(devices.zip(compute.volumes.values()));
     let own_profile = (group.kind == Kind::SelfManaged).then(|| context.resource_name());
@@ -113,16 +114,6 @@ fn efa_interfaces(context: Context) -> Option<Vec<Value>> {
         .min();
     let interface = |card: i32| json!({ "NetworkCardIndex": card, "DeviceIndex": card.min(1), "InterfaceType": "efa", "DeleteOnTermination": true });
     compute.efa.then(|| (0..cards.unwrap_or(1)).map(interface).collect())
-}
-
-/// Tables merge by key; anything else is replaced.
-fn merge(base: &mut Value, later: &Value) {
-    match (base.as_object_mut(), later.as_object()) {
-        (Some(base), Some(later)) => {
-            later.iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value))
-        }
-        _ => *base = later.clone(),
-    }
 }
 
 /// Removes what is unset, and the tables and lists that this leaves empty.

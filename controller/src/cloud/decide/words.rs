@@ -43,11 +43,15 @@ pub(super) fn manifest(old: &Manifest, new: &Manifest) -> Vec<String> {
             .map(|script| (script.name.clone(), script.clone()))
             .collect::<BTreeMap<String, Script>>()
     };
+    let named = |names: &[String]| names.iter().map(|name| (name.clone(), ())).collect();
     let script_changes = entries("script", &scripts(old), &scripts(new));
     let ca = |manifest: &Manifest| manifest.bootstrap.as_ref().map(|cluster| cluster.certificate_authority.clone());
     let others = [
         (script_changes.is_empty() && old.scripts != new.scripts, "the scripts' order changed"),
         (old.kubelet != new.kubelet, "kubelet's settings changed"),
+        (old.proxy != new.proxy, "the proxy changed"),
+        (old.containerd != new.containerd, "containerd's settings changed"),
+        (old.on_failure != new.on_failure, "`on_failure` changed"),
         (old.os != new.os, "the OS changed"),
         (old.expires != new.expires, "the expiry changed"),
         (old.region != new.region, "the region that scripts are told changed"),
@@ -58,7 +62,12 @@ pub(super) fn manifest(old: &Manifest, new: &Manifest) -> Vec<String> {
         entries("cert", &old.certs, &new.certs),
         entries("mirror", &old.mirrors, &new.mirrors),
         entries("disk", &old.disks, &new.disks),
+        entries("file", &old.files, &new.files),
+        entries("package", &named(&old.packages), &named(&new.packages)),
+        entries("module", &old.modules, &new.modules),
+        entries("sysctl", &old.sysctl, &new.sysctl),
         script_changes,
+        entries("service", &named(&old.services), &named(&new.services)),
         others,
     ]
     .concat()
@@ -83,6 +92,12 @@ pub(super) fn delivery(old: &Contents, new: &Contents, machine: Option<&str>) ->
         (None, None) => {}
         (_, new) => found.push(format!("the agent is now {}", if new.is_some() { "pulled" } else { "baked" })),
     }
+    if old.settings.digest == new.settings.digest {
+        found.extend((old.fetch_ca != new.fetch_ca).then(|| "the certificates for the first fetch changed".into()));
+        found.extend(
+            (unsigned_settings(old) != unsigned_settings(new)).then(|| "the image's own settings changed".into()),
+        );
+    }
     let [old, new] = [old, new]
         .map(|contents| contents.node_config.as_ref().map_or(&Value::Null, |config| &config["spec"]["cluster"]));
     if old.is_object() && new.is_object() && old["certificateAuthority"] != new["certificateAuthority"] {
@@ -91,6 +106,19 @@ pub(super) fn delivery(old: &Contents, new: &Contents, machine: Option<&str>) ->
         found.push("the cluster's address in the user data changed".into());
     }
     found
+}
+
+/// The NodeConfig or Bottlerocket's settings, where `raw` ends up, without what is compared on its own.
+fn unsigned_settings(contents: &Contents) -> Value {
+    let mut settings = contents.node_config.clone().or(contents.bottlerocket.clone()).unwrap_or_default();
+    if let Some(flags) = settings.pointer_mut("/spec/kubelet/flags").and_then(Value::as_array_mut) {
+        let is_ours = |flag: &str| flag.starts_with("--node-labels=") || flag.starts_with("--register-with-taints=");
+        flags.retain(|flag| !flag.as_str().is_some_and(is_ours));
+    }
+    for (table, key) in [("/spec", "cluster"), ("/kubernetes", "node-labels"), ("/kubernetes", "node-taints")] {
+        settings.pointer_mut(table).and_then(Value::as_object_mut).map(|table| table.remove(key));
+    }
+    settings
 }
 
 /// What a new template holds.

@@ -3,7 +3,7 @@
 mod session;
 mod terminal;
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use session::Session;
 
@@ -39,7 +39,13 @@ pub enum Cloud {
     /// Remove the groups that nodeprep made in the cluster
     Destroy(Consent),
     /// Upload the agent and manifests that `build`'s user data refers to, and nothing else
-    Publish(Key),
+    Publish {
+        #[command(flatten)]
+        key: Key,
+        /// Write them to DIR instead, laid out as in the store
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
     /// Release the lock of an apply that has died
     Unlock {
         /// Do not ask
@@ -79,7 +85,7 @@ pub struct Consent {
 
 impl Cloud {
     pub fn run(&self, common: &Common) -> Result<Answer> {
-        let builds = matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish(_));
+        let builds = matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish { .. });
         let (fleet, mut found) = load(common, builds)?;
         let mut groups = if builds { fleet.select(&common.groups)? } else { Vec::new() };
         // A file that only sets Auto Mode does not mean a group called `default`.
@@ -95,7 +101,7 @@ impl Cloud {
                 Self::Plan { wishes, exit_code } => session.plan(wishes, *exit_code).await,
                 Self::Apply { wishes, consent } => session.change(Some(wishes), consent).await,
                 Self::Destroy(consent) => session.change(None, consent).await,
-                Self::Publish(key) => session.publish(key).await,
+                Self::Publish { key, out } => session.publish(key, out.as_deref()).await,
                 Self::Unlock { yes } => session.unlock(*yes).await,
             }
         }))

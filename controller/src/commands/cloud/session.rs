@@ -1,10 +1,10 @@
 //! One command's way from a plan to its end: the lock, the waits and the consent.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, path::Path, time::Duration};
 
 use futures_util::future::{Either, select};
 use nodeprep_aws::Aws;
-use nodeprep_manifest::{Problem, keys::PublicKey};
+use nodeprep_manifest::{Problem, keys::PublicKey, store::Address};
 use serde_json::json;
 
 use super::{
@@ -105,7 +105,7 @@ impl Session<'_> {
     }
 
     async fn lock(&self) -> Result<Option<Lock<'_>>> {
-        let Some(store) = &self.fleet.store else { return Ok(None) };
+        let Some(store) = self.fleet.store.as_ref().and_then(Address::s3) else { return Ok(None) };
         Ok(Some(Lock::new(&self.aws, store, &self.fleet.cluster.name, &self.aws.caller().await?)))
     }
 
@@ -183,11 +183,11 @@ impl Session<'_> {
         Ok(Answer::new(format!("{GOOD}Done.{GOOD:#}\n"), json))
     }
 
-    pub async fn publish(&self, key: &Key) -> Result<Answer> {
-        let mut changes = Vec::new();
+    pub async fn publish(&self, key: &Key, out: Option<&Path>) -> Result<Answer> {
+        let mut names = Vec::new();
         if let Some(signer) = self.signer(key).await? {
             let mut supply = Supply::new(self.fleet, self.groups, signer.public()).map_err(Error::Invalid)?;
-            if self.fleet.cluster.connection().is_err() && self.groups.iter().any(|group| group.bootstraps_itself()) {
+            if self.fleet.cluster.missing_for(self.groups).is_some() {
                 let live = world::cluster(&self.aws, &self.fleet.cluster.name).await?;
                 supply.cluster = world::completed(&self.fleet.cluster, self.aws.region(), &live);
             }
@@ -197,30 +197,36 @@ impl Session<'_> {
                 .map(|group| Draft::new(&supply, group))
                 .collect::<Result<Vec<_>, Problem>>()
                 .map_err(Error::Invalid)?;
-            let wanted = drafts.iter().flat_map(|draft| store::items(draft, &supply.signer)).collect();
-            let plan = Plan { changes: store::uploads(&self.aws, &wanted).await?, ..Plan::default() };
-            Applier {
-                aws: &self.aws,
-                cluster: &self.fleet.cluster.name,
-                building: Some((&supply, &signer)),
-                timeout: Duration::ZERO,
+            let wanted: BTreeMap<_, _> = drafts.iter().flat_map(|draft| store::items(draft, &supply.signer)).collect();
+            if let Some((out, store)) = out.zip(supply.store.as_ref()) {
+                for (place, item) in &wanted {
+                    let path = out.join(place.to_string()[store.to_string().len()..].trim_start_matches('/'));
+                    if item.save(&self.aws, &path, &supply, &signer).await? {
+                        names.push(path.display().to_string());
+                    }
+                }
+            } else {
+                let plan = Plan { changes: store::uploads(&self.aws, &wanted).await?, ..Plan::default() };
+                let (aws, cluster, building) = (&self.aws, &self.fleet.cluster.name, Some((&supply, &signer)));
+                Applier { aws, cluster, building, timeout: Duration::ZERO }.run(&plan).await?;
+                names.extend(plan.changes.into_iter().map(|change| change.name));
             }
-            .run(&plan)
-            .await?;
-            changes = plan.changes;
         }
-        let names: Vec<&String> = changes.iter().map(|change| &change.name).collect();
+        let verb = if out.is_some() { "wrote" } else { "uploaded" };
         let text = if names.is_empty() {
             "The store has all that is needed.\n".into()
         } else {
-            names.iter().map(|name| format!("uploaded {name}\n")).collect()
+            names.iter().map(|name| format!("{verb} {name}\n")).collect()
         };
         Ok(Answer::new(text, json!({ "uploaded": names })))
     }
 
     pub async fn unlock(&self, yes: bool) -> Result<Answer> {
         let lock = self.lock().await?.ok_or_else(|| {
-            Error::invalid("the fleet file has no `delivery.store`, so there is no lock", "nothing needs releasing")
+            Error::invalid(
+                "the fleet file has no `delivery.store` in S3, so there is no lock",
+                "nothing needs releasing",
+            )
         })?;
         let Some((held, holder)) = lock.holder().await? else {
             return Ok(Answer::new("Nobody holds the lock.\n".into(), json!({ "released": null })));

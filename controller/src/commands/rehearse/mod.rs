@@ -56,6 +56,11 @@ impl Try {
         let mut reports = Vec::new();
         for (group, release) in &releases {
             let dir = self.out.as_deref().unwrap_or(temporary.path()).join(&group.name);
+            if group.manifest.os == Os::Bottlerocket {
+                answer.text += &show::bottlerocket(group, release);
+                reports.push(json!({ "name": group.name, "root": null, "user_data": release.user_data }));
+                continue;
+            }
             let host = scratch_node(&dir, group.manifest.os, release)?;
             let run = boot::run(&host, &Request::default(), OffsetDateTime::now_utc().date())?;
             answer.text += &show::group(group, release, &run);
@@ -74,7 +79,7 @@ impl Try {
         answer.text += &format!(
             "{DIM}Signed with a throw-away key. No command was run, and files were written only to scratch nodes: {kept}.{DIM:#}\n"
         );
-        if fleet.cluster.connection().is_err() && releases.iter().any(|(group, _)| group.bootstraps_itself()) {
+        if releases.iter().any(|(group, _)| fleet.cluster.missing_for(&[group]).is_some()) {
             answer.text += &format!(
                 "{DIM}Example values stand in for the endpoint, CA or service range that [cluster] leaves out.{DIM:#}\n"
             );
@@ -101,7 +106,7 @@ fn scratch_node(dir: &Path, os: Os, release: &Release) -> Result<Host> {
     // One that is in the store counts as fetched.
     files.extend(release.contents.envelope.is_none().then(|| (paths::CACHED_MANIFEST, release.envelope.to_json())));
     files.extend(match os {
-        Os::Al2023 | Os::Al2 => {
+        Os::Al2023 | Os::Al2 | Os::Bottlerocket => {
             [("/etc/os-release", "ID=amzn\n".into()), (paths::CONTAINERD_CONFIG, AMAZON_CONTAINERD.into())]
         }
         Os::Ubuntu => [("/etc/os-release", "ID=ubuntu\n".into()), (paths::CONTAINERD_CONFIG, "version = 2\n".into())],

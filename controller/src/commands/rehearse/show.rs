@@ -48,10 +48,18 @@ pub fn group(group: &Group, release: &Release, run: &Run) -> String {
     text + &format!("\n  {ending}\n\n")
 }
 
+pub fn bottlerocket(group: &Group, release: &Release) -> String {
+    let line = |line: &str| format!("  {}\n", line.split(' ').map(shortened).collect::<Vec<_>>().join(" "));
+    let settings: String = release.user_data.lines().skip(1).map(line).collect();
+    let (cluster, name) = (&group.manifest.cluster, &group.name);
+    format!("{BOLD}{cluster}/{name}{BOLD:#}  Bottlerocket runs no agent, and gets these settings\n\n{settings}\n")
+}
+
 fn action(action: &Action) -> String {
     match action {
         // The agent's own notes say nothing about the node.
         Action::Write { path, .. } if path.starts_with(paths::STATE) => String::new(),
+        Action::Place(placement) => format!("    {GOOD}+{GOOD:#} {placement}\n"),
         Action::Write { path, content, .. } => {
             let is_plumbing =
                 path.ends_with(".crt") || path.starts_with("/etc/systemd/") || path.starts_with("/etc/nodeprep/");
@@ -59,7 +67,7 @@ fn action(action: &Action) -> String {
             format!("    {GOOD}+{GOOD:#} {path}\n{body}")
         }
         Action::Remove(path) => format!("    {BAD}-{BAD:#} {path}\n"),
-        Action::Run(command) => format!("    {ACCENT}${ACCENT:#} {command}\n"),
+        Action::Run(command) | Action::Modprobe(command) => format!("    {ACCENT}${ACCENT:#} {command}\n"),
         Action::Bootstrap(command) => {
             let words: Vec<String> = command.to_string().split(' ').map(shortened).collect();
             let line = words.join(" ");

@@ -1,0 +1,58 @@
+//! Checks `raw.node_config`. nodeadm ignores a field that it does not know, so a slip must be caught here.
+
+use nodeprep_manifest::{Manifest, Os, Problem, rules};
+use serde_json::Value;
+
+use super::{
+    diagnostics::{Diagnostics, suggest},
+    tree::Node,
+};
+
+/// The fields of each table whose keys are nodeadm's own.
+const FIELDS: [(&str, &[&str]); 7] = [
+    ("", &["cluster", "containerd", "instance", "kubelet", "featureGates"]),
+    ("cluster", &["name", "apiServerEndpoint", "certificateAuthority", "cidr", "enableOutpost", "id"]),
+    ("containerd", &["config", "baseRuntimeSpec"]),
+    ("instance", &["localStorage", "environment", "network"]),
+    ("instance.localStorage", &["strategy", "mountPath", "disabledMounts"]),
+    ("instance.network", &["nameservers", "domains"]),
+    ("kubelet", &["config", "flags", "maxPodsExpression"]),
+];
+
+/// The content of `spec`, whether or not that level was written.
+pub fn read(raw: &Node, manifest: &Manifest, found: &mut Diagnostics) -> Value {
+    if manifest.os != Os::Al2023 {
+        let what = format!("`raw.node_config` needs nodeadm, which {} lacks", manifest.os);
+        found
+            .error(raw.at, Problem::new(what, "use `[node.kubelet]` and `[node.containerd]`, or drop it with `false`"));
+    }
+    let spec = raw.get("spec").unwrap_or(raw);
+    let is_header = |key: &str| ["spec", "apiVersion", "kind", "metadata"].contains(&key);
+    for (key, entry) in raw.raw_entries().filter(|(key, _)| raw.get("spec").is_some() && !is_header(key)) {
+        found.error(entry.at, Problem::new(format!("`{key}` stands beside `spec`"), "move it inside"));
+    }
+    for (path, known) in FIELDS {
+        let table = if path.is_empty() { Some(spec) } else { spec.get(path) };
+        for (key, entry) in
+            table.into_iter().flat_map(Node::raw_entries).filter(|(key, _)| !known.contains(&key.as_str()))
+        {
+            found.error(entry.at, Problem::new(format!("nodeadm would ignore `{key}`"), suggest(key, known)));
+        }
+    }
+    for (item, flag) in spec.items("kubelet.flags").iter().filter_map(|item| Some((item, item.as_text()?))) {
+        found.check(item.at, rules::kubelet_flag(flag));
+    }
+    let has_array = manifest.disks.values().any(|disk| disk.volume.is_none());
+    if let Some(strategy) = spec.get("instance.localStorage.strategy").filter(|_| has_array) {
+        let what = "nodeadm and `[node.disks]` would both take the instance store";
+        found.error(strategy.at, Problem::new(what, "keep one of them"));
+    }
+    if let Some(config) = spec.get("containerd.config").filter(|_| manifest.containerd.is_some()) {
+        found.error(config.at, Problem::new("`[node.containerd]` sets this too", "keep that one"));
+    }
+    let variables = spec.entries("instance.environment").flat_map(|(_, unit)| unit.raw_entries());
+    for (_, value) in variables.filter(|(name, _)| matches!(&*name.to_lowercase(), "https_proxy" | "http_proxy")) {
+        found.check(value.at, value.as_text().map_or(Ok(()), rules::proxy_url));
+    }
+    spec.json()
+}

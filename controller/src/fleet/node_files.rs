@@ -1,0 +1,71 @@
+//! Reads one `[node.files]` entry.
+
+use nodeprep_manifest::{File, MAX_MANIFEST_BYTES, Problem, Source, rules, text};
+
+use super::{
+    diagnostics::Diagnostics,
+    tree::{Node, Value},
+    values,
+};
+use crate::files;
+
+/// The keys of which a file has exactly one.
+const SOURCES: [&str; 4] = ["content", "file", "url", "secret"];
+
+/// Before `layer` is laid over `tree`: a file that gets a new source loses its old one.
+pub fn forget_other_sources(tree: &mut Node, layer: &Node) {
+    for (path, later) in
+        layer.entries("node.files").filter(|(_, later)| SOURCES.iter().any(|key| later.get(key).is_some()))
+    {
+        let earlier = tree.raw_mut("node").and_then(|node| node.raw_mut("files")?.raw_mut(path));
+        if let Some(Node { value: Value::Table(keys), .. }) = earlier {
+            let stays = |key: &str| later.get(key).is_some() || !(SOURCES.contains(&key) || key == "sha256");
+            keys.retain(|key, _| stays(key));
+        }
+    }
+}
+
+/// `None` if the entry is mistaken.
+pub fn read(path: &str, entry: &Node, found: &mut Diagnostics) -> Option<File> {
+    let given: Vec<&str> = SOURCES.into_iter().filter(|key| entry.get(key).is_some()).collect();
+    let refuse = |found: &mut Diagnostics, at, what: &str, remedy: &str| {
+        found.error(at, Problem::new(format!("the file {path} {what}"), remedy));
+    };
+    if given.len() != 1 && !matches!(entry.value, Value::Mistaken) {
+        let what = if given.is_empty() { "has no content" } else { "has several sources" };
+        refuse(found, entry.at, what, "give one of `content`, `file`, `url` and `secret`");
+        return None;
+    }
+    match (entry.get("url"), entry.get("sha256")) {
+        (Some(url), None) => {
+            refuse(found, url.at, "has a `url` but no `sha256`", "add its hash; the signature covers only that")
+        }
+        (None, Some(hash)) => refuse(found, hash.at, "has a `sha256` but no `url`", "remove it"),
+        _ => {}
+    }
+    let source = match *given.first()? {
+        "content" => Source::Text(entry.string("content")?),
+        "secret" => Source::Secret(entry.parsed("secret")?),
+        "url" => Source::Download { url: entry.string("url")?, sha256: values::digest(entry.text("sha256")?).ok()? },
+        _ => {
+            let (at, name) = (entry.place_of("file"), entry.text("file")?);
+            let bytes = files::read(&found.path_from(at, name), MAX_MANIFEST_BYTES);
+            let inline =
+                |bytes| inlined(bytes, entry.flag("verbatim") == Some(true)).map_err(|problem| problem.at(name));
+            found.check(at, bytes.and_then(inline))?
+        }
+    };
+    let usual = if matches!(source, Source::Secret(_)) { 0o600 } else { 0o644 };
+    let mode = entry.text("mode").and_then(values::mode_bits).unwrap_or(usual);
+    let file = File { source, mode, owner: entry.string("owner"), restart: entry.distinct("restart") };
+    found.check(entry.place_of("mode"), rules::file_mode(&file)).map(|()| file)
+}
+
+/// Text is cleaned as scripts are, so that a checkout on Windows gives the same digest.
+fn inlined(bytes: Vec<u8>, is_verbatim: bool) -> Result<Source, Problem> {
+    let clean = text::decode(&bytes).ok().filter(|text| !text.contains('\0'));
+    rules::plain_text(&clean.clone().unwrap_or_else(|| String::from_utf8_lossy(&bytes).replace('\0', "")))?;
+    Ok(clean
+        .filter(|text| !is_verbatim || text.as_bytes() == bytes)
+        .map_or_else(|| Source::Base64(text::base64(bytes)), Source::Text))
+}

@@ -1,0 +1,76 @@
+//! Reads `[node.proxy]`, and warns of the calls that a node makes before it can use one.
+
+use nodeprep_manifest::{
+    Os, Problem, Proxy,
+    store::{Address, service_host},
+};
+
+use super::{
+    Delivery, Group,
+    diagnostics::{Diagnostics, suggest},
+    tree::Node,
+};
+
+pub fn read(entry: &Node, found: &mut Diagnostics) -> Option<Proxy> {
+    match (entry.get("https"), entry.get("http")) {
+        (None, None) => {
+            found.error(entry.at, Problem::new("the proxy has no URL", "add `https = \"http://HOST:PORT\"`"));
+            return None;
+        }
+        (None, Some(http)) => found.warn(
+            http.at,
+            Problem::new("`http` alone leaves registries and AWS, which speak HTTPS, unproxied", "add `https`"),
+        ),
+        _ => {}
+    }
+    let url = |key| entry.text(key).map(|url| url.trim_end_matches('/').to_owned());
+    let mut proxy = Proxy {
+        https: url("https"),
+        http: url("http"),
+        no_proxy: Proxy::ALWAYS_DIRECT.map(Into::into).into(),
+        credentials: super::secret(entry, "credentials", found),
+    };
+    entry.strings("no_proxy").iter().for_each(|host| proxy.bypass(host));
+    Some(proxy)
+}
+
+/// The certificates that user data carries for the first fetch.
+pub fn fetch_certs(group: &Group, tree: &Node, top: &Node, found: &mut Diagnostics) -> String {
+    let certs = &group.manifest.certs;
+    if top.get("delivery.certs").is_none() {
+        let is_web = matches!(top.parsed("delivery.store"), Some(Address::Web(_)));
+        return certs.values().filter(|_| is_web || group.manifest.proxy.is_some()).cloned().collect();
+    }
+    let known: Vec<&str> = tree.entries("node.certs").map(|(name, _)| name.as_str()).collect();
+    for item in top.items("delivery.certs") {
+        if let Some(name) = item.as_text().filter(|name| !known.contains(name)) {
+            let remedy = if known.is_empty() { "add it under [node.certs]".into() } else { suggest(name, &known) };
+            found.error(item.at, Problem::new(format!("group `{}` has no certificate `{name}`", group.name), remedy));
+        }
+    }
+    top.distinct("delivery.certs").iter().filter_map(|name| certs.get(name)).cloned().collect()
+}
+
+pub fn check(group: &Group, tree: &Node, top: &Node, found: &mut Diagnostics) {
+    let Some(proxy) = &group.manifest.proxy else { return };
+    let region = group.manifest.region.as_deref().unwrap_or("REGION");
+    let ec2 = service_host("ec2", region);
+    let skips_call =
+        group.raw_node_config.as_ref().is_some_and(|spec| spec["featureGates"]["InstanceIdNodeName"] == true);
+    if group.manifest.os == Os::Al2023 && !proxy.is_direct(&ec2) && !skips_call {
+        let what = "nodeadm calls EC2 before any user data runs, so before the node has a proxy's CA or credentials";
+        let remedy = format!(
+            "if the proxy needs either, add an EC2 VPC endpoint and put \"{ec2}\" in `no_proxy`; or set `raw.node_config.featureGates.InstanceIdNodeName = true`, which needs an access entry of type EC2"
+        );
+        found.warn(tree.place_of("node.proxy"), Problem::new(what, remedy));
+    }
+    let Some(secret) = &proxy.credentials else { return };
+    let keeper = service_host(secret.keeper.as_str(), secret.region().unwrap_or(region));
+    let store = top.parsed::<Address>("delivery.store").filter(|_| group.delivery == Some(Delivery::Pulled));
+    for host in store.map(|store| store.host(region)).into_iter().chain([keeper]).filter(|host| !proxy.is_direct(host))
+    {
+        let what = format!("a node must reach {host} before it has the proxy's credentials");
+        let remedy = "reach it through a VPC endpoint and put it in `no_proxy`, or have the proxy let it through";
+        found.warn(tree.place_of("node.proxy.credentials"), Problem::new(what, remedy));
+    }
+}
