@@ -73,6 +73,7 @@ struct Progress<'a> {
 
 impl Progress<'_> {
     fn finish(&mut self, mut plan: Plan, proof: Proof, observe: impl Fn() -> Result<Plan>) -> Result<()> {
+        selinux::settle(self.host, self.name)?;
         let is_fetch = |action: &&Action| matches!(action, Action::Fetch(..)) && action.is_possible_on(self.host);
         let fetches: Vec<Action> = plan.actions.iter().filter(is_fetch).cloned().collect();
         if !fetches.is_empty() {
@@ -108,6 +109,7 @@ impl Progress<'_> {
     fn act(&mut self, actions: &[Action]) -> Result<()> {
         let (host, step) = (self.host, self.name);
         actions.iter().filter(|action| action.is_possible_on(host)).try_for_each(Action::preflight)?;
+        selinux::expect(host, step, actions.iter().filter_map(Action::written))?;
         for action in actions {
             let result = action.is_possible_on(host).then(|| {
                 if !action.is_bookkeeping() {
@@ -127,7 +129,7 @@ impl Progress<'_> {
             }
             self.output.extend(result.transpose()?.flatten());
         }
-        selinux::relabel(host, &[], &actions.iter().filter_map(Action::written).collect::<Vec<_>>())
+        selinux::settle(host, step)
     }
 
     fn detail(&self, summary: &str) -> String {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, env};
 
-use nodeprep_manifest::{Mirror, report::Code};
+use nodeprep_manifest::{Mirror, Secret, report::Code};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -40,8 +40,14 @@ pub fn containerd_settings(host: &Host) -> Result<Plan> {
 pub fn containerd_mirrors(host: &Host) -> Result<Plan> {
     let wanted: Option<BTreeMap<String, Mirror>> = data(&host.root, mirrors::HOOK_DATA)?;
     let Some(wanted) = wanted else { return Ok(Plan::default()) };
-    let mut plan = mirrors::files(host, &wanted, |_, secret| secrets::kept(host, secret))?;
-    plan.actions.retain(|action| !matches!(action, Action::Later(_)));
+    let kept = |secret: &Secret| secrets::kept(host, secret).ok().flatten();
+    let mut plan = mirrors::files(host, &wanted, |_, secret| Ok(kept(secret)))?;
+    // Early in a boot the instance, and so its secrets, may not be known. What needs them stays as it is.
+    let lacks_secret = wanted.values().flat_map(Mirror::secrets).any(|secret| kept(secret).is_none());
+    plan.actions.retain(|action| match action {
+        Action::Write { path, mode: 0o600, .. } => !lacks_secret || !host.root.exists(path),
+        other => !matches!(other, Action::Later(_)),
+    });
     Ok(plan)
 }
 

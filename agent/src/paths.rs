@@ -20,6 +20,8 @@ pub const CACHED_MANIFEST: &str = "/var/lib/nodeprep/manifest.json";
 pub const REPORT: &str = "/var/lib/nodeprep/report.json";
 /// State that outlives a reboot.
 pub const STATE: &str = "/var/lib/nodeprep";
+/// State of one instance, in a folder named for it.
+pub const INSTANCES: &str = "/var/lib/nodeprep/instances";
 /// State of this boot.
 pub const RUNTIME: &str = "/run/nodeprep";
 /// The gate is open while this exists. It holds the manifest's digest.

@@ -22,7 +22,7 @@ impl Plan {
 
     /// Whether the step has nothing to do and nothing to say.
     pub fn is_blank(&self) -> bool {
-        self.summary.is_empty() && self.actions.is_empty()
+        self.summary.is_empty() && self.shown().next().is_none()
     }
 
     /// The actions that a person is shown.

@@ -21,6 +21,13 @@ pub fn drop_in(unit: &str, purpose: &str) -> String {
     format!("/etc/systemd/system/{unit}.d/zz-nodeprep-{purpose}.conf")
 }
 
+/// A unit's name as `systemctl` completes it.
+pub fn full_name(unit: &str) -> String {
+    const KINDS: [&str; 8] = ["service", "socket", "timer", "path", "mount", "automount", "swap", "target"];
+    let is_full = unit.rsplit_once('.').is_some_and(|(_, kind)| KINDS.contains(&kind));
+    if is_full { unit.into() } else { format!("{unit}.service") }
+}
+
 /// A drop-in that calls the agent, pointed at this very program where none is installed.
 pub fn hook(host: &Host, text: &str) -> String {
     let elsewhere = std::env::current_exe().ok().filter(|_| host.is_live() && !host.root.exists(paths::AGENT));

@@ -81,7 +81,7 @@ impl Host {
 
     /// Where to record what was done on this instance. An image made from it starts afresh.
     pub(crate) fn instance_state(&self) -> Result<String> {
-        Ok(format!("{}/instances/{}", paths::STATE, self.instance_id()?))
+        Ok(format!("{}/{}", paths::INSTANCES, self.instance_id()?))
     }
 
     /// `ID` and then each `ID_LIKE` of os-release.

@@ -24,7 +24,7 @@ use nix::{
 };
 use nodeprep_manifest::report::Code;
 
-use super::redact::Filter;
+use super::redact::{self, Filter};
 use crate::{Failure, Result};
 
 /// Ample for any system tool, and a fifth of the 15 minutes that EKS gives a node.
@@ -81,9 +81,10 @@ impl Finished {
         self.code() == Some(0)
     }
 
+    /// Its last lines, fit to be quoted.
     pub fn tail(&self) -> String {
         let lines: Vec<&str> = self.output.trim_end().lines().collect();
-        lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+        redact::clean(&lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
     }
 
     /// The failure of the program called `name`.
@@ -155,7 +156,7 @@ impl Command {
                 kept: VecDeque::new(),
                 line: Vec::new(),
                 logged: (0, 0),
-                filter: Filter::default(),
+                filter: log_as.map(|_| Filter::default()),
             };
             let status = output.follow(&mut child, self.timeout)?;
             if status.is_none() {
@@ -227,7 +228,8 @@ struct Output<'a> {
     line: Vec<u8>,
     /// Lines and bytes.
     logged: (usize, usize),
-    filter: Filter,
+    /// Output that is not logged is parsed, so it stays as it is until it is quoted.
+    filter: Option<Filter>,
 }
 
 impl Output<'_> {
@@ -267,7 +269,7 @@ impl Output<'_> {
 
     /// An empty `chunk` is the end.
     fn take(&mut self, chunk: &[u8]) {
-        let clean = self.filter.pass(chunk);
+        let clean = self.filter.as_mut().map_or_else(|| chunk.to_vec(), |filter| filter.pass(chunk));
         self.kept.extend(&clean[clean.len().saturating_sub(KEPT_BYTES)..]);
         self.kept.drain(..self.kept.len().saturating_sub(KEPT_BYTES));
         for byte in clean {

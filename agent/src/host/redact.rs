@@ -17,9 +17,12 @@ const SHORTEST: usize = 4;
 static HIDDEN: RwLock<BTreeSet<Vec<u8>>> = RwLock::new(BTreeSet::new());
 
 /// From now on, hides `value`: each of its lines, the password of `user:password`, and those as
-/// they stand in a URL or an `Authorization` header.
+/// they stand in a URL or an `Authorization` header. Of a JSON object, each string counts too.
 pub fn hide(value: &[u8]) {
     let whole = value.trim_ascii();
+    if let Ok(serde_json::Value::Object(fields)) = serde_json::from_slice(whole) {
+        fields.values().filter_map(|field| field.as_str()).for_each(|field| hide(field.as_bytes()));
+    }
     let mut forms: Vec<Vec<u8>> = whole.split(|&byte| byte == b'\n').map(|line| line.trim_ascii().into()).collect();
     if let Some(line) = str::from_utf8(whole).ok().filter(|text| !text.contains('\n')) {
         let password = line.split_once(':').map_or(line, |(_, password)| password);
@@ -35,6 +38,12 @@ pub fn hide(value: &[u8]) {
 pub fn url_form(text: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
     text.bytes().map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") }).collect()
+}
+
+/// `text` without the secrets.
+pub fn clean(text: &str) -> String {
+    let mut filter = Filter::default();
+    String::from_utf8_lossy(&[filter.pass(text.as_bytes()), filter.pass(&[])].concat()).into_owned()
 }
 
 /// Passes a stream on, holding back what may turn out to be the start of a secret.

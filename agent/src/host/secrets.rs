@@ -1,7 +1,10 @@
 //! Secrets: fetched once for each instance, and kept where only root can read them, so that a
 //! reboot needs no network. Whatever is read here is blanked out of every program's output.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+};
 
 use nodeprep_manifest::{Digest, Proxy, Secret, report::Code};
 use reqwest::Url;
@@ -10,7 +13,7 @@ use super::{
     Host, Route, redact,
     web::{Way, patiently},
 };
-use crate::{Failure, Result};
+use crate::{Failure, Result, paths};
 
 fn unusable(secret: &Secret, why: impl std::fmt::Display) -> Failure {
     Failure::new(Code::SecretFailed, format!("the secret {secret} {why}"))
@@ -27,6 +30,18 @@ fn path(host: &Host, secret: &Secret) -> Result<String> {
 /// The secret's value, if this instance has fetched it.
 pub fn kept(host: &Host, secret: &Secret) -> Result<Option<Vec<u8>>> {
     Ok(host.root.read(&path(host, secret)?)?.inspect(|value| redact::hide(value)))
+}
+
+/// The kept secrets that are not among `wanted`, or that another instance left in the image.
+pub fn stale<'a>(host: &Host, wanted: impl IntoIterator<Item = &'a Secret>) -> Result<Vec<String>> {
+    let wanted: BTreeSet<String> = wanted.into_iter().map(|secret| path(host, secret)).collect::<Result<_>>()?;
+    let mut found = Vec::new();
+    for instance in host.root.list(paths::INSTANCES)? {
+        let folder = format!("{}/{instance}/secrets", paths::INSTANCES);
+        found.extend(host.root.list(&folder)?.iter().map(|name| format!("{folder}/{name}")));
+    }
+    found.retain(|path| !wanted.contains(path));
+    Ok(found)
 }
 
 /// Fetches a secret, unless it is kept already.

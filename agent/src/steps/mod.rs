@@ -85,6 +85,7 @@ impl<'a> Context<'a> {
     fn system(self) -> Vec<Stage<'a>> {
         let in_turn = [
             self.step("packages", packages::plan),
+            self.step("files-again", files::after_packages),
             self.step("modules", modules::plan),
             self.step("sysctl", sysctl::plan),
         ];
@@ -112,15 +113,22 @@ pub(crate) fn stages(context: Context<'_>) -> Vec<Stage<'_>> {
     setup.extend(disks::steps(context));
     setup.push(step("kubelet", kubelet::plan));
 
-    let mut stages = context.scripts(Phase::Early);
+    let mut stages = vec![vec![step("secrets", drop_stale_secrets)]];
+    stages.extend(context.scripts(Phase::Early));
     // The mirrors depend on containerd's configuration.
     stages.extend([vec![step("containerd", containerd::plan)], setup]);
     stages.extend([vec![step("files", files::plan)], vec![step("restart", restart::plan)]]);
     stages.extend(context.system());
     stages.extend(context.scripts(Phase::Main));
-    stages.extend([vec![step("labels", labels::plan)], vec![step("reload", restart::plan)]]);
-    stages.extend([vec![step("services", services::plan)], vec![step("kernel-defaults", kernel_defaults::plan)]]);
+    stages.extend([vec![step("labels", labels::plan)], vec![step("services", services::plan)]]);
+    stages.push(vec![step("kernel-defaults", kernel_defaults::plan)]);
     stages
+}
+
+/// Each step fetches its own secrets. This one only removes those that none needs.
+fn drop_stale_secrets(context: Context) -> Result<Plan> {
+    let stale = secrets::stale(context.host, context.manifest().secrets())?;
+    Ok(Plan { actions: stale.into_iter().map(Action::Remove).collect(), ..Plan::default() })
 }
 
 /// The one step that follows the opening of the gate.

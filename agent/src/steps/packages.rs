@@ -9,7 +9,7 @@ use std::{
 
 use nodeprep_manifest::report::Code;
 
-use super::{Context, proxy};
+use super::{Context, files, proxy};
 use crate::{
     Failure, Plan, Result,
     action::Action,
@@ -67,10 +67,13 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
         false => &["dnf", "install", "-y"],
     };
     let mut env = proxy::environment(context, &mut plan)?;
+    // Ubuntu's needrestart would otherwise restart services as it sees fit.
     env.extend(
-        [("LC_ALL", "C"), ("DEBIAN_FRONTEND", "noninteractive")].map(|(name, value)| (name.into(), value.into())),
+        [("LC_ALL", "C"), ("DEBIAN_FRONTEND", "noninteractive"), ("NEEDRESTART_SUSPEND", "1")]
+            .map(|(name, value)| (name.into(), value.into())),
     );
     let command = Command { env, timeout: TIMEOUT, ..Command::new(words.iter().copied()).args(missing) };
+    plan.actions.extend((!context.manifest().files.is_empty()).then(|| Action::Mark(files::RECHECK.into())));
     plan.push(Action::Install(Installation { command, is_apt }.into()));
     Ok(plan)
 }

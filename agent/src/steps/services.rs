@@ -4,14 +4,15 @@ use std::{thread::sleep, time::Duration};
 
 use nodeprep_manifest::report::Code;
 
-use super::Context;
+use super::{Context, restart::Debt};
 use crate::{
     Failure, Plan, Result,
     action::Action,
     host::{
-        Command, Host,
+        Command, Host, mounts,
         systemd::{self, Unit, systemctl},
     },
+    units,
 };
 
 /// Holds an empty file for each unit that is owed a restart.
@@ -29,6 +30,10 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     let host = context.host;
     let names: Vec<&str> = context.manifest().services.iter().map(String::as_str).collect();
     let mut plan = Plan::about(if names.is_empty() { String::new() } else { format!("run {}", names.join(", ")) });
+    hold_for_disks(&mut plan, context, &names)?;
+    if plan.actions.contains(&Action::Later(Debt::Reload)) || host.root.exists(&Debt::Reload.mark()) {
+        plan.actions.extend([Action::systemctl(["daemon-reload"]), Action::Unmark(Debt::Reload.mark())]);
+    }
     let owed = host.root.list(OWED)?;
     let owed: Vec<&str> = owed.iter().map(String::as_str).collect();
     let stale = owed.iter().zip(systemd::units(host, &owed)?).filter(|(_, unit)| unit.running());
@@ -46,6 +51,8 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
             "" | "disabled" | "enabled-runtime" | "not-found" | "linked" => enable.push(*name),
             _ => plan.in_place = true,
         }
+        // One that started too early may have used up its attempts.
+        plan.actions.extend((unit.failed() && !context.is_baking).then(|| Action::systemctl(["reset-failed", name])));
         if !unit.active() && !context.is_baking {
             if unit.has_job { &mut queued } else { &mut start }.push((*name).to_owned());
         }
@@ -54,6 +61,26 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     plan.actions.extend((!start.is_empty()).then_some(Action::Start(start)));
     plan.actions.extend((!queued.is_empty()).then_some(Action::Await(queued)));
     Ok(plan)
+}
+
+/// The agent mounts the disks anew on each boot. A service that started before that would write underneath them.
+fn hold_for_disks(plan: &mut Plan, context: Context, names: &[&str]) -> Result<()> {
+    let (root, mounted) = (&context.host.root, mounts::table(&context.host.root));
+    let disks = context.manifest().disks.values();
+    let present = disks.filter(|disk| !disk.optional || mounted.iter().any(|mount| mount.target == disk.mount));
+    let paths = present.flat_map(|disk| std::iter::once(&disk.mount).chain(&disk.bind));
+    let conditions: String = paths.map(|path| format!("ConditionPathIsMountPoint={path}\n")).collect();
+    let held: Vec<String> =
+        names.iter().filter(|_| !conditions.is_empty()).map(|name| units::full_name(name)).collect();
+    for unit in &held {
+        plan.unit_file(root, &units::drop_in(unit, "mounts"), Some(format!("[Unit]\n{conditions}")))?;
+    }
+    for dir in root.list("/etc/systemd/system")? {
+        if let Some(unit) = dir.strip_suffix(".d").filter(|unit| !held.iter().any(|held| held == unit)) {
+            plan.unit_file(root, &units::drop_in(unit, "mounts"), None)?;
+        }
+    }
+    Ok(())
 }
 
 /// In a chroot, `systemctl` still reads and links unit files.

@@ -33,7 +33,11 @@ pub fn read(node: &Node, manifest: &mut Manifest, found: &mut Diagnostics) {
         }
     }
     if let Some(text) = node.text("containerd.config").filter(|text| !text.trim().is_empty()) {
-        found.check(node.place_of("containerd.config"), containerd(text, !manifest.mirrors.is_empty()));
+        let (at, verdict) = (node.place_of("containerd.config"), containerd(text, !manifest.mirrors.is_empty()));
+        if verdict.as_ref().is_err_and(|problem| problem.what.contains("password")) {
+            found.conceal(at);
+        }
+        found.check(at, verdict);
         manifest.containerd = Some(text.into());
     }
 }

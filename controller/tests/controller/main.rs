@@ -1,5 +1,6 @@
 //! The controller's offline commands, through its command line.
 
+mod bottlerocket;
 mod build;
 mod commands;
 mod compute;
@@ -9,6 +10,8 @@ mod inspect;
 mod limits;
 mod merge;
 mod mistakes;
+mod network;
+mod node;
 mod rehearse;
 mod secrets;
 mod store;

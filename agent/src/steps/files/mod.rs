@@ -21,6 +21,9 @@ const LEDGER: &str = "/var/lib/nodeprep/files.json";
 /// What stood at those paths before.
 const ORIGINALS: &str = "/var/lib/nodeprep/originals";
 
+/// Present from before packages are installed until the files have been looked at again.
+pub(super) const RECHECK: &str = "/run/nodeprep/owed/files";
+
 type Ledger = BTreeMap<String, Digest>;
 
 pub(super) fn plan(context: Context) -> Result<Plan> {
@@ -51,7 +54,7 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
             continue;
         }
         if found.is_some() && !before.contains_key(path) {
-            plan.actions.extend(keeping(root, path));
+            plan.push(Action::Keep(path.clone()));
         }
         ledger.insert(path.clone(), digest);
         restarts.extend(&file.restart);
@@ -81,6 +84,16 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
         plan.push(record(&ledger));
     }
     Ok(plan)
+}
+
+/// A package may have overwritten a file, which has to come first since it may name the package's source.
+pub(super) fn after_packages(context: Context) -> Result<Plan> {
+    if !context.host.root.exists(RECHECK) {
+        return Ok(Plan::default());
+    }
+    let mut actions = plan(context)?.actions;
+    actions.push(Action::Unmark(RECHECK.into()));
+    Ok(Plan { actions, ..Plan::default() })
 }
 
 /// The file as it is to be, with its digest. `None` while its secret has not been fetched.
@@ -124,10 +137,15 @@ pub(super) fn keeping(root: &Root, path: &str) -> Option<Action> {
     (root.entry(path).is_some() && root.entry(&original(path)).is_none()).then(|| Action::Keep(path.into()))
 }
 
-/// The folder is private, as the original's may have been.
+/// The folder is private, as the original's may have been. An earlier copy gets a number.
 pub(crate) fn keep(root: &Root, path: &str) -> Result<()> {
     root.make_private_dir(ORIGINALS)?;
-    root.copy(path, &original(path))
+    let copy = original(path);
+    let free = (1..).map(|number| format!("{copy}.~{number}~")).find(|name| root.entry(name).is_none());
+    if let Some(free) = free.filter(|_| root.entry(&copy).is_some()) {
+        root.copy(&copy, &free)?;
+    }
+    root.copy(path, &copy)
 }
 
 pub(crate) fn restore(root: &Root, path: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use nodeprep_agent::{accept::Request, boot, host::Host, paths};
-use nodeprep_manifest::{Os, report::Outcome};
+use nodeprep_manifest::{Manifest, Os, report::Outcome};
 use serde_json::json;
 use time::OffsetDateTime;
 
@@ -22,6 +22,9 @@ use crate::{
 
 /// Marks a directory as ours to replace.
 const SCRATCH_MARK: &str = ".nodeprep-scratch";
+
+/// nodeadm writes this version of the configuration if the manifest's own settings are written for it.
+const CONTAINERD_3: &str = "version = 3\n";
 
 /// The part of Amazon's containerd configuration that the mirrors depend on.
 const AMAZON_CONTAINERD: &str = r#"version = 2
@@ -61,7 +64,7 @@ impl Try {
                 reports.push(json!({ "name": group.name, "root": null, "user_data": release.user_data }));
                 continue;
             }
-            let host = scratch_node(&dir, group.manifest.os, release)?;
+            let host = scratch_node(&dir, &group.manifest, release)?;
             let run = boot::run(&host, &Request::default(), OffsetDateTime::now_utc().date())?;
             answer.text += &show::group(group, release, &run);
             if run.report.result == Outcome::Failed {
@@ -89,7 +92,7 @@ impl Try {
 }
 
 /// A fresh node of the image's family, as it is once cloud-init has read the user data.
-fn scratch_node(dir: &Path, os: Os, release: &Release) -> Result<Host> {
+fn scratch_node(dir: &Path, manifest: &Manifest, release: &Release) -> Result<Host> {
     if dir.join(SCRATCH_MARK).exists() {
         fs::remove_dir_all(dir).map_err(Error::writing(dir))?;
     } else if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
@@ -105,12 +108,13 @@ fn scratch_node(dir: &Path, os: Os, release: &Release) -> Result<Host> {
     files.extend(release.contents.files());
     // One that is in the store counts as fetched.
     files.extend(release.contents.envelope.is_none().then(|| (paths::CACHED_MANIFEST, release.envelope.to_json())));
-    files.extend(match os {
-        Os::Al2023 | Os::Al2 | Os::Bottlerocket => {
-            [("/etc/os-release", "ID=amzn\n".into()), (paths::CONTAINERD_CONFIG, AMAZON_CONTAINERD.into())]
-        }
-        Os::Ubuntu => [("/etc/os-release", "ID=ubuntu\n".into()), (paths::CONTAINERD_CONFIG, "version = 2\n".into())],
-    });
+    let is_version_3 = manifest.containerd.as_ref().is_some_and(|text| text.contains("io.containerd.cri.v1."));
+    let (release, containerd) = match manifest.os {
+        Os::Ubuntu => ("ID=ubuntu\n", "version = 2\n"),
+        _ => ("ID=amzn\n", AMAZON_CONTAINERD),
+    };
+    let containerd = if is_version_3 { CONTAINERD_3 } else { containerd };
+    files.extend([("/etc/os-release", release.into()), (paths::CONTAINERD_CONFIG, containerd.into())]);
     for (path, text) in files {
         host.root.write(path, text.as_bytes(), 0o644)?;
     }
