@@ -111,10 +111,8 @@ fn placement(context: Context, plan: &mut Plan, path: &str, file: &File) -> Resu
         },
     };
     // A scratch root belongs to whoever made it.
-    let owner = match &file.owner {
-        Some(owner) if context.host.is_live() => Some(owner::ids(&context.host.root, owner, path)?),
-        _ => None,
-    };
+    let owner = || owner::ids(&context.host.root, file.owner.as_deref().unwrap_or("0:0"), path);
+    let owner = context.host.is_live().then(owner).transpose()?;
     Ok(Some((digest, Placement { path: path.into(), content, attributes: Attributes { mode: file.mode, owner } })))
 }
 

@@ -1,5 +1,7 @@
 //! Puts certificates into the system's trust store.
 
+mod debian;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_manifest::{
@@ -41,10 +43,10 @@ const STORES: [Store; 2] = [
     },
     Store {
         family: &["debian", "ubuntu"],
-        anchors: "/usr/local/share/ca-certificates",
+        anchors: debian::ANCHORS,
         tool: &["update-ca-certificates"],
         after_removal: &["--fresh"],
-        bundle: "/etc/ssl/certs/ca-certificates.crt",
+        bundle: debian::BUNDLE,
         filters: false,
     },
 ];
@@ -58,9 +60,12 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
         Err(failure) => return Err(failure),
     };
     let mut plan = Plan::about(summary(&wanted));
-    let mut changes = Vec::new();
+    let (mut changes, mut new) = (Vec::new(), BTreeMap::new());
     for (name, certificate) in &wanted {
-        changes.extend(plan.need_file(root, &format!("{}/{name}", store.anchors), certificate.pem(), 0o644)?);
+        if let Some(write) = plan.need_file(root, &format!("{}/{name}", store.anchors), certificate.pem(), 0o644)? {
+            changes.push(write);
+            new.insert(name, certificate);
+        }
     }
     for name in root.list(store.anchors)? {
         let path = format!("{}/{name}", store.anchors);
@@ -71,9 +76,11 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     if !changes.is_empty() || root.exists(PENDING) || !bundle_has(root, store, wanted.values()) {
         let may_have_removed = root.exists(PENDING) || changes.iter().any(|change| matches!(change, Action::Remove(_)));
         let options = store.after_removal.iter().filter(|_| may_have_removed);
+        let only_adds = host.is_live() && store.bundle == debian::BUNDLE && !may_have_removed && !new.is_empty();
+        let shortcut = only_adds.then(|| debian::additions(root, &new)).flatten();
+        let tool = Action::Run(Command::new(store.tool.iter().chain(options).copied()));
         plan.push(Action::Mark(PENDING.into()));
-        plan.actions.extend(changes);
-        plan.push(Action::Run(Command::new(store.tool.iter().chain(options).copied())));
+        plan.actions.extend(changes.into_iter().chain(shortcut.unwrap_or(vec![tool])));
         plan.push(Action::Later(Debt::NewRoots));
         plan.push(Action::Unmark(PENDING.into()));
     }

@@ -1,5 +1,7 @@
 //! Reads certificates in every form that people are handed them.
 
+mod name_hash;
+
 use time::OffsetDateTime;
 use x509_parser::{
     asn1_rs::{Any, Class, FromBer, FromDer, Tag},
@@ -41,6 +43,11 @@ impl Certificate {
     /// Clean PEM, ending in a newline.
     pub fn pem(&self) -> String {
         text::pem_block("CERTIFICATE", &self.der)
+    }
+
+    /// The name, before its number, of the link by which OpenSSL finds it. `None` if only OpenSSL can tell.
+    pub fn openssl_hash(&self) -> Option<String> {
+        name_hash::of_subject(&self.der)
     }
 
     /// The SHA-256 of its DER form.
