@@ -1,0 +1,78 @@
+"""`plan` for 100 groups, against the tests' fake AWS and moto."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from aws.project import Project
+from exports.programs import tofu
+from fake_aws import FakeAws, Moto
+from figure import Figure, in_turn, seconds
+from rig.host import run, setting
+
+GROUPS = 100
+LATENCY = 0.05
+#: EC2's token bucket for each action that describes.
+BURST, REFILL = 100, 20
+
+
+def fleet(folder: Path, aws: FakeAws) -> Project:
+    controller = setting("NODEPREP_CONTROLLER")
+    folder.mkdir()
+    run(controller, "keygen", folder / "first")
+    project = Project(folder / "project", controller, aws, folder)
+    project.without_store()
+    project.file["defaults"]["size"] = {"min": 0, "max": 3}
+    project.file["groups"] = {f"group-{number}": {} for number in range(GROUPS)}
+    return project
+
+
+def plan_seconds(project: Project) -> float:
+    return seconds(lambda: project.run("plan", "--exit-code"))
+
+
+def plan(folder: Path, rounds: int) -> Iterator[Figure]:
+    with FakeAws() as aws:
+        project, turn = fleet(folder / "fleet", aws), Lock()
+        project.apply()
+
+        def one_by_one(_: Any) -> float:
+            with turn:
+                time.sleep(LATENCY)
+            return 0
+
+        def measure(is_serial: bool) -> float:
+            start = time.monotonic()
+            spent: dict[str, int] = defaultdict(int)
+
+            def within_bucket(call: Any) -> float:
+                spent[call.name] += call.service == "ec2"
+                if spent[call.name] > BURST + REFILL * (time.monotonic() - start):
+                    raise RuntimeError(f"EC2 would throttle {call.name}")
+                return LATENCY
+
+            aws.faults.latency = one_by_one if is_serial else within_bucket
+            return plan_seconds(project)
+
+        ours, serial = in_turn(rounds, lambda: measure(False), lambda: measure(True))
+    yield Figure("`plan` for 100 groups / the same calls one by one", ours, serial, 0.15)
+
+
+def beside_tofu(folder: Path, rounds: int) -> Iterator[Figure]:
+    """Each plans groups that it made itself, in an account of its own, with no added latency."""
+    with Moto() as moto, FakeAws(moto=moto) as aws, Moto() as other, FakeAws(moto=other) as twin:
+        project, exported = fleet(folder / "ours", aws), fleet(folder / "theirs", twin)
+        project.apply()
+        exported.run("export", "terraform", "--out", "module")
+        module = exported.folder / "module"
+        env = twin.env | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{other.port}"}
+        tofu(module, "apply", "-auto-approve", env=env, timeout=3600)
+        ours, theirs = in_turn(
+            rounds,
+            lambda: plan_seconds(project),
+            lambda: seconds(lambda: tofu(module, "plan", env=env)),
+        )
+    yield Figure("`plan` for 100 groups / `tofu plan` of their export, on moto", ours, theirs)

@@ -1,0 +1,44 @@
+"""Measures the figures, and prints them as a Markdown table. bench/run starts it."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import cloud
+import guests
+import programs
+from figure import HEADER
+from rig import network
+
+PARTS = {
+    "prepare": guests.prepare,
+    "power-on": guests.power_on,
+    "verify": programs.verify,
+    "memory": programs.memory,
+    "scale": programs.scale,
+    "plan": cloud.plan,
+    "tofu": cloud.beside_tofu,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench/run")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    os.umask(0o022)
+    network.isolate()
+    print(HEADER, flush=True)
+    missed = False
+    for name in options.only:
+        with tempfile.TemporaryDirectory(prefix="nodeprep-bench-") as folder:
+            for figure in PARTS[name](Path(folder), options.rounds):
+                print(figure, flush=True)
+                missed |= figure.is_missed
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
