@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     Error, Result,
-    commands::{Answer, build, iam, init, inspect, rehearse, validate},
+    commands::{Answer, build, export, iam, import, init, inspect, rehearse, validate},
     fleet,
     style::{ACCENT, BAD},
 };
@@ -58,6 +58,10 @@ enum Command {
     #[cfg(feature = "aws")]
     #[command(flatten)]
     Cloud(crate::commands::cloud::Cloud),
+    /// Write the fleet as files for another tool; offline
+    Export(export::Export),
+    /// Print a fleet file made from another tool's file
+    Import(import::Import),
     /// Print the least IAM privileges that the controller and the nodes need for this file
     Iam,
     /// Print the fleet file's JSON Schema
@@ -106,6 +110,8 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
         Command::Inspect(inspect) => inspect.run(common),
         #[cfg(feature = "aws")]
         Command::Cloud(cloud) => cloud.run(common),
+        Command::Export(export) => export.run(common),
+        Command::Import(import) => import.run(),
         Command::Iam => iam::run(common),
         Command::Schema => Ok(Answer::new(format!("{:#}\n", fleet::schema()), fleet::schema())),
         Command::Completions { shell } => {

@@ -1,6 +1,9 @@
 //! `nodeprep build`.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use nodeprep_manifest::{Problem, envelope::Envelope, keys::PublicKey};
 use serde_json::json;
@@ -9,9 +12,10 @@ use super::{Answer, load, settle};
 use crate::{
     Error, Result,
     cli::Common,
+    export::folder::MANIFEST,
     files,
     fleet::{Diagnostics, Fleet, Group, KeySource},
-    release::{Draft, Supply},
+    release::{Draft, Release, Supply},
     signer,
     style::{BOLD, DIM},
     user_data,
@@ -30,44 +34,75 @@ pub struct Build {
 /// A key's public half, and the means to sign with it.
 pub type Signing = (PublicKey, Box<dyn Fn(&Draft) -> Result<Envelope>>);
 
+pub const PUBLISH_FIRST: &str =
+    "\nThis user data refers to the store: run `nodeprep publish` before a node boots with it.\n";
+
+/// Signs for a command that writes to a folder.
+pub struct Signer<'a> {
+    /// `--key`.
+    pub key: Option<&'a str>,
+    /// Where an earlier GROUP/manifest.json may be, which is reused if it is still right.
+    pub out: &'a Path,
+    /// The groups whose needs decide whether the cluster is looked up.
+    pub needing: &'a [&'a Group],
+}
+
+pub struct Signed {
+    pub draft: Draft,
+    pub release: Release,
+}
+
+impl Signed {
+    pub fn refers_to_store(&self) -> bool {
+        self.draft.stored_at.is_some() || self.draft.contents.pull.is_some()
+    }
+}
+
+impl Signer<'_> {
+    /// The signer's public key, and what each group's nodes are given. Nothing is signed if there is a mistake.
+    pub fn sign(&self, fleet: &Fleet, groups: &[&Group], found: &mut Diagnostics) -> Result<(PublicKey, Vec<Signed>)> {
+        require_delivery(fleet, groups, found);
+        let signing = signer::source(self.key, fleet).and_then(|source| signing(fleet, &source));
+        let (signer, sign) = signing.or_else(|error| settle(found).and(Err(error)))?;
+        let mut supply = Supply::new(fleet, groups, signer).map_err(Error::Invalid)?;
+        if let Some(missing) = fleet.cluster.missing_for(self.needing) {
+            match look_up(fleet) {
+                Ok(cluster) => supply.cluster = cluster,
+                Err(why) => {
+                    let what = format!("{}; looking them up failed: {why}", missing.what);
+                    found.error(fleet.cluster.at, Problem { what, ..missing });
+                    settle(found)?;
+                }
+            }
+        }
+        let drafts =
+            Vec::from_iter(groups.iter().filter_map(|group| found.check(group.at, Draft::new(&supply, group))));
+        if found.errors() > 0 {
+            settle(found)?;
+        }
+        let signed = |draft: Draft| {
+            let earlier = fs::read(self.out.join(&draft.manifest.group).join(MANIFEST))
+                .ok()
+                .and_then(|json| draft.reusable(&json, &supply.signer));
+            let release = draft.wrap(earlier.map_or_else(|| sign(&draft), Ok)?).map_err(Error::Invalid)?;
+            Ok(Signed { draft, release })
+        };
+        Ok((supply.signer.clone(), drafts.into_iter().map(signed).collect::<Result<_>>()?))
+    }
+}
+
 impl Build {
     pub fn run(&self, common: &Common) -> Result<Answer> {
         let (fleet, mut found) = load(common, true)?;
         let groups = fleet.select(&common.groups)?;
-        require_delivery(&fleet, &groups, &mut found);
-        let signing = signer::source(self.key.as_deref(), &fleet).and_then(|source| signing(&fleet, &source));
-        let (signer, sign) = signing.or_else(|error| settle(&found).and(Err(error)))?;
-        let mut supply = Supply::new(&fleet, &groups, signer).map_err(Error::Invalid)?;
-        if let Some(missing) = fleet.cluster.missing_for(&groups) {
-            match look_up(&fleet) {
-                Ok(cluster) => supply.cluster = cluster,
-                Err(why) => {
-                    found.error(
-                        fleet.cluster.at,
-                        Problem { what: format!("{}; looking them up failed: {why}", missing.what), ..missing },
-                    );
-                    settle(&found)?;
-                }
-            }
-        }
-        let drafts: Vec<_> = groups
-            .iter()
-            .filter_map(|group| Some((group, found.check(group.at, Draft::new(&supply, group))?)))
-            .collect();
+        let signer = Signer { key: self.key.as_deref(), out: &self.out, needing: &groups };
+        let (signer, signed) = signer.sign(&fleet, &groups, &mut found)?;
         settle(&found)?;
 
-        let mut releases = Vec::new();
-        for (group, draft) in &drafts {
-            let earlier = fs::read(self.out.join(&group.name).join("manifest.json"))
-                .ok()
-                .and_then(|json| draft.reusable(&json, &supply.signer));
-            releases.push(draft.wrap(earlier.map_or_else(|| sign(draft), Ok)?).map_err(Error::Invalid)?);
-        }
         let (mut text, mut built) = (String::new(), Vec::new());
-        for ((group, draft), release) in drafts.iter().zip(releases) {
+        for (group, Signed { draft, release }) in groups.iter().zip(&signed) {
             let dir = self.out.join(&group.name);
-            let (manifest, user_data, size) =
-                (dir.join("manifest.json"), dir.join("user-data"), release.user_data.len());
+            let (manifest, user_data, size) = (dir.join(MANIFEST), dir.join("user-data"), release.user_data.len());
             files::replace(&manifest, release.envelope.to_json())?;
             files::replace(&user_data, &release.user_data)?;
             text += &format!("{BOLD}{}{BOLD:#}  {}\n  {}\n", group.name, draft.digest, manifest.display());
@@ -81,13 +116,8 @@ impl Build {
                 "user_data_bytes": size,
             }));
         }
-        if drafts.iter().any(|(_, draft)| draft.stored_at.is_some() || draft.contents.pull.is_some()) {
-            text += "\nThis user data refers to the store: run `nodeprep publish` before a node boots with it.\n";
-        }
-        Ok(Answer::new(
-            text,
-            json!({ "signer": supply.signer.id(), "groups": built, "warnings": found.json()["warnings"] }),
-        ))
+        text.extend(signed.iter().any(Signed::refers_to_store).then_some(PUBLISH_FIRST));
+        Ok(Answer::new(text, json!({ "signer": signer.id(), "groups": built, "warnings": found.json()["warnings"] })))
     }
 }
 

@@ -3,7 +3,9 @@
 pub mod build;
 #[cfg(feature = "aws")]
 pub mod cloud;
+pub mod export;
 pub mod iam;
+pub mod import;
 pub mod init;
 pub mod inspect;
 pub mod rehearse;

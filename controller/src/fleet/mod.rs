@@ -26,7 +26,7 @@ mod values;
 use std::path::{Path, PathBuf};
 
 pub use compute::{AutoMode, Compute, Judge, Placement, Size, Volume};
-pub use diagnostics::{Diagnostics, Place, redacted};
+pub use diagnostics::{Diagnostics, Place, redacted, suggest};
 use nodeprep_manifest::{
     Connection, Manifest, Os, Problem, Secret, certs, keys::PublicKey, kubelet::Registration, rules, store::Address,
     text, words,

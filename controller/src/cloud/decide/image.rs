@@ -10,10 +10,8 @@ use super::{Context, template};
 use crate::{
     cloud::world::World,
     fleet::{Delivery, Group, Kind},
+    launch::{Hardware, Machine, dated, minor_version, release_parameter},
 };
-
-/// The Ubuntu release whose EKS image is looked up.
-const UBUNTU: &str = "24.04";
 
 /// Bottlerocket's root volume holds only its system, so `root_volume` describes this one, which holds images and pods.
 const BOTTLEROCKET_DATA: &str = "/dev/xvdb";
@@ -34,112 +32,11 @@ pub(super) struct Choice {
     pub root_gib: Option<i32>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Accelerator {
-    None,
-    Nvidia,
-    Neuron,
-}
-
-/// What the instance types need of an image.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Hardware {
-    os: Os,
-    is_arm: bool,
-    accelerator: Accelerator,
-}
-
-impl Hardware {
-    /// Instance types without an accelerator run on any variant of their architecture.
-    fn of(world: &World, group: &Group) -> Result<Self, Problem> {
-        let types = || group.compute.instance_types.iter().filter_map(|name| world.referred.instance_types.get(name));
-        let is_arm = types().any(|found| found.is_arm);
-        if is_arm && types().any(|found| !found.is_arm) {
-            return Err(Problem::new(
-                "`instance_types` mixes arm64 and x86_64, and one image cannot run on both",
-                "make a group for each",
-            ));
-        }
-        let accelerator = match (types().any(|found| found.has_nvidia), types().any(|found| found.has_neuron)) {
-            (true, true) if group.ami.is_none() => {
-                return Err(Problem::new(
-                    "`instance_types` mixes NVIDIA and Neuron, which need different images",
-                    "make a group for each",
-                ));
-            }
-            (true, _) => Accelerator::Nvidia,
-            (_, true) => Accelerator::Neuron,
-            _ => Accelerator::None,
-        };
-        Ok(Self { os: group.manifest.os, is_arm, accelerator })
-    }
-
-    fn architecture(self) -> &'static str {
-        if self.is_arm { "arm64" } else { "x86_64" }
-    }
-
-    fn variant(self) -> &'static str {
-        match self.accelerator {
-            Accelerator::None => "standard",
-            Accelerator::Nvidia => "nvidia",
-            Accelerator::Neuron => "neuron",
-        }
-    }
-
-    /// EKS's name for the image; for Ubuntu, which it lacks, a name of ours.
-    fn ami_type(self) -> String {
-        let architecture = if self.is_arm { "ARM_64" } else { "x86_64" };
-        match self.os {
-            Os::Al2023 => format!("AL2023_{architecture}_{}", self.variant().to_uppercase()),
-            Os::Al2 if !self.is_arm && self.accelerator != Accelerator::None => "AL2_x86_64_GPU".into(),
-            Os::Al2 => format!("AL2_{architecture}"),
-            Os::Ubuntu => format!("UBUNTU_{architecture}"),
-            // Its standard variant has the Neuron driver.
-            Os::Bottlerocket if self.accelerator == Accelerator::Nvidia => {
-                format!("BOTTLEROCKET_{architecture}_NVIDIA")
-            }
-            Os::Bottlerocket => format!("BOTTLEROCKET_{architecture}"),
-        }
-    }
-
-    /// The Kubernetes version of a release. Bottlerocket's releases serve every version, so it is the `usual` one.
-    fn kubernetes_of<'a>(self, release: &'a str, usual: &'a str) -> &'a str {
-        if self.os == Os::Bottlerocket { usual } else { minor_version(release) }
-    }
-
-    /// The parameter with the AMI's id: of `release`, or else the newest for Kubernetes `version`.
-    fn parameter(self, version: &str, release: Option<&str>) -> String {
-        let version = release.map_or(version, |release| self.kubernetes_of(release, version));
-        let (folder, image) = match self.os {
-            Os::Bottlerocket => {
-                let flavour = if self.accelerator == Accelerator::Nvidia { "-nvidia" } else { "" };
-                let (architecture, which) = (self.architecture(), release.unwrap_or("latest"));
-                return format!("/aws/service/bottlerocket/aws-k8s-{version}{flavour}/{architecture}/{which}/image_id");
-            }
-            Os::Ubuntu => {
-                let architecture = if self.is_arm { "arm64" } else { "amd64" };
-                return format!(
-                    "/aws/service/canonical/ubuntu/eks/{UBUNTU}/{version}/stable/current/{architecture}/hvm/ebs-gp3/ami-id"
-                );
-            }
-            Os::Al2023 => (
-                format!("amazon-linux-2023/{}/{}", self.architecture(), self.variant()),
-                format!("node-al2023-{}-{}", self.architecture(), self.variant()),
-            ),
-            Os::Al2 if self.is_arm => ("amazon-linux-2-arm64".into(), "arm64-node".into()),
-            Os::Al2 if self.accelerator != Accelerator::None => ("amazon-linux-2-gpu".into(), "gpu-node".into()),
-            Os::Al2 => ("amazon-linux-2".into(), "node".into()),
-        };
-        let which = release
-            .and_then(|release| release.rsplit('-').next())
-            .map_or("recommended".into(), |day| format!("amazon-eks-{image}-{version}-v{day}"));
-        format!("/aws/service/eks/optimized-ami/{version}/{folder}/{which}/image_id")
-    }
-}
-
-/// `1.33` of `1.33.0-20260101`.
-fn minor_version(release: &str) -> &str {
-    release.rsplit_once('.').map_or(release, |(minor, _)| minor)
+fn hardware(world: &World, group: &Group) -> Result<Hardware, Problem> {
+    let types = group.compute.instance_types.iter().filter_map(|name| world.referred.instance_types.get(name));
+    let machines =
+        types.map(|found| Machine { is_arm: found.is_arm, has_nvidia: found.has_nvidia, has_neuron: found.has_neuron });
+    Hardware::of(group, &Vec::from_iter(machines))
 }
 
 /// Orders releases by Kubernetes version, and then by day.
@@ -151,15 +48,6 @@ pub(super) fn age(release: &str) -> Vec<u32> {
         .collect()
 }
 
-fn dated(group: &Group) -> Option<&str> {
-    group.compute.release.as_deref().filter(|release| *release != "latest")
-}
-
-fn release_parameter(image_parameter: &str) -> String {
-    let is_bottlerocket = image_parameter.contains("/bottlerocket/");
-    image_parameter.replace("/image_id", if is_bottlerocket { "/image_version" } else { "/release_version" })
-}
-
 /// Whether the template has to name an image, although the file names none.
 fn needs_own_image(group: &Group) -> bool {
     group.kind == Kind::SelfManaged || group.manifest.os == Os::Ubuntu
@@ -167,7 +55,7 @@ fn needs_own_image(group: &Group) -> bool {
 
 /// The parameters that [`choose`] may need.
 pub fn parameters(world: &World, group: &Group) -> Vec<String> {
-    let Some(hardware) = Hardware::of(world, group).ok().filter(|_| group.ami.is_none()) else { return Vec::new() };
+    let Some(hardware) = hardware(world, group).ok().filter(|_| group.ami.is_none()) else { return Vec::new() };
     let running =
         world.of(&group.name).node_groups.iter().filter_map(|found| Some(&found.spec.image.as_ref()?.1.version));
     let images = running.chain([&world.cluster.version]).map(|version| hardware.parameter(version, dated(group)));
@@ -176,10 +64,8 @@ pub fn parameters(world: &World, group: &Group) -> Vec<String> {
 
 /// The AMI that was looked up for the group earlier, if it is still of the right kind and is to stay.
 pub fn kept(world: &World, group: &Group) -> Option<String> {
-    let family = Hardware::of(world, group)
-        .ok()
-        .filter(|_| needs_own_image(group) && group.compute.release.is_none())?
-        .ami_type();
+    let family =
+        hardware(world, group).ok().filter(|_| needs_own_image(group) && group.compute.release.is_none())?.ami_type();
     let owned = world.of(&group.name);
     let made = owned.current_versions().chain(owned.versions.iter().rev()).find(|version| template::is_ours(version));
     let version = made.filter(|version| template::image_family(version) == Some(&family))?;
@@ -189,9 +75,9 @@ pub fn kept(world: &World, group: &Group) -> Option<String> {
 /// The image of a group whose node group, if it has one that is to stay, is `running`.
 pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Result<Choice, Problem> {
     let Context { world, group, .. } = context;
-    let hardware = Hardware::of(world, group)?;
+    let hardware = hardware(world, group)?;
     if let Some(release) = dated(group).filter(|release| {
-        hardware.os != Os::Bottlerocket && age(release)[..2] > age(&format!("{}.0", world.cluster.version))[..2]
+        group.manifest.os != Os::Bottlerocket && age(release)[..2] > age(&format!("{}.0", world.cluster.version))[..2]
     }) {
         return Err(Problem::new(
             format!("the release {release} is newer than the cluster's Kubernetes {}", world.cluster.version),
@@ -215,7 +101,7 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
     };
     let id = group.ami.clone().or_else(|| kept(world, group)).map_or_else(|| look_up(&parameter), Ok)?;
     let image = check(context, &id, hardware)?;
-    let is_bottlerocket = hardware.os == Os::Bottlerocket;
+    let is_bottlerocket = group.manifest.os == Os::Bottlerocket;
     let is_known = group.ami.is_some() || !group.compute.instance_types.is_empty();
     let mut choice = Choice {
         machine: is_known.then(|| machine(image)),
@@ -241,7 +127,7 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
 /// The AMI type that EKS is asked for, unless the template names the image.
 pub(super) fn ami_type(context: Context) -> Result<Option<String>, Problem> {
     let is_left_to_eks = context.group.ami.is_none() && !needs_own_image(context.group);
-    Ok(Some(Hardware::of(context.world, context.group)?.ami_type()).filter(|_| is_left_to_eks))
+    Ok(Some(hardware(context.world, context.group)?.ami_type()).filter(|_| is_left_to_eks))
 }
 
 fn machine(image: &Image) -> &'static str {

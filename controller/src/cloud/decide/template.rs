@@ -9,124 +9,36 @@ use serde_json::{Value, json};
 use super::{Context, image::Choice, placement::Placed};
 use crate::{
     cloud::group_tags,
-    fleet::{Capacity, Kind, Volume},
-    release::merge,
+    fleet::Kind,
+    launch::{self, Known},
 };
 
 /// The data, without user data.
 pub(super) fn data(context: Context, image: &Choice, placed: Option<&Placed>) -> Value {
     let Context { world, group, .. } = context;
-    let (compute, is_managed) = (&group.compute, group.kind == Kind::Managed);
-    let devices = compute.devices().map(|(_, device)| format!("/dev/{device}"));
-    let root = Volume { size_gib: compute.root_volume.size_gib.or(image.root_gib), ..compute.root_volume.clone() };
-    let volumes = [(image.root_device.clone(), &root)].into_iter().chain(devices.zip(compute.volumes.values()));
-    let own_profile = (group.kind == Kind::SelfManaged).then(|| context.resource_name());
-    let market = match group.capacity {
-        Capacity::CapacityBlock => Some("capacity-block"),
-        // Groups ask for Spot themselves.
-        Capacity::Spot if group.kind == Kind::Template => Some("spot"),
-        _ => None,
-    };
     // A group that another account shares can be named only by its id.
     let account = |arn: &str| arn.split(':').nth(4).map(str::to_owned);
-    let is_shared =
-        |placed: &Placed| account(&placed.group.arn).is_some_and(|owner| Some(owner) != account(&world.cluster.arn));
-    let mut data = json!({
-        "ImageId": image.id,
-        "InstanceType": own_instance_type(context),
-        "KeyName": compute.key_pair,
-        "IamInstanceProfile": { "Name": compute.instance_profile.clone().or(own_profile) },
-        "BlockDeviceMappings": volumes.map(|(device, volume)| mapping(&device, volume)).collect::<Vec<_>>(),
-        "MetadataOptions": {
-            "HttpEndpoint": "enabled",
-            "HttpTokens": "required",
-            "HttpPutResponseHopLimit": compute.hop_limit,
-            "HttpProtocolIpv6": world.cluster.service_cidr.contains(':').then_some("enabled"),
-        },
-        "Placement": placed.map(|placed| if is_shared(placed) { json!({ "GroupId": placed.group.id }) } else { json!({ "GroupName": placed.group.name }) }),
-        "InstanceMarketOptions": { "MarketType": market },
-        "CapacityReservationSpecification": { "CapacityReservationTarget": { "CapacityReservationId": compute.capacity_reservation } },
-        "NetworkInterfaces": efa_interfaces(context),
-        "TagSpecifications": (["instance", "volume", "network-interface"].map(|kind| {
-            let mut tags = group_tags(group);
-            if kind == "instance" {
-                tags.entry("Name".into()).or_insert(format!("{}-{}", world.name, group.name));
-                tags.extend((!is_managed).then(|| (format!("kubernetes.io/cluster/{}", world.name), "owned".into())));
-            }
-            json!({ "ResourceType": kind, "Tags": tags.iter().map(|(key, value)| json!({ "Key": key, "Value": value })).collect::<Vec<_>>() })
-        })),
-    });
-    if let Some((raw, _)) = &compute.raw_launch_template {
-        merge(&mut data, raw);
-    }
-    prune(&mut data);
-
-    // With any security group at all, EKS leaves out the cluster's own. They go on the interfaces if there are any.
-    let own = world.cluster.security_group.iter().filter(|id| !compute.security_groups.contains(id));
-    let security_groups = json!(own.chain(&compute.security_groups).collect::<Vec<_>>());
-    match data.get_mut("NetworkInterfaces").and_then(Value::as_array_mut) {
-        Some(interfaces) => {
-            for fields in interfaces.iter_mut().filter_map(Value::as_object_mut) {
-                fields.entry("Groups").or_insert(security_groups.clone());
-            }
-        }
-        None => data["SecurityGroupIds"] = security_groups,
-    }
-    data
-}
-
-/// The instance type, where the template names it and the group does not.
-pub(super) fn own_instance_type<'a>(context: Context<'a>) -> Option<&'a String> {
-    let group = context.group;
-    let in_template = match group.kind {
-        _ if group.capacity == Capacity::CapacityBlock => true,
-        Kind::Managed => false,
-        Kind::SelfManaged => group.capacity == Capacity::OnDemand,
-        Kind::Template => true,
+    let placement = |Placed { group, .. }: &Placed| {
+        let is_shared = account(&group.arn).is_some_and(|owner| Some(owner) != account(&world.cluster.arn));
+        if is_shared { json!({ "GroupId": group.id }) } else { json!({ "GroupName": group.name }) }
     };
-    group.compute.instance_types.first().filter(|_| in_template && group.compute.instance_types.len() == 1)
+    let types = group.compute.instance_types.iter().filter_map(|name| world.referred.instance_types.get(name));
+    let known = Known {
+        image: json!(image.id),
+        root_device: image.root_device.clone(),
+        root_gib: image.root_gib,
+        placement: placed.map(placement).into(),
+        profile: json!((group.kind == Kind::SelfManaged).then(|| context.resource_name())),
+        efa_cards: types.map(|found| found.efa_interfaces).min(),
+        is_ipv6: world.cluster.service_cidr.contains(':'),
+        cluster_security_group: world.cluster.security_group.clone().map(Value::from),
+        tags: group_tags(group),
+    };
+    launch::data(group, known)
 }
 
-fn mapping(device: &str, volume: &Volume) -> Value {
-    json!({
-        "DeviceName": device,
-        "Ebs": {
-            "VolumeType": "gp3",
-            "Encrypted": true,
-            "DeleteOnTermination": true,
-            "VolumeSize": volume.size_gib,
-            "Iops": volume.iops,
-            "Throughput": volume.throughput,
-            "KmsKeyId": volume.kms_key,
-            "SnapshotId": volume.snapshot,
-        },
-    })
-}
-
-/// One on each network card that every instance type has.
-fn efa_interfaces(context: Context) -> Option<Vec<Value>> {
-    let compute = &context.group.compute;
-    let cards = compute
-        .instance_types
-        .iter()
-        .filter_map(|name| context.world.referred.instance_types.get(name))
-        .map(|found| found.efa_interfaces)
-        .min();
-    let interface = |card: i32| json!({ "NetworkCardIndex": card, "DeviceIndex": card.min(1), "InterfaceType": "efa", "DeleteOnTermination": true });
-    compute.efa.then(|| (0..cards.unwrap_or(1)).map(interface).collect())
-}
-
-/// Removes what is unset, and the tables and lists that this leaves empty.
-fn prune(value: &mut Value) {
-    let is_set = |value: &Value| !value.is_null() && *value != json!({}) && *value != json!([]);
-    match value {
-        Value::Object(fields) => fields.retain(|_, field| {
-            prune(field);
-            is_set(field)
-        }),
-        Value::Array(items) => items.iter_mut().for_each(prune),
-        _ => {}
-    }
+pub(super) fn own_instance_type<'a>(context: Context<'a>) -> Option<&'a String> {
+    launch::own_instance_type(context.group)
 }
 
 /// Every field by its path. A list's items are named by what identifies them, so that their order does not count.

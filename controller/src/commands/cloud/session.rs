@@ -191,12 +191,13 @@ impl Session<'_> {
                 let live = world::cluster(&self.aws, &self.fleet.cluster.name).await?;
                 supply.cluster = world::completed(&self.fleet.cluster, self.aws.region(), &live);
             }
-            let drafts = self
+            let mut drafts = self
                 .groups
                 .iter()
                 .map(|group| Draft::new(&supply, group))
                 .collect::<Result<Vec<_>, Problem>>()
                 .map_err(Error::Invalid)?;
+            drafts.extend(self.groups.iter().flat_map(|group| crate::export::stored(&supply, group)));
             let wanted: BTreeMap<_, _> = drafts.iter().flat_map(|draft| store::items(draft, &supply.signer)).collect();
             if let Some((out, store)) = out.zip(supply.store.as_ref()) {
                 for (place, item) in &wanted {

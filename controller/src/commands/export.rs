@@ -1,0 +1,103 @@
+//! `nodeprep export`.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use clap::builder::PossibleValue;
+use serde_json::json;
+
+use super::{
+    Answer,
+    build::{PUBLISH_FIRST, Signer},
+    load, settle,
+};
+use crate::{
+    Error, Result,
+    cli::Common,
+    export::{FORMATS, Findings, Format, Job, folder},
+    fleet::Group,
+    style::DIM,
+};
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The tool
+    format: Format,
+    /// A folder for this export alone
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The private key, in place of `signing.key`
+    #[arg(long, value_name = "FILE|kms:ARN")]
+    key: Option<String>,
+    /// Go on without this key, or `all` such keys, where the tool cannot carry it; may be repeated
+    #[arg(long, value_name = "KEY")]
+    leave_out: Vec<String>,
+    /// Only what carries the user data, for resources of your own (terraform, karpenter)
+    #[arg(long)]
+    user_data_only: bool,
+}
+
+impl clap::ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        &FORMATS
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name).help(self.about))
+    }
+}
+
+impl Export {
+    pub fn run(&self, common: &Common) -> Result<Answer> {
+        let format = self.format;
+        if self.user_data_only && !format.has_user_data_only {
+            let what = format!("{} has no `--user-data-only`", format.name);
+            return Err(Error::invalid(what, "`nodeprep build` writes the user data alone"));
+        }
+        let (fleet, mut found) = load(common, format.adapt.is_some())?;
+        let groups = fleet.select(&common.groups)?;
+        #[cfg(feature = "aws")]
+        groups.iter().for_each(|group| crate::cloud::check_raw(group, &mut found));
+        let (mut releases, mut refers_to_store) = (BTreeMap::new(), false);
+        if let Some(adapt) = format.adapt {
+            let adapted: Vec<Group> = groups.iter().map(|group| adapt(group)).collect();
+            // What is looked up gets into a manifest with a proxy, which must be the one that `publish` uploads.
+            let proxied = groups.iter().copied().filter(|group| group.manifest.proxy.is_some());
+            let needing = Vec::from_iter(adapted.iter().chain(proxied));
+            let signer = Signer { key: self.key.as_deref(), out: &self.out, needing: &needing };
+            for signed in signer.sign(&fleet, &Vec::from_iter(&adapted), &mut found)?.1 {
+                refers_to_store |= signed.refers_to_store();
+                releases.insert(signed.draft.manifest.group, signed.release);
+            }
+        }
+
+        let job = Job {
+            fleet: &fleet,
+            groups: &groups,
+            releases,
+            is_whole: common.groups.is_empty(),
+            user_data_only: self.user_data_only,
+        };
+        let mut findings = Findings::new(format.name, &self.leave_out, &mut found);
+        let files = format.files(&job, &mut findings);
+        let left_out =
+            Vec::from_iter(findings.left_out.iter().map(|(group, key)| json!({ "group": group, "key": key })));
+        settle(&found)?;
+        let written = folder::write(&self.out, format.name, &job, files)?;
+
+        let mut text: String = written.files.iter().map(|path| format!("{}\n", path.display())).collect();
+        text.extend(written.removed.iter().map(|path| format!("{DIM}removed {}{DIM:#}\n", path.display())));
+        text.extend(refers_to_store.then_some(PUBLISH_FIRST));
+        let names = |paths: &[PathBuf]| json!(Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())));
+        let group = |group: &&Group| json!({ "name": group.name, "digest": job.releases.get(&group.name).map(|release| release.envelope.digest()) });
+        let json = json!({
+            "format": format.name,
+            "groups": Vec::from_iter(groups.iter().map(group)),
+            "files": names(&written.files),
+            "removed": names(&written.removed),
+            "left_out": left_out,
+            "needs_publish": refers_to_store,
+            "warnings": found.json()["warnings"],
+        });
+        Ok(Answer::new(text, json))
+    }
+}

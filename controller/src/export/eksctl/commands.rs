@@ -1,0 +1,72 @@
+//! Our user data, taken apart into the few fields that eksctl has for it.
+//!
+//! eksctl runs commands once, at the end of the first boot. What the boothook writes persists, the
+//! gate and the agent's unit included, so later boots need no user data.
+
+use nodeprep_agent::paths;
+use nodeprep_manifest::{Os, text};
+use serde_json::{Value, json};
+
+use crate::{
+    export::{Findings, agent_bootstraps, yaml},
+    fleet::Group,
+};
+
+/// A baked agent has run by now, without a manifest, and must run again.
+const START_AFRESH: &str =
+    "systemctl stop nodeprep.service 2>/dev/null\nsystemctl reset-failed nodeprep.service 2>/dev/null\n";
+
+pub fn of(group: &Group, user_data: &str, findings: &mut Findings) -> Value {
+    if group.manifest.os == Os::Bottlerocket {
+        return bottlerocket(group, user_data, findings);
+    }
+    let leaves_it_to_eks = group.manifest.os.has_bootstrap_sh() && !agent_bootstraps(group);
+    if leaves_it_to_eks && group.manifest.proxy.is_some() {
+        let what = "eksctl cannot carry `node.proxy` to EKS's own call of bootstrap.sh, which has started by then";
+        findings.error(group.at, group, what, "set `ami`, so that the agent makes that call");
+    }
+    let mail = mailparse::parse_mail(user_data.as_bytes()).expect("our own user data is MIME");
+    let part = |kind: &str| {
+        let body = mail
+            .parts()
+            .find(|part| part.ctype.mimetype == kind)
+            .and_then(|part| text::decode(&part.get_body_raw().ok()?).ok());
+        body.map(|text| text.trim_end().to_owned() + "\n")
+    };
+    let deliver = part("text/cloud-boothook").map(|hook| as_command(&hook, leaves_it_to_eks));
+    let wait = part("text/x-shellscript");
+    if agent_bootstraps(group) {
+        return json!({ "preBootstrapCommands": [deliver], "overrideBootstrapCommand": wait });
+    }
+    let node_config =
+        crate::user_data::read(user_data.as_bytes()).ok().flatten().and_then(|contents| contents.node_config);
+    json!({ "preBootstrapCommands": [deliver, wait], "overrideBootstrapCommand": node_config.map(|config| yaml::write(&config, &[])) })
+}
+
+/// The boothook marks, on each boot, whether cloud-init's shell parts are past. Run as one of those,
+/// it would find them past while EKS's is still to come, so the mark is left to later boots.
+fn as_command(hook: &str, leaves_it_to_eks: bool) -> String {
+    let mark = format!("echo 'f {} 0644 root root' >/etc/tmpfiles.d/nodeprep-eksctl.conf\n", paths::PARTS_SPENT);
+    let line = |line: &str| match line.contains(paths::PARTS_SPENT) {
+        true if leaves_it_to_eks => format!("mkdir -p /etc/tmpfiles.d\n{mark}{START_AFRESH}"),
+        true => START_AFRESH.into(),
+        false => line.into(),
+    };
+    hook.split_inclusive('\n').map(line).collect()
+}
+
+/// eksctl wants labels in the group's own field, and refuses what it derives itself.
+fn bottlerocket(group: &Group, user_data: &str, findings: &mut Findings) -> Value {
+    let mut document: Value = toml::from_str(user_data).expect("our own user data is TOML");
+    let mut take =
+        |key: &str| document["settings"]["kubernetes"].as_object_mut().and_then(|settings| settings.remove(key));
+    for key in ["cluster-name", "api-server", "cluster-certificate", "cluster-dns-ip", "node-taints"] {
+        findings.cannot_carry(
+            take(key).is_some(),
+            group,
+            &format!("raw.bottlerocket.kubernetes.{key}"),
+            "it sets that itself",
+        );
+    }
+    json!({ "labels": take("node-labels"), "bottlerocket": { "settings": document["settings"] } })
+}

@@ -1,0 +1,140 @@
+//! What each format makes of the keys that need thought.
+
+use nodeprep_manifest::text;
+use serde_json::{Value, json};
+
+use crate::{
+    export::{export, fleet},
+    folder::{Folder, ca, says},
+};
+
+/// The objects of the group `default`.
+fn objects(folder: &Folder, format: &str) -> Vec<Value> {
+    export(folder, format, "").exits(0);
+    serde_saphyr::from_multiple(&folder.read(&format!("{format}/default.yaml"))).unwrap()
+}
+
+fn class(body: &str) -> Value {
+    objects(&fleet(body), "karpenter")[0]["spec"].take()
+}
+
+#[test]
+fn terraform_and_pulumi_make_nothing_that_apply_would_take_for_its_own() {
+    let folder = fleet("kind = 'self-managed'\nplacement.strategy = 'spread'");
+    for (format, file) in [("terraform", "main.tf"), ("pulumi", "index.ts")] {
+        export(&folder, format, "").exits(0);
+        let program = folder.read(&format!("{format}/{file}"));
+        says(&program, &["nodeprep/group", "EC2_LINUX", "nodeprep.prod.default.spread-rack"]);
+        assert!(!program.contains("nodeprep/cluster"));
+    }
+}
+
+#[test]
+fn a_spread_group_that_cannot_hold_the_nodes_is_refused() {
+    says(&export(&fleet("placement.strategy = 'spread'\nsize.max = 8"), "terraform", "").exits(2).stderr, &["holds 7"]);
+}
+
+#[test]
+fn a_raw_key_is_never_written_as_code() {
+    let folder = fleet("raw.launch_template.Monitoring.'a = 1 }' = true");
+    says(&export(&folder, "terraform", "").exits(2).stderr, &["has no field `a = 1 }`"]);
+}
+
+#[test]
+fn karpenter_counts_the_array_only_where_kubelet_is_on_it() {
+    let [with, pool] = objects(&fleet("node.disks.a = {}"), "karpenter").try_into().unwrap();
+    assert_eq!(with["spec"]["instanceStorePolicy"], "RAID0");
+    says(&pool.to_string(), &["karpenter.k8s.aws/instance-local-nvme"]);
+    for body in [
+        "",
+        "node.disks.a.bind = ['containerd']",
+        "volumes.v.size_gib = 9\nnode.disks.a = { source = 'volume:v', bind = ['kubelet'] }",
+    ] {
+        assert_eq!(class(body)["instanceStorePolicy"], Value::Null, "{body}");
+    }
+}
+
+#[test]
+fn on_bottlerocket_karpenters_command_builds_the_array_and_ours_goes() {
+    let body =
+        "os = 'bottlerocket'\nnode.disks.a.required = false\nnode.kubelet.config.imageGCHighThresholdPercent = 80";
+    let spec = class(body);
+    let settings: Value = toml::from_str(spec["userData"].as_str().unwrap()).unwrap();
+    assert_eq!(
+        (&spec["instanceStorePolicy"], &settings["settings"]["bootstrap-commands"]),
+        (&json!("RAID0"), &Value::Null)
+    );
+    assert_eq!(settings["settings"]["kubernetes"]["image-gc-high-threshold-percent"], "80");
+    assert_eq!(spec["blockDeviceMappings"][1]["deviceName"], "/dev/xvdb");
+
+    let folder =
+        fleet(&format!("{body}\nnode.disks.a.filesystem = 'ext4'\nraw.bottlerocket.kubernetes.standalone-mode = true"));
+    says(&export(&folder, "karpenter", "").exits(2).stderr, &["node.disks.a.filesystem", "kubernetes.standalone-mode"]);
+}
+
+#[test]
+fn karpenters_own_taint_is_never_lost() {
+    let user_data = |spec: &Value| spec["userData"].as_str().unwrap().to_owned();
+    let merged = class("taints = ['a:NoSchedule']");
+    assert_eq!(merged["amiFamily"], "AL2023");
+    assert!(!user_data(&merged).contains("NoSchedule") && !user_data(&merged).contains("apiServerEndpoint"));
+    for os in ["al2", "ubuntu"] {
+        let own = class(&format!("taints = ['a:NoSchedule']\nos = '{os}'"));
+        assert_eq!(own["amiFamily"], "Custom");
+        says(&user_data(&own), &["\"a:NoSchedule\", \"karpenter.sh/unregistered:NoExecute\""]);
+        assert!(!user_data(&own).contains("eks.amazonaws.com/nodegroup"));
+    }
+}
+
+#[test]
+fn a_mistake_in_raw_karpenter_has_its_place_and_remedy() {
+    for (line, remedy) in [
+        ("disruptions = {}", "did you mean `disruption`?"),
+        ("userData = 'true'", "[[node.scripts]]"),
+        ("subnetSelectorTerms = { id = 'a' }", "must be a list of tables"),
+        ("requirements = [{ key = 'a', operator = 'Gt', values = [2] }]", "`values` as strings"),
+    ] {
+        let errors =
+            export(&fleet(&format!("[defaults.raw.karpenter]\n{line}")), "karpenter", "").exits(2).json()["errors"]
+                .take();
+        assert_eq!(errors[0]["line"], 8);
+        says(&errors.to_string(), &["raw.karpenter.", remedy]);
+    }
+}
+
+#[test]
+fn auto_mode_carries_certificates_proxy_and_storage_and_needs_no_key() {
+    let (folder, pem) = (Folder::empty(), ca());
+    folder.write("ca.pem", &pem);
+    folder.write(
+        "nodeprep.toml",
+        "version = 1\n[cluster]\nname = 'prod'\nservice_cidr = '172.20.0.0/16'\n\
+         auto_mode = { enabled = true, node_pools = ['system'], node_role = 'arn:aws:iam::111122223333:role/auto' }\n\
+         [node]\ncerts.corp.file = 'ca.pem'\nproxy = { https = 'http://proxy.corp:3128', no_proxy = ['.corp'] }\ndisks.a = {}\n\
+         [defaults]\nsubnets = ['subnet-0a1b2c3d']\nroot_volume = { size_gib = 80, iops = 4000 }",
+    );
+    let [class, pool] = objects(&folder, "auto-mode").try_into().unwrap();
+    let spec = &class["spec"];
+    assert_eq!((&class["metadata"]["name"], &spec["role"]), (&json!("nodeprep-default"), &json!("auto")));
+    assert_eq!(spec["certificateBundles"], json!([{ "name": "corp", "data": text::base64(pem) }]));
+    assert_eq!(spec["advancedNetworking"]["httpsProxy"], "http://proxy.corp:3128");
+    says(&spec["advancedNetworking"]["noProxy"].to_string(), &["\".corp\"", "169.254.169.254", "172.20.0.0/16"]);
+    assert_eq!(spec["ephemeralStorage"], json!({ "size": "80Gi", "iops": 4000 }));
+    says(&pool.to_string(), &["eks.amazonaws.com/instance-local-nvme"]);
+}
+
+#[test]
+fn capas_secret_is_builds_user_data_and_changes_its_name_with_it() {
+    let folder = fleet("taints = ['a:NoSchedule']");
+    folder.build();
+    let secret = objects(&folder, "capa").remove(0);
+    assert_eq!(secret["data"]["value"], text::base64(folder.read("out/default/user-data")));
+    folder.edit("a:NoSchedule", "b:NoSchedule");
+    assert_ne!(objects(&folder, "capa")[0]["metadata"]["name"], secret["metadata"]["name"]);
+}
+
+#[test]
+fn eksctl_refuses_a_proxy_that_would_miss_ekss_bootstrap() {
+    let folder = fleet("[groups.a]\nos = 'al2'\nami = false\nnode.proxy.https = 'http://proxy.corp:3128'");
+    says(&export(&folder, "eksctl", "--leave-out all").exits(2).stderr, &["`node.proxy`", "set `ami`"]);
+}

@@ -1,0 +1,1 @@
+"""What `export` writes, held against each tool's own checks."""
