@@ -24,6 +24,7 @@ def fleet(folder: Path, aws: FakeAws) -> Project:
     folder.mkdir()
     run(controller, "keygen", folder / "first")
     project = Project(folder / "project", controller, aws, folder)
+    aws.state.max_nodegroups = GROUPS
     project.without_store()
     project.file["defaults"]["size"] = {"min": 0, "max": 3}
     project.file["groups"] = {f"group-{number}": {} for number in range(GROUPS)}

@@ -15,7 +15,7 @@ import workload
 from figure import Figure, in_turn, seconds
 from rig import base
 from rig.host import run, setting, tool, write
-from system.chroot import AGENT, Chroot
+from system.chroot import Chroot
 from system.project import Project, file, script
 
 GIB = 1 << 30
@@ -91,7 +91,7 @@ def memory(folder: Path, rounds: int) -> Iterator[Figure]:
     def peak(settings: str) -> float:
         with Chroot(folder / "node", tree, setting("NODEPREP_AGENT"), project, wired=True) as node:
             node.deliver(usual + settings + script("peak", "grep VmHWM /proc/$PPID/status >/peak"))
-            node.sh(f"{AGENT} run >/dev/null 2>&1")
+            node.prepare()
             found = int(node.read("/peak").split()[1]) / 1024
         shutil.rmtree(folder / "node")
         return found
@@ -99,7 +99,7 @@ def memory(folder: Path, rounds: int) -> Iterator[Figure]:
     for name, settings in (
         ("with certificates and mirrors", ""),
         ("while it fetches 1 GiB", file("/opt/large", url=url, sha256=digest)),
-        ("while a script prints 1 GiB", script("flood", f"head -c {GIB} /dev/zero | tr '\\0' x")),
+        ("while a script prints 1 GiB", script("flood", f"head -c {GIB} < <(yes)")),
     ):
         peaks = [peak(settings) for _ in range(rounds)]
         yield Figure(f"Peak memory {name} / 12 MiB", peaks, [12] * rounds, 1, "MiB")
