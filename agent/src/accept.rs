@@ -127,7 +127,7 @@ fn fetch(host: &Host, url: &str, settings: &Settings) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         web.download(&way, url, (FETCH_TIMEOUT, MAX_MANIFEST_BYTES as u64), &mut bytes).map(|()| bytes)
     };
-    patiently(url, attempt).map_err(|miss| Failure::unfetched(url, &miss))
+    patiently(url, attempt).map_err(|miss| miss.failure(url))
 }
 
 fn no_manifest(source: &Path, error: &io::Error) -> Failure {

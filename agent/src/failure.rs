@@ -40,15 +40,6 @@ impl Failure {
         move |problem| Self::new(code, problem.at(place).to_string())
     }
 
-    /// What is at `url` did not arrive.
-    pub(crate) fn unfetched(url: &str, why: &dyn fmt::Display) -> Self {
-        let remedy = match url.starts_with("s3://") {
-            true => "check the route to S3, and that the node's role may `s3:GetObject` it",
-            false => "check the address, the route to it, the proxy and its CA",
-        };
-        Self::new(Code::FetchFailed, format!("cannot fetch {url}: {why}; {remedy}"))
-    }
-
     /// Adds a program's last lines, if it printed any.
     pub(crate) fn with_output(mut self, tail: &str) -> Self {
         if !tail.is_empty() {

@@ -13,8 +13,20 @@ crate::words! {
         AgentMissing = "agent-missing",
         /// The pulled agent does not have the pinned hash.
         AgentAltered = "agent-altered",
-        /// The agent, the manifest or a file could not be fetched.
+        /// The agent, the manifest or a file could not be fetched: its server was out of reach, or refused.
         FetchFailed = "fetch-failed",
+        /// That server was silent, or too slow.
+        FetchTimeout = "fetch-timeout",
+        /// It hung up in the middle of its answer.
+        FetchCutShort = "fetch-cut-short",
+        /// It answered with an error of its own.
+        FetchServerError = "fetch-server-error",
+        /// It answered with a redirect that is not followed.
+        FetchRedirected = "fetch-redirected",
+        /// It sent more than the limit.
+        FetchTooLarge = "fetch-too-large",
+        /// The metadata service gave no credentials.
+        MetadataFailed = "metadata-failed",
         /// A fetched file does not have the hash that the manifest gives.
         WrongHash = "wrong-hash",
         /// A secret could not be fetched, or is not of the form that its use needs.

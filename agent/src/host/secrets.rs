@@ -57,6 +57,9 @@ pub fn fetch(host: &Host, route: &Route, secret: &Secret) -> Result<Vec<u8>> {
     let web = host.web.as_ref().ok_or_else(|| unusable(secret, "is not fetched under `--root`"))?;
     let way = Way { proxy, roots: &route.roots, region: &|| host.region_on(route) };
     let whole = patiently(&secret.to_string(), || web.secret(&way, secret)).map_err(|miss| {
+        if miss.code == Code::MetadataFailed {
+            return miss.failure(&secret.to_string());
+        }
         let remedy = "check its name, the route to its service, and the node's role against `nodeprep iam`";
         unusable(secret, format_args!("cannot be fetched: {miss}; {remedy}"))
     })?;

@@ -17,6 +17,8 @@ use crate::{
 
 /// Holds an empty file for each unit that is owed a restart.
 const OWED: &str = "/run/nodeprep/owed/restart";
+/// How the names start of the ways into a node that has failed, and of what must run from early on.
+const NEVER_HELD: [&str; 6] = ["ssh", "amazon-ssm-agent", "snap.amazon-ssm-agent", "chrony", "auditd", "systemd-"];
 /// Above the 90 s that systemd itself gives a unit.
 const START_TIMEOUT: Duration = Duration::from_secs(100);
 /// systemd calls a simple service active as soon as it has forked, so one that cannot start needs a moment to show it.
@@ -70,8 +72,8 @@ fn hold_for_disks(plan: &mut Plan, context: Context, names: &[&str]) -> Result<(
     let present = disks.filter(|disk| !disk.optional || mounted.iter().any(|mount| mount.target == disk.mount));
     let paths = present.flat_map(|disk| std::iter::once(&disk.mount).chain(&disk.bind));
     let conditions: String = paths.map(|path| format!("ConditionPathIsMountPoint={path}\n")).collect();
-    let held: Vec<String> =
-        names.iter().filter(|_| !conditions.is_empty()).map(|name| units::full_name(name)).collect();
+    let may_wait = |name: &str| !conditions.is_empty() && !NEVER_HELD.iter().any(|start| name.starts_with(start));
+    let held: Vec<String> = names.iter().filter(|name| may_wait(name)).map(|name| units::full_name(name)).collect();
     for unit in &held {
         plan.unit_file(root, &units::drop_in(unit, "mounts"), Some(format!("[Unit]\n{conditions}")))?;
     }

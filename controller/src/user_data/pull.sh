@@ -10,9 +10,19 @@ else
   agent=$agent.pulled
   trap 'rm -f "$agent"' EXIT
   deadline=$(($(cut -d. -f1 /proc/uptime) + 90))
-  until why=$(pull 2>&1); do
+  until why=$(ulimit -f 65536 && pull 2>&1); do
+    case $?:$why in
+    200:*) code=metadata-failed why="the metadata service: $why" ;;
+    28:*) code=fetch-timeout ;;
+    18:*) code=fetch-cut-short ;;
+    22:*' 500'*) code=fetch-server-error ;;
+    47:*) code=fetch-redirected ;;
+    63:* | 153:*) code=fetch-too-large why='it is too large' ;;
+    23:*) code=io ;;
+    *) code=fetch-failed ;;
+    esac
     [ "$(cut -d. -f1 /proc/uptime)" -lt "$deadline" ] ||
-      fail fetch-failed "cannot fetch the agent from @AGENTS@: $(echo "$why" | tr -cd ' -~' | tr -d '"\134')"
+      fail "$code" "cannot fetch the agent from @AGENTS@: $(echo "$why" | tr -cd ' -~' | tr -d '"\134')"
     sleep 3
   done
   matches "$agent" || fail agent-altered "the agent from @AGENTS@ does not have the pinned SHA-256"

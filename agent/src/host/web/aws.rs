@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use nodeprep_manifest::{
     Keeper, Secret,
+    report::Code,
     store::{Location, s3_host, service_host},
     text,
 };
@@ -20,11 +21,13 @@ const SECRET_ANSWER_BYTES: u64 = 512 << 10;
 
 impl Endpoints {
     fn credentials(&self) -> Result<Credentials, Miss> {
-        let ask = |name: &str| self.metadata(&format!("iam/security-credentials/{name}")).map_err(Miss::passing);
-        let answer: Value = serde_json::from_str(&ask(&ask("")?)?).unwrap_or_default();
-        let field =
-            |name: &str| answer[name].as_str().ok_or(Miss::passing(format!("the role's credentials have no {name}")));
-        Ok(Credentials::new_with_token(field("AccessKeyId")?, field("SecretAccessKey")?, field("Token")?))
+        let ask = |name: &str| self.metadata(&format!("iam/security-credentials/{name}"));
+        let read = || {
+            let answer: Value = serde_json::from_str(&ask(&ask("")?)?).unwrap_or_default();
+            let field = |name: &str| answer[name].as_str().ok_or(format!("the metadata service gave no {name}"));
+            Ok(Credentials::new_with_token(field("AccessKeyId")?, field("SecretAccessKey")?, field("Token")?))
+        };
+        read().map_err(|why: String| Miss::passing(why).coded(Code::MetadataFailed))
     }
 
     /// The signed address of the object at an `s3://` URL.

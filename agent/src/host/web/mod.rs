@@ -2,11 +2,13 @@
 
 mod aws;
 mod http;
+mod miss;
 mod sigv4;
 
 use std::{io::Write, time::Duration};
 
-pub(crate) use http::{Miss, Way, patiently};
+pub(crate) use http::Way;
+pub(crate) use miss::{Miss, patiently};
 use nodeprep_manifest::Proxy;
 use reqwest::{Client, redirect::Policy};
 

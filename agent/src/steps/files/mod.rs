@@ -28,8 +28,12 @@ type Ledger = BTreeMap<String, Digest>;
 
 pub(super) fn plan(context: Context) -> Result<Plan> {
     let (root, files) = (&context.host.root, &context.manifest().files);
-    // Without a readable ledger nothing is known to be ours, so nothing is removed.
-    let before: Ledger = root.read(LEDGER)?.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+    let saved = root.read(LEDGER)?.map(|json| serde_json::from_slice::<Ledger>(&json).ok());
+    let is_damaged = saved == Some(None);
+    // Of a damaged ledger, only the files whose originals are kept are known to be ours.
+    let replaced = files.keys().filter(|path| root.entry(&original(path)).is_some());
+    let salvaged = || replaced.filter_map(|path| Some((path.clone(), digest_of(root, path)?))).collect();
+    let before: Ledger = saved.map(|ledger| ledger.unwrap_or_else(salvaged)).unwrap_or_default();
     let wanted: Vec<_> = files.iter().filter(|(_, file)| !(context.is_baking && file.secret().is_some())).collect();
     let mut plan = Plan::about(match wanted[..] {
         [] => String::new(),
@@ -65,6 +69,7 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
         // What someone has changed since is theirs now.
         match (root.entry(&original(path)).is_some(), holds(root, path, *digest)) {
             (true, is_ours) if is_ours || root.entry(path).is_none() => withdrawals.push(Action::Restore(path.clone())),
+            (true, _) if same(root, path, &original(path)) => withdrawals.push(Action::Remove(original(path))),
             (false, true) => withdrawals.push(Action::Remove(path.clone())),
             _ => {}
         }
@@ -77,7 +82,7 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     plan.actions.extend(writes.iter().chain(&withdrawals).any(is_unit).then_some(Action::Later(Debt::Reload)));
     plan.actions.extend(restarts.into_iter().filter(|_| !context.is_baking).map(|unit| services::restart_later(unit)));
     // A file enters the ledger before it is written, and leaves after it is gone.
-    plan.actions.extend((ledger != before).then(|| record(&ledger)));
+    plan.actions.extend((is_damaged || ledger != before).then(|| record(&ledger)));
     plan.actions.extend(writes.into_iter().chain(withdrawals));
     if ledger.keys().any(|path| !files.contains_key(path)) {
         ledger.retain(|path, _| files.contains_key(path));
@@ -116,10 +121,20 @@ fn placement(context: Context, plan: &mut Plan, path: &str, file: &File) -> Resu
     Ok(Some((digest, Placement { path: path.into(), content, attributes: Attributes { mode: file.mode, owner } })))
 }
 
-/// Whether a plain file with this digest is at `path`.
+/// The digest of the plain file at `path`, if that is one.
+fn digest_of(root: &Root, path: &str) -> Option<Digest> {
+    root.entry(path).filter(|found| found.is_file())?;
+    Digest::of_stream(root.open(path).ok()?).ok()
+}
+
 fn holds(root: &Root, path: &str, digest: Digest) -> bool {
-    root.entry(path).is_some_and(|found| found.is_file())
-        && root.open(path).is_ok_and(|file| Digest::of_stream(file).is_ok_and(|found| found == digest))
+    digest_of(root, path) == Some(digest)
+}
+
+/// Whether one is a copy of the other, as a file or as a link.
+fn same(root: &Root, one: &str, other: &str) -> bool {
+    let look = |path| (root.entry(path).as_ref().map(Attributes::of), root.read_link(path), digest_of(root, path));
+    look(one) == look(other)
 }
 
 fn record(ledger: &Ledger) -> Action {
@@ -139,7 +154,11 @@ pub(super) fn keeping(root: &Root, path: &str) -> Option<Action> {
 pub(crate) fn keep(root: &Root, path: &str) -> Result<()> {
     root.make_private_dir(ORIGINALS)?;
     let copy = original(path);
-    let free = (1..).map(|number| format!("{copy}.~{number}~")).find(|name| root.entry(name).is_none());
+    if same(root, path, &copy) {
+        return Ok(());
+    }
+    let mut numbered = (1..).map(|number| format!("{copy}.~{number}~"));
+    let free = numbered.find(|name| root.entry(name).is_none() || same(root, name, &copy));
     if let Some(free) = free.filter(|_| root.entry(&copy).is_some()) {
         root.copy(&copy, &free)?;
     }

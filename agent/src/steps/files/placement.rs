@@ -63,10 +63,10 @@ fn download(host: &Host, route: &Route, url: &str, file: &mut File) -> Result<()
     let way = Way { proxy: secrets::signed_in(host, route)?, roots: &route.roots, region: &|| host.region_on(route) };
     let attempt = || {
         let web = host.web.as_ref().ok_or(Miss::lasting("`--root` calls no service"))?;
-        file.set_len(0).and_then(|()| file.rewind()).map_err(Miss::lasting)?;
+        file.set_len(0).and_then(|()| file.rewind()).map_err(Miss::unwritten)?;
         web.download(&way, url, (DOWNLOAD_TIMEOUT, u64::MAX), file)
     };
-    patiently(url, attempt).map_err(|miss| Failure::unfetched(url, &miss))
+    patiently(url, attempt).map_err(|miss| miss.failure(url))
 }
 
 impl fmt::Display for Placement {
