@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nodeprep_manifest::{
-    Kubelet, MAX_MANIFEST_BYTES, Manifest, MaxPods, Os, Problem, Script,
+    Kubelet, MAX_MANIFEST_BYTES, Manifest, MaxPods, Os, Problem, Script, Source,
     certs::{self, Certificate},
     rules,
 };
@@ -30,6 +30,7 @@ impl NodeReader {
     }
 
     pub fn read(&mut self, node: &Node, compute: &Compute, manifest: &mut Manifest, found: &mut Diagnostics) {
+        let mut room = Room(Some(MAX_MANIFEST_BYTES));
         for (name, entry) in node.entries("certs") {
             let Some(source) = entry.get("file").or(entry.get("pem")) else {
                 found.error(
@@ -42,6 +43,9 @@ impl NodeReader {
                 .bundles
                 .entry(source.at)
                 .or_insert_with(|| bundle(name, entry.text("file"), source, true, self.now, found));
+            if !room.takes(bundle.as_ref().map_or(0, String::len), source.at, found) {
+                return;
+            }
             manifest.certs.extend(bundle.clone().map(|pem| (name.clone(), pem)));
         }
         for (registry, entry) in node.entries("mirrors") {
@@ -51,16 +55,27 @@ impl NodeReader {
                 self.bundles.entry(source.at).or_insert_with(read).clone()
             };
             let (ca, client_cert) = (certificates("ca"), certificates("client_cert"));
+            if !room.takes(ca.iter().chain(&client_cert).map(String::len).sum(), entry.at, found) {
+                return;
+            }
             manifest.mirrors.insert(registry.clone(), mirrors::read(registry, entry, ca, client_cert, found));
         }
         manifest.disks = disks::read(node, compute, found);
         for (path, entry) in node.entries("files") {
-            manifest.files.extend(node_files::read(path, entry, found).map(|file| (path.clone(), file)));
+            let Some(file) = node_files::read(path, entry, found) else { continue };
+            if let Source::Text(inlined) | Source::Base64(inlined) = &file.source
+                && !room.takes(inlined.len(), entry.at, found)
+            {
+                return;
+            }
+            manifest.files.insert(path.clone(), file);
         }
         for entry in node.items("scripts") {
-            manifest
-                .scripts
-                .extend(self.scripts.entry(entry.at).or_insert_with(|| scripts::read(entry, found)).clone());
+            let script = self.scripts.entry(entry.at).or_insert_with(|| scripts::read(entry, found));
+            if !room.takes(script.as_ref().map_or(0, |script| script.run.len()), entry.at, found) {
+                return;
+            }
+            manifest.scripts.extend(script.clone());
         }
         if let Some(entry) = node.get("kubelet") {
             manifest.kubelet = kubelet(entry, manifest.os, found);
@@ -68,6 +83,20 @@ impl NodeReader {
         manifest.proxy = node.get("proxy").and_then(|entry| proxy::read(entry, found));
         manifest.on_failure = node.parsed("on_failure").unwrap_or_default();
         system::read(node, manifest, found);
+    }
+}
+
+/// The bytes that one manifest may still inline. Once they run out, no further file is read for it.
+struct Room(Option<usize>);
+
+impl Room {
+    fn takes(&mut self, bytes: usize, at: Place, found: &mut Diagnostics) -> bool {
+        self.0 = self.0.and_then(|left| left.checked_sub(bytes));
+        if self.0.is_none() {
+            let what = "with this, the manifest is over the limit of 16 MiB";
+            found.error(at, Problem::new(what, "have the node fetch large files, with `url` and `sha256`"));
+        }
+        self.0.is_some()
     }
 }
 

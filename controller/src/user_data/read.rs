@@ -11,7 +11,11 @@ use super::{Contents, END, MARK, NODE_CONFIG_TYPE, Pull, UNPACK, bottlerocket};
 
 /// Reads user data, which may be in base64, gzip or both. `None` if it is not nodeprep's.
 pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
-    let Ok(source) = text::decode(&unwrapped(bytes)) else { return Ok(None) };
+    let bytes = unwrapped(bytes);
+    if bytes.len() > MAX_MANIFEST_BYTES {
+        return Err(Problem::new("it unpacks to more than 16 MiB", "check that it is the right file"));
+    }
+    let Ok(source) = text::decode(&bytes) else { return Ok(None) };
     if let Some(contents) = bottlerocket::read(&source) {
         return Ok(Some(contents));
     }
