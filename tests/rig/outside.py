@@ -26,6 +26,8 @@ MEMBERS_URL = f"https://members.far.test:{FILES_TLS_PORT}"
 BUCKET = "fleet-store"
 S3_STORE = f"s3://{BUCKET}/fleet"
 HTTPS_STORE = f"{FILES_URL}/store"
+#: The Authorization header that the web server wants with a PUT.
+UPLOADER = f"Bearer {planted.TOKEN}"
 
 
 def variables(host):
@@ -110,6 +112,13 @@ class Outside:
     def _file(self, request):
         self.requests.append(request)
         file = self.files / request.target.partition("?")[0].lstrip("/")
+        if request.method == "PUT":
+            if request.headers.get("Authorization") != UPLOADER:
+                return Response(401)
+            if request.headers.get("If-None-Match") == "*" and file.exists():
+                return Response(412)
+            write(file, request.body)
+            return Response(201)
         return Response(200, body=file.read_bytes()) if file.is_file() else Response(404)
 
 

@@ -1,6 +1,7 @@
 """A node without a boot: an overlay of the guest's tree, in namespaces of its own."""
 
 import json
+import re
 import subprocess
 import uuid
 from pathlib import Path
@@ -11,6 +12,8 @@ from rig.host import run, wait_for, write
 INSTANCE = "i-0123456789abcdef0"
 AGENT = "/usr/bin/nodeprep-agent"
 MARK = "/.nodeprep-test-node"
+#: Where a script is put to be run, and where the stand-in for `systemctl` notes its calls.
+SCRATCH = r"/run/nodeprep/(scripts|child)|/systemctl.log"
 
 #: The first process of the namespaces. They end, with every mount and process, when its input does.
 INIT = f"""
@@ -154,8 +157,9 @@ class Chroot:
 
     def snapshot(self):
         """What changes when any file is written, replaced or removed."""
-        listing = "-mindepth", "1", "-printf", r"%p %i %m %U:%G %C@\n"
-        return sorted(run("find", self.written, self.path("/run"), *listing).stdout.splitlines())
+        listing = "-mindepth", "1", "!", "-type", "d", "-printf", r"%p %i %m %U:%G %C@\n"
+        found = run("find", self.written, self.path("/run"), *listing).stdout.splitlines()
+        return sorted(line for line in found if not re.search(SCRATCH, line))
 
     def prepare(self, before=":"):
         """A run that must open the gate."""

@@ -16,6 +16,13 @@ def record_systemctl(node):
     node.write("/usr/bin/systemctl", '#!/bin/sh\necho "$@" >>/systemctl.log', 0o755)
 
 
+def feign_systemd(node):
+    """Makes the chroot look like a booted AL2023 image, so that the agent leaves nothing out."""
+    record_systemctl(node)
+    node.write("/usr/bin/nodeadm", "")
+    node.sh("mkdir -p /run/systemd/system /etc/eks/nodeadm.d")
+
+
 def seed(node, user_data):
     node.sh("rm -rf /etc/cloud/cloud.cfg.d /run/cloud-init")
     node.write("/etc/cloud/cloud.cfg", CLOUD_CONFIG)

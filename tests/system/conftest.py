@@ -20,6 +20,8 @@ def node(request, tmp_path, guest_root, agent, project):
     with Chroot(tmp_path / "node", guest_root, agent, project, wired) as chroot:
         if wired:
             chroot.environment |= rig.outside.variables("127.0.0.1")
+            # Without the public roots, the trust store's tool is quick.
+            chroot.sh(": >/etc/ca-certificates.conf; find /etc/ssl/certs -type l -delete")
         yield chroot
 
 

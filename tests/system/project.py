@@ -8,6 +8,7 @@ from rig.host import run, write
 
 AMI = "ami-0123456789abcdef0"
 REGION = "eu-west-3"
+UNIT = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
 #: What a node needs to reach the `outside` fixture.
 PROXIED = f"""
     cluster.region = "{REGION}"
@@ -46,6 +47,7 @@ class Project:
     def build(self, settings="", key="fleet.key", check=True, delivery='agent = "baked"'):
         header = f"""
             version = 1
+            signing.key = "fleet.key"
             delivery = {{ {delivery} }}
             cluster.name = "prod"
             cluster.endpoint = "https://api.corp.test"

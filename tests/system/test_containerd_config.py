@@ -29,3 +29,38 @@ def test_containerd_looks_at_the_mirrors_and_keeps_its_runtime(node, config, pat
     assert cri["registry"]["config_path"] == path
     assert cri["containerd"]["default_runtime_name"] == "nvidia"
     assert node.path(f"{DIR}/a.io/hosts.toml").exists()
+
+
+def dump(node):
+    return tomllib.loads(node.sh("containerd config dump").stdout)["plugins"][CRI]
+
+
+def test_the_manifests_config_is_merged_over_the_images_also_after_a_rewrite(node):
+    image = f"version = 2\n{NVIDIA}"
+    ours = f"[plugins.'{CRI}'.containerd]\ndiscard_unpacked_layers = true\n"
+    expected = {"default_runtime_name": "nvidia", "discard_unpacked_layers": True}
+    node.write(CONFIG, image)
+    node.deliver(
+        f'node.mirrors."a.io".endpoints = ["https://m"]\nnode.containerd.config = """{ours}"""'
+    )
+    assert node.converge().statuses["containerd"] == "changed"
+    for _ in range(2):
+        assert dump(node)["containerd"].items() >= expected.items()
+        assert dump(node)["registry"]["config_path"] == DIR
+        node.write(CONFIG, image)
+        node.sh("nodeprep-agent hook containerd")
+
+
+def test_plugin_names_that_this_containerd_would_ignore_are_refused(node):
+    node.write(CONFIG, f"version = 2\n{NVIDIA}")
+    ours = "[plugins.'io.containerd.cri.v1.images']\ndiscard_unpacked_layers = true\n"
+    node.deliver(f'node.containerd.config = """{ours}"""')
+    assert CRI in node.fails("containerd", "containerd-config")
+    assert node.read(CONFIG) == f"version = 2\n{NVIDIA}"
+
+
+def test_a_config_path_that_would_leave_the_mirrors_unused_is_refused(project):
+    ours = f"[plugins.'{CRI}'.registry]\nconfig_path = '/etc/elsewhere'\n"
+    mirror = 'node.mirrors."a.io".endpoints = ["https://m"]\n'
+    done = project.build(f'{mirror}node.containerd.config = """{ours}"""', check=False)
+    assert done.returncode == 2 and "config_path" in done.stderr
