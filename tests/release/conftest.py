@@ -1,7 +1,7 @@
 """A scratch checkout, a fleet that can be built, and a root on which packages are installed."""
 
 import pytest
-from system.chroot import AGENT, Chroot
+from system.chroot import Chroot
 from system.project import Project
 
 from release.checkout import Checkout
@@ -30,7 +30,7 @@ def rpm_layer(tmp_path_factory):
 def node(tmp_path, guest_root, rpm_layer, agent, project):
     """It has dpkg and rpm, and no agent."""
     with Chroot(tmp_path / "node", f"{rpm_layer}:{guest_root}", agent, project) as chroot:
-        chroot.sh(f"umount {AGENT} && rm {AGENT}")
+        chroot.remove_agent()
         # The tree was made without documentation, which `dpkg --verify` would miss.
         chroot.sh("rm /etc/dpkg/dpkg.cfg.d/99mmdebstrap")
         yield chroot

@@ -38,12 +38,13 @@ class Manager:
         return done.stdout
 
     def install(self, packages, foreign=False):
-        self._node.write(f"/tmp/package.{self.kind}", packages[self.kind].read_bytes())
-        command = f"{self._commands['install']} /tmp/package.{self.kind}"
+        path, install = f"/tmp/package.{self.kind}", self._commands["install"]
+        self._node.write(path, packages[self.kind].read_bytes())
         if foreign:
-            self._node.sh(command.replace(" /tmp", f" {self._commands['foreign']} /tmp"))
+            # dpkg warns of the architecture.
+            self._node.sh(f"{install} {self._commands['foreign']} {path}")
         else:
-            self._quietly(command)
+            self._quietly(f"{install} {path}")
 
     def remove(self):
         self._quietly(self._commands["remove"])

@@ -1,7 +1,6 @@
 """What packaging/build-release makes. The aarch64 programs here only have that label."""
 
 import hashlib
-import os
 import tarfile
 
 import pytest
@@ -112,5 +111,5 @@ def test_a_failed_run_leaves_the_last_release_alone(released):
 
 
 def test_check_of_the_programs_fails_with_a_broken_agent(released, nodeprep):
-    done = released.script("check-programs", nodeprep, os.path.realpath("/bin/false"), check=False)
+    done = released.script("check-programs", nodeprep, "/bin/false", check=False)
     assert done.returncode == 1

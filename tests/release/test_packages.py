@@ -1,7 +1,7 @@
 """The deb under the real dpkg and the rpm under the real rpm, each in a root of its own."""
 
 import pytest
-from rig.host import run, write
+from rig.host import run
 from system.chroot import AGENT
 
 from release.checkout import REPOSITORY, Checkout
@@ -141,6 +141,7 @@ def test_removal_leaves_nothing_that_needs_the_agent(manager, node, project, old
     # As a disk step leaves it, and as user data does where /etc is read-only.
     node.write(f"{folder}/zz-nodeprep-disk.conf", "[Unit]\n")
     node.write(f"/run/systemd/system/kubelet.service.d/{GATE}", "[Service]\n")
+    # That folder is also the sign of a running systemd.
     node.write("/usr/bin/systemctl", "#!/bin/sh\n", 0o755)
     node.write(f"{folder}/theirs.conf", "[Service]\n")
 
@@ -149,6 +150,16 @@ def test_removal_leaves_nothing_that_needs_the_agent(manager, node, project, old
     for kept in (f"{folder}/theirs.conf", "/etc/containerd/certs.d/docker.io/hosts.toml"):
         assert node.path(kept).exists()
     assert list(node.path("/etc/nodeprep/trust.d").iterdir())
+
+
+def test_removal_keeps_the_proxy(manager, node, old):
+    manager.install(old)
+    node.deliver('node.proxy.https = "http://proxy.corp.test:3128"')
+    node.prepare()
+    manager.remove()
+    left = needs_the_agent(node)
+    assert {path.rpartition("/")[2] for path in left} == {"zz-nodeprep-proxy.conf"}
+    assert "proxy.corp.test" in node.read(f"{LOCAL}/containerd.service.d/zz-nodeprep-proxy.conf")
 
 
 def test_systemd_is_told_but_nothing_is_started_or_restarted(manager, node, old, new):
@@ -171,12 +182,12 @@ def test_a_masked_unit_stays_masked(manager, node, old):
 def test_purge_takes_keys_and_state_but_no_file_of_the_image(node, project, old):
     Manager("deb", node).install(old)
     trust(node, project)
-    node.deliver("")
+    node.write("/etc/motd", "the image's own")
+    node.deliver('node.files."/etc/motd".content = "ours"')
     node.prepare()
-    node.write("/var/lib/nodeprep/originals/motd", "the image's own")
     node.sh("dpkg --purge nodeprep-agent")
-    left = node.sh("find /etc/nodeprep /var/lib/nodeprep -type f", check=False).stdout
-    assert left.split() == ["/var/lib/nodeprep/originals/motd"]
+    [left] = node.sh("find /etc/nodeprep /var/lib/nodeprep -type f", check=False).stdout.split()
+    assert node.read(left) == "the image's own"
 
 
 def test_dpkg_without_a_chroot_changes_only_the_root_that_it_is_given(node, old):
@@ -212,11 +223,10 @@ def test_rpm_carries_the_scripts_unchanged(old):
         )
 
 
-@pytest.mark.parametrize("content", [None, "#!/bin/sh\n", "the other architecture"])
-def test_only_an_agent_of_the_architecture_is_packaged(checkout, agent, content):
-    if content:
-        foreign = agent.read_bytes() if content.startswith("the") else content
-        write(checkout.dist / "nodeprep-agent-aarch64", foreign)
+@pytest.mark.parametrize("found", ["nothing", "a script", "x86_64"])
+def test_only_an_agent_of_the_architecture_is_packaged(checkout, agent, found):
+    if found != "nothing":
+        checkout.add_agent("aarch64", agent.read_bytes() if found == "x86_64" else "#!/bin/sh\n")
     done = checkout.script("build-packages", "aarch64", check=False)
     assert done.returncode == 1
     assert "run packaging/build-agent aarch64" in done.stderr
