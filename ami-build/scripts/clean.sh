@@ -13,7 +13,7 @@ forget() {
     [[ -L /var/lib/dbus/machine-id ]] || rm -f /var/lib/dbus/machine-id
     rm -rf /var/lib/systemd/{random-seed,credential.secret} /var/lib/{dhcp,dhclient}/*.lease* \
         /var/lib/containerd/io.containerd.grpc.v1.introspection/uuid /etc/eks/nodeadm/udev-net-manager/* \
-        /var/lib/nodeprep/{instances,manifest.json,report.json} /etc/nodeprep/{agent.toml,manifest.json,signers.pub}
+        /var/lib/nodeprep/{instances,manifest.json,report.json}
 
     # Installing the iSCSI tools gives the machine a name, which no two nodes may share.
     if [[ -e /lib/open-iscsi/startup-checks.sh ]]; then
@@ -34,9 +34,14 @@ if [[ ${1:-} == at-shutdown ]]; then
     exit
 fi
 
+if [[ ! -x /usr/bin/nodeprep-agent || -e /run/nodeprep/ready ]]; then
+    echo "not cleaning: this is for an instance that has the agent, and was launched without nodeprep's user data" >&2
+    exit 1
+fi
+
 # Units stop in the reverse of their order, so this one stops after all that write.
 install -m 0600 "$0" /run/nodeprep-clean.sh
-systemd-run --quiet --unit nodeprep-clean --remain-after-exit \
+systemctl is-active --quiet nodeprep-clean || systemd-run --quiet --unit nodeprep-clean --remain-after-exit \
     --property DefaultDependencies=no --property Conflicts=shutdown.target \
     --property 'Before=shutdown.target sysinit.target systemd-random-seed.service systemd-update-utmp.service auditd.service' \
     --property 'RequiresMountsFor=/var/lib /var/log /var/log/audit' \

@@ -69,3 +69,9 @@ class Checkout:
         """Builds the two packages, and returns their paths by "deb" and "rpm"."""
         names = self.script("build-packages", arch).stdout.split()
         return {name.rpartition(".")[2]: self.folder / name for name in names}
+
+
+def packages_of(agent, folder):
+    checkout = Checkout(folder)
+    checkout.add_agent("x86_64", agent.read_bytes())
+    return checkout.packages()
