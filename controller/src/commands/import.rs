@@ -8,12 +8,9 @@ use serde_json::json;
 use super::Answer;
 use crate::{
     Error, Result, files,
-    import::{FORMATS, Format},
+    import::{FORMATS, Format, MAX_BYTES},
     style::WARN,
 };
-
-/// A fleet file may be no larger.
-const MAX_INPUT_BYTES: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -37,7 +34,7 @@ impl clap::ValueEnum for Format {
 impl Import {
     pub fn run(&self) -> Result<Answer> {
         let path = if self.input == Path::new("-") { Path::new("/dev/stdin") } else { &self.input };
-        let input = files::read(path, MAX_INPUT_BYTES).map_err(Error::Invalid)?;
+        let input = files::read(path, MAX_BYTES).map_err(Error::Invalid)?;
         let imported = self.format.import(&input)?.map_err(Error::in_file(path))?;
         for what in &imported.left_out {
             anstream::eprintln!("{WARN}not carried over{WARN:#}: {what}");

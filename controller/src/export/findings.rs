@@ -47,12 +47,14 @@ impl<'a> Findings<'a> {
     /// Refuses `key` if it `is_set`, unless the user has agreed to leave it out.
     pub(super) fn cannot_carry(&mut self, is_set: bool, group: &Group, key: &str, why: &str) {
         if is_set {
-            let raw = if key.starts_with("raw.karpenter") {
-                &group.compute.raw_karpenter
-            } else {
-                &group.compute.raw_launch_template
-            };
-            let at = raw.as_ref().filter(|_| key.starts_with("raw.")).map_or(group.at, |(_, at)| *at);
+            let raw = [
+                ("raw.karpenter", &group.compute.raw_karpenter),
+                ("raw.launch_template", &group.compute.raw_launch_template),
+            ];
+            let at = raw
+                .iter()
+                .find_map(|(name, raw)| raw.as_ref().filter(|_| key.starts_with(name)))
+                .map_or(group.at, |(_, at)| *at);
             self.lose(at, Some(group), key, why);
         }
     }

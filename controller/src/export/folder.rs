@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -58,9 +59,9 @@ pub(super) fn mark(format: &str) -> String {
 }
 
 fn is_marked(path: &Path, format: &str) -> bool {
-    let text = files::read(path, 64 << 20).unwrap_or_default();
-    let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    String::from_utf8_lossy(first_line).contains(&mark(format))
+    let mut start = Vec::new();
+    let read = path.is_file() && fs::File::open(path).and_then(|file| file.take(100).read_to_end(&mut start)).is_ok();
+    read && String::from_utf8_lossy(&start).lines().next().is_some_and(|line| line.contains(&mark(format)))
 }
 
 /// Whether `dir` is the folder of the group of its name.

@@ -17,6 +17,12 @@ pub const FORMAT: Format = Format { name: "eksctl", about: "A ClusterConfig's no
 const HELPER_VARIABLES: [&str; 4] = ["NODE_LABELS", "NODE_TAINTS", "KUBELET_EXTRA_ARGS", "CLUSTER_DNS"];
 
 fn read(input: &[u8], sheet: &mut Sheet) -> Result<(), Problem> {
+    if String::from_utf8_lossy(input).contains("# nodeprep delivers sha256:") {
+        return Err(Problem::new(
+            "its commands are from `nodeprep export`",
+            "use the fleet file that they were made from",
+        ));
+    }
     let mut config = Fields::parse(input)?
         .into_iter()
         .find(|config| config.peek("kind") == "ClusterConfig")
@@ -172,7 +178,7 @@ fn instances(table: &mut Table, fields: &mut Fields) {
 }
 
 fn network(table: &mut Table, fields: &mut Fields, [public, private]: &[Map<String, Value>; 2]) {
-    let usual = if fields.flag("privateNetworking") { private } else { public };
+    let (usual, kind) = if fields.flag("privateNetworking") { (private, "private") } else { (public, "public") };
     let by_name = |name: Value| {
         let known = name.as_str().and_then(|name| private.get(name).or(public.get(name)));
         known.and_then(|subnet| subnet.get("id")).cloned().unwrap_or(name)
@@ -186,7 +192,7 @@ fn network(table: &mut Table, fields: &mut Fields, [public, private]: &[Map<Stri
         ids.extend(usual.iter().filter(is_in).filter_map(|(_, subnet)| subnet.get("id").cloned()));
     }
     if ids.is_empty() {
-        table.ask("set `subnets`");
+        table.ask(&format!("set `subnets`; it was in the cluster's {kind} ones"));
     } else {
         fields.take("availabilityZones");
         table.set("subnets", ids);

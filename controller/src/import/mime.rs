@@ -29,7 +29,10 @@ pub struct Part {
 }
 
 pub fn parts(bytes: &[u8]) -> Result<Vec<Part>, Problem> {
-    split(&unwrap(bytes)?, 0)
+    let text = unwrap(bytes)?;
+    // Python's mail library starts with the line of a mailbox.
+    let mailbox = text.strip_prefix("From ").and_then(|rest| rest.split_once('\n'));
+    split(mailbox.map_or(&text, |(_, rest)| rest), 0)
 }
 
 /// The text inside any layers of base64 and gzip.
@@ -69,9 +72,19 @@ fn headers(text: &str) -> (&str, &str) {
     let is_header = |line: &str| {
         let name = line.split_once(':').map_or("", |(name, _)| name).trim_start().to_lowercase();
         !name.contains(' ')
-            && ["content-", "mime-version", "merge-type", "x-", "number-attachments"]
-                .iter()
-                .any(|known| name.starts_with(known))
+            && [
+                "content-",
+                "mime-version",
+                "merge-type",
+                "x-",
+                "number-attachments",
+                "subject",
+                "date",
+                "from",
+                "message-id",
+            ]
+            .iter()
+            .any(|known| name.starts_with(known))
     };
     let start = text.len() - text.trim_start().len();
     let (mut end, mut goes_on) = (start, false);
@@ -140,6 +153,13 @@ fn sections(body: &str, boundary: &str) -> Vec<String> {
     sections.split_off(skips)
 }
 
+fn is_yaml_key(line: &str) -> bool {
+    line.split_whitespace()
+        .next()
+        .and_then(|word| word.strip_suffix(':'))
+        .is_some_and(|key| key.starts_with(char::is_alphabetic))
+}
+
 fn guess(text: &str) -> &'static str {
     let opening = OPENINGS.iter().find(|(opening, _)| text.trim_start().starts_with(opening));
     let has_line = |start: &str| text.lines().any(|line| line.trim_start().starts_with(start));
@@ -147,6 +167,8 @@ fn guess(text: &str) -> &'static str {
         Some((_, media_type)) => media_type,
         None if text.contains("node.eks.aws/") && !text.contains("<<") => "application/node.eks.aws",
         None if has_line("[settings") => "application/toml",
+        None if text.trim_start().starts_with("{\"") || text.trim_start().starts_with("{\n") => "application/json",
+        None if text.lines().find(|line| !line.starts_with(['#', '-'])).is_some_and(is_yaml_key) => "application/yaml",
         None => "text/x-shellscript",
     }
 }

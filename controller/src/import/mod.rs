@@ -25,6 +25,9 @@ use crate::{
     release::{Draft, Supply},
 };
 
+/// The most that is read, and the most that a fleet file may be.
+pub const MAX_BYTES: usize = 4 << 20;
+
 /// Something that can be imported.
 #[derive(Debug, Clone, Copy)]
 pub struct Format {
@@ -57,6 +60,12 @@ impl Format {
         let path = folder.path().join("nodeprep.toml");
         loop {
             let text = sheet.render();
+            if text.len() > MAX_BYTES {
+                return Ok(Err(Problem::new(
+                    "its fleet file would be over the limit of 4 MiB",
+                    "import less at a time",
+                )));
+            }
             files::replace(&path, &text)?;
             let (fleet, found) = match fleet::load(&path, Options { now: OffsetDateTime::now_utc(), with_trust: false })
             {

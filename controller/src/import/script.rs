@@ -10,7 +10,9 @@ use super::{
 };
 
 /// Words in a script, and the typed step that would do their work and prove it.
-const HINTS: [(&[&str], &str); 11] = [
+const HINTS: [(&[&str], &str); 13] = [
+    (&["/var/lib/cloud/scripts/eksctl", "/etc/eksctl"], "only eksctl puts its files on a node, so do without them"),
+    (&["bootstrap.sh"], "the node is bootstrapped after this script, so make sure that it does not call that too"),
     (&["mkfs", "mdadm", "setup-local-disks"], "`[node.disks]` would make and mount the file system"),
     (&["update-ca-trust", "update-ca-certificates"], "`[node.certs]` would install the certificate"),
     (&["hosts.toml", "registry.mirrors"], "`[node.mirrors]` would set up the mirror"),
@@ -71,24 +73,33 @@ pub fn carry(table: &mut Table, joining: &mut Joining, name: &str, text: &str, t
         let names: Vec<&str> = command.words[1..].iter().filter_map(|word| word.split('=').next()).collect();
         table.leave_out(format!("`export {}` no longer reaches the bootstrap", names.join(" ")));
     }
+    if text[first.span.clone()].split("bootstrap.sh").next().is_some_and(|prefix| prefix.contains('=')) {
+        table.leave_out("the variables that were set for the bootstrap's call alone");
+    }
+    let has_no_effect = |command: &Command| {
+        only_prepares(command)
+            && !command.is_redirected
+            && !["$(", "`"].iter().any(|sign| text[command.span.clone()].contains(sign))
+    };
     if !first.stands_alone {
         let script = add(table, name, &without_calls(0, text.len()), timing);
         return script.ask("the bootstrap's call is `true` here, so all of this now runs before kubelet starts");
     }
-    if !before.iter().all(only_prepares) {
+    if !before.iter().all(has_no_effect) {
         add(table, name, &without_calls(0, first.span.start), timing);
     }
-    if !after[1..].iter().all(only_prepares) {
+    if !after[1..].iter().all(has_no_effect) {
         let interpreter = text.lines().next().filter(|line| line.starts_with("#!"));
-        let settings = before
-            .iter()
-            .filter(|command| command.stands_alone && only_prepares(command) && !is_eksctl_helper(command));
+        let settings = before.iter().filter(|command| {
+            command.stands_alone && only_prepares(command) && !is_eksctl_helper(command) && !command.is_redirected
+        });
         let preamble = interpreter.into_iter().chain(settings.map(|command| &text[command.span.clone()]));
         let preamble: String = preamble.map(|line| format!("{line}\n")).collect();
         let rest = without_calls(first.span.end, text.len());
         let text = preamble + rest.trim_start_matches([' ', '\t', ';']).trim_start_matches('\n');
-        add(table, &format!("{name}-joined"), &text, Timing(timing.0, Phase::Joined))
-            .note("This followed the bootstrap's call. It has the options and variables that were set before that.");
+        add(table, &format!("{name}-joined"), &text, Timing(timing.0, Phase::Joined)).note(
+            "This followed the bootstrap's call. It has the options and variables from before that, but no functions.",
+        );
     }
 }
 

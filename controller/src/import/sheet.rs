@@ -1,6 +1,6 @@
 //! A fleet file in the making: tables of entries, with comments between them.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use nodeprep_manifest::rules;
 use serde_json::Value;
@@ -37,12 +37,13 @@ impl Sheet {
     pub fn new(format: &str) -> Self {
         let mut top = Table::default();
         top.note(format!("From `nodeprep import {format}`. Read each comment, then run `nodeprep try`."));
-        top.note("A script that fails now keeps its node out of the cluster. One without a #! line runs in `bash -eo pipefail`.");
+        top.note("A failed script now keeps its node out. A script without a #! line runs in `bash -eo pipefail`.");
         top.set("version", 1);
         top.ask("make a key with `nodeprep keygen keys/fleet`");
         top.set("signing.key", "keys/fleet.key");
         let mut delivery = Table::named("delivery");
-        delivery.ask("set `agent = \"pulled\"` and `store = \"s3://BUCKET/PREFIX\"`, or `agent = \"baked\"` if the image has the agent");
+        delivery
+            .ask("set `agent = \"pulled\"` and `store = \"s3://BUCKET/PREFIX\"`; or `\"baked\"`, if the image has it");
         Self { top, cluster: Table::named("cluster"), delivery, defaults: Table::named("defaults"), groups: Vec::new() }
     }
 
@@ -194,7 +195,8 @@ impl Table {
 
     /// A new script, whose name is `stem` or that with a number.
     pub fn script(&mut self, stem: &str) -> &mut Self {
-        let mut names = [stem.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+        let mut names =
+            [stem.to_owned()].into_iter().chain((self.scripts.len() + 1..).map(|number| format!("{stem}-{number}")));
         let path = names.find(|name| self.scripts.iter().all(|script| script.path != *name)).unwrap_or_default();
         let mut script = Self::named(&path);
         script.set("name", path);
@@ -225,14 +227,18 @@ impl Table {
         let mut reasons = Vec::new();
         self.lines.retain_mut(|line| {
             let Line::Entry { key, value, written } = line else { return true };
-            let Some((at, why)) = mistakes.iter().find(|(at, _)| written.contains(at)) else { return true };
-            reasons.push(format!("`{key}`: {why}"));
-            let item = (at - written.start).checked_sub(1);
-            match (value, item) {
-                (Value::Array(items), Some(item)) if item < items.len() => drop(items.remove(item)),
-                _ => return false,
+            let mut found: BTreeMap<usize, &String> = mistakes
+                .iter()
+                .filter(|(at, _)| written.contains(at))
+                .map(|(at, why)| (at - written.start, why))
+                .collect();
+            reasons.extend(found.values().map(|why| format!("`{key}`: {why}")));
+            // A list's items are on the lines after its first.
+            if let Value::Array(items) = value {
+                let mut lines = 1..;
+                items.retain(|_| lines.next().and_then(|line| found.remove(&line)).is_none());
             }
-            true
+            found.is_empty()
         });
         self.scripts.retain(|script| {
             let why = mistake_in(&script.written, mistakes);

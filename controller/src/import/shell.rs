@@ -19,6 +19,7 @@ pub struct Command {
     pub span: Range<usize>,
     /// Whether it always runs, and is no part of a pipeline or an `&&` list.
     pub stands_alone: bool,
+    pub is_redirected: bool,
     pub here_document: Option<String>,
 }
 
@@ -83,6 +84,7 @@ impl<'a> Scanner<'a> {
             } else if after_digits.starts_with(['<', '>']) || after_digits.starts_with("&>") {
                 self.redirection();
                 self.extend(start, Vec::new());
+                self.current.iter_mut().for_each(|command| command.is_redirected = true);
             } else if self.eat("\n") {
                 self.finish(false);
                 self.here_documents();

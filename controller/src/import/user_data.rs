@@ -57,6 +57,12 @@ fn read(input: &[u8], sheet: &mut Sheet) -> Result<(), Problem> {
                 documents()?.into_iter().filter_map(|fields| cloud_config::read(&mut table, &mut joining, fields)),
             ),
             "application/toml" => bottlerocket(&mut table, &mut joining, &part.text)?,
+            other if parts.len() == 1 => {
+                return Err(Problem::new(
+                    format!("it is {other}, and no script, NodeConfig or MIME document"),
+                    "give the user data itself",
+                ));
+            }
             other => table.leave_out(format!("part {number}, of type {other}")),
         }
     }

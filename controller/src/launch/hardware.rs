@@ -108,7 +108,9 @@ impl Hardware {
         let (folder, image) = match self.os {
             Os::Bottlerocket => {
                 let flavour = if self.accelerator == Accelerator::Nvidia { "-nvidia" } else { "" };
-                let (architecture, which) = (self.architecture(), release.unwrap_or("latest"));
+                // Its folders are named for the version alone, without the commit.
+                let which = release.and_then(|release| release.split('-').next()).unwrap_or("latest");
+                let architecture = self.architecture();
                 return format!("/aws/service/bottlerocket/aws-k8s-{version}{flavour}/{architecture}/{which}/image_id");
             }
             Os::Ubuntu => {

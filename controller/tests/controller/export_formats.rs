@@ -30,6 +30,23 @@ fn terraform_and_pulumi_make_nothing_that_apply_would_take_for_its_own() {
 }
 
 #[test]
+fn a_pinned_image_is_looked_up_where_aws_publishes_it() {
+    for (os, release, parameter) in [
+        (
+            "al2023",
+            "1.33.0-20260101",
+            "/1.33/amazon-linux-2023/x86_64/standard/amazon-eks-node-al2023-x86_64-standard-1.33-v20260101/",
+        ),
+        ("bottlerocket", "1.40.0-807acc8b", "aws-k8s-${data.aws_eks_cluster.this.version}/x86_64/1.40.0/image_id"),
+    ] {
+        let folder =
+            fleet(&format!("[groups.a]\nkind = 'self-managed'\nami = false\nos = '{os}'\nrelease = '{release}'"));
+        export(&folder, "terraform", "").exits(0);
+        says(&folder.read("terraform/main.tf"), &[parameter]);
+    }
+}
+
+#[test]
 fn a_spread_group_that_cannot_hold_the_nodes_is_refused() {
     says(&export(&fleet("placement.strategy = 'spread'\nsize.max = 8"), "terraform", "").exits(2).stderr, &["holds 7"]);
 }
@@ -70,6 +87,18 @@ fn on_bottlerocket_karpenters_command_builds_the_array_and_ours_goes() {
     let folder =
         fleet(&format!("{body}\nnode.disks.a.filesystem = 'ext4'\nraw.bottlerocket.kubernetes.standalone-mode = true"));
     says(&export(&folder, "karpenter", "").exits(2).stderr, &["node.disks.a.filesystem", "kubernetes.standalone-mode"]);
+}
+
+#[test]
+fn karpenter_is_told_the_pod_limit_that_it_would_otherwise_overwrite() {
+    for body in [
+        "node.kubelet.max_pods = 9",
+        "node.kubelet.max_pods = 9\nos = 'al2'",
+        "raw.node_config.kubelet.config.maxPods = 9",
+        "raw.bottlerocket.kubernetes.max-pods = 9\nos = 'bottlerocket'",
+    ] {
+        assert_eq!(class(body)["kubelet"], json!({ "maxPods": 9 }), "{body}");
+    }
 }
 
 #[test]
@@ -131,6 +160,16 @@ fn capas_secret_is_builds_user_data_and_changes_its_name_with_it() {
     assert_eq!(secret["data"]["value"], text::base64(folder.read("out/default/user-data")));
     folder.edit("a:NoSchedule", "b:NoSchedule");
     assert_ne!(objects(&folder, "capa")[0]["metadata"]["name"], secret["metadata"]["name"]);
+}
+
+#[test]
+fn eksctls_command_runs_a_baked_agent_again_and_leaves_ekss_part_to_cloud_init() {
+    let folder = fleet("");
+    export(&folder, "eksctl", "").exits(0);
+    let config = folder.read("eksctl/cluster.yaml");
+    says(&config, &["systemctl reset-failed nodeprep.service", "zz-nodeprep-gate.conf"]);
+    assert!(!config.contains("parts-spent"));
+    says(&folder.run("import eksctl eksctl/cluster.yaml").exits(2).stderr, &["use the fleet file"]);
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn nebaris_group_keys_are_carried_or_named() {
     let imported = nebari(
         "  existing_subnet_ids: [subnet-0a1b2c3d, subnet-0f1e2d3c]\n  existing_security_group_id: sg-0a1b2c3d\n  tags: {cost: 7}\n  \
          node_groups:\n    gpu:\n      {instance: g4dn.xlarge, gpu: true, spot: true, single_subnet: true, max_nodes: 4,\n       \
-         permissions_boundary: arn, taints: ['a=b:NoExecute', {key: c, effect: NoSchedule}, 'd:Never']}\n    \
+         permissions_boundary: arn, taints: ['a=b:NoExecute', {key: c, effect: NoSchedule}, 'd:Never', e]}\n    \
          plain: {instance: m5.large, taints: [], launch_template: null}",
     );
     let (defaults, gpu) = (&imported.file["defaults"], &imported.file["groups"]["gpu"]);

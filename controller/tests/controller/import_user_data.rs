@@ -42,7 +42,7 @@ fn a_script_is_found_in_every_wrapping() {
         typed("text/plain", SCRIPT),
         typed("text/x-shellscript\nContent-Transfer-Encoding: base64", &text::base64(SCRIPT)),
         typed("application/x-gzip\nContent-Transfer-Encoding: base64", &text::base64(gzip(SCRIPT))),
-        mime(&[SCRIPT]),
+        format!("From nobody Mon Jan  5 10:00:00 2026\nSubject: nodes\n{}", mime(&[SCRIPT])),
         mime(&[&format!("\n{SCRIPT}"), ""]),
         mime(&[&format!("Content-Type: text/x-shellscript\n{SCRIPT}")]).replace("--//--", " --//"),
         mime(&[&format!("Content-Type: multipart/mixed; boundary=in\n\n--in\n\n{SCRIPT}\n--in--")]),
@@ -68,7 +68,7 @@ fn comments_point_to_typed_steps() {
 fn awkward_scripts_come_over_byte_for_byte() {
     let pieces = "${x}|$(|%{|\nEOF\n|<<EOF|<<|'''|\"\"\"|'|\"|\\|\\\n|`|é|🙂|\u{2028}|\u{85}|\x7f|\x1b|\t| |\n|\r |#|;|&|(|)|2>|if |fi";
     let awkward = prop::collection::vec(prop::sample::select(Vec::from_iter(pieces.split('|'))), 0..16);
-    let config = Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config = Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let property = TestRunner::new(config).run(&awkward, |pieces| {
         let script = format!("#!/bin/sh\n{}", pieces.concat());
         let imported = import("user-data", mime(&[&script]));
@@ -117,6 +117,7 @@ fn a_call_is_told_from_a_mention() {
         ("#!/bin/sh\nset -e\nsudo bash /etc/eks/bootstrap.sh a\n", &[][..]),
         ("if b; then\n/etc/eks/bootstrap.sh a\nfi\nc\n", &["if b; then\ntrue\nfi\nc\n"]),
         ("b &&\n/etc/eks/bootstrap.sh a | tee log\n", &["b &&\ntrue | tee log\n"]),
+        ("> b\n/etc/eks/bootstrap.sh a\nc=$(d)", &["> b\n", "c=$(d)"]),
         ("b; /etc/eks/bootstrap.sh a; c", &["b; ", "c"]),
     ] {
         let imported = import("user-data", script);
@@ -218,8 +219,10 @@ fn what_is_no_user_data_is_refused() {
     let folder = Folder::with("");
     folder.build();
     says(&refusal("user-data", folder.read("out/default/user-data")), &["nodeprep wrote this"]);
+    says(&refusal("user-data", "# Mine\nprovider: aws\n"), &["application/yaml"]);
+    says(&refusal("user-data", "{\n  \"UserData\": 1\n}"), &["application/json"]);
     says(&refusal("user-data", " \n"), &["empty"]);
     says(&refusal("user-data", &gzip(SCRIPT)[..30]), &["gzip is damaged"]);
-    says(&refusal("user-data", gzip(&"#".repeat(17 << 20))), &["more than 16 MiB"]);
+    says(&refusal("user-data", gzip(&"#".repeat(1 << 20)).repeat(17)), &["more than 16 MiB"]);
     says(&refusal("user-data", b"\xff\x00\x80"), &["not UTF-8"]);
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     export::{Findings, agent_bootstraps, yaml},
-    fleet::Group,
+    fleet::{Group, Kind},
 };
 
 /// A baked agent has run by now, without a manifest, and must run again.
@@ -67,6 +67,11 @@ fn bottlerocket(group: &Group, user_data: &str, findings: &mut Findings) -> Valu
             &format!("raw.bottlerocket.kubernetes.{key}"),
             "it sets that itself",
         );
+    }
+    if group.kind != Kind::SelfManaged && group.ami.is_some() && !group.registration.taints.is_empty() {
+        let what =
+            "eksctl leaves a custom Bottlerocket image's `taints` to EKS, which sets them only after a node has joined";
+        findings.warn(group, what, "make the group self-managed if no other pod may land there first");
     }
     json!({ "labels": take("node-labels"), "bottlerocket": { "settings": document["settings"] } })
 }

@@ -9,7 +9,7 @@ use nodeprep_manifest::{
     kubelet::{Effect, Taint},
 };
 use raw::{Object, Raw};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
     Findings, Format, IMAGE_GIB, Job, agent_bootstraps,
@@ -22,6 +22,7 @@ use crate::{
     fleet::{Group, Kind, Volume},
     json::{merge, pruned},
     launch::{self, dated},
+    release::Release,
 };
 
 pub const FORMAT: Format = Format {
@@ -102,19 +103,18 @@ fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
 
 /// The part of a class that the user data depends on.
 fn patch(job: &Job, group: &Group, findings: &mut Findings) -> Value {
-    let (manifest, user_data) = (&group.manifest, &job.release(group).user_data);
-    let known = manifest.kubelet.config.iter().filter(|(key, _)| KUBELET_FIELDS.contains(&key.as_str()));
-    let mut kubelet: Map<String, Value> = known.map(|(key, value)| (key.clone(), value.clone())).collect();
-    match &manifest.kubelet.max_pods {
-        Some(MaxPods::Count(count)) => drop(kubelet.insert("maxPods".into(), json!(count))),
-        Some(MaxPods::Expression(_)) => findings.cannot_carry(
-            true,
-            group,
-            "node.kubelet.max_pods",
-            "it always sets a number, which wins over an expression",
-        ),
-        None => {}
+    let (manifest, Release { user_data, contents, .. }) = (&group.manifest, job.release(group));
+    // The user data has the escape hatches' values too.
+    let of_nodeadm = contents.node_config.as_ref().map_or(&Value::Null, |document| &document["spec"]["kubelet"]);
+    let mut kubelet = of_nodeadm["config"].as_object().unwrap_or(&manifest.kubelet.config).clone();
+    kubelet.retain(|key, _| KUBELET_FIELDS.contains(&key.as_str()));
+    if let Some(MaxPods::Count(count)) = manifest.kubelet.max_pods {
+        kubelet.insert("maxPods".into(), json!(count));
     }
+    let of_bottlerocket = contents.bottlerocket.as_ref().and_then(|settings| settings["kubernetes"].get("max-pods"));
+    kubelet.extend(of_bottlerocket.map(|count| ("maxPods".into(), count.clone())));
+    let why = "it always sets a number, which wins over an expression";
+    findings.cannot_carry(of_nodeadm["maxPodsExpression"].is_string(), group, "node.kubelet.max_pods", why);
     // Without kubelet's directory on it, the array is no ephemeral storage.
     let is_counted =
         instance_store(group).is_some_and(|(_, disk)| disk.bind.iter().any(|path| path == "/var/lib/kubelet"));

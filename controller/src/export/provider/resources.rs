@@ -192,7 +192,12 @@ fn node_group(group: &Group, hardware: Hardware, release: Value) -> Resource {
     let taint = |taint: &Taint| json!({ "key": taint.key, "value": (!taint.value.is_empty()).then_some(&taint.value), "effect": launch::eks_effect(taint.effect) });
     let is_full = spread_room(group)
         .is_some_and(|room| compute.size.max + compute.max_unavailable.max(2 * room / SPREAD_PER_ZONE) > room);
-    let has_eks_version = group.manifest.os != Os::Bottlerocket;
+    // A release is of one Kubernetes version. The latest is of the cluster's, and Bottlerocket's are of any.
+    let kubernetes = match dated(group) {
+        Some(release) => json!((group.manifest.os != Os::Bottlerocket).then(|| minor_version(release))),
+        None if release.is_null() => Value::Null,
+        None => link(Type::Cluster, CLUSTER, "version").value(),
+    };
     let arguments = json!({
         "cluster_name": group.manifest.cluster,
         "node_group_name": group.name,
@@ -202,7 +207,7 @@ fn node_group(group: &Group, hardware: Hardware, release: Value) -> Resource {
         "capacity_type": group.capacity.eks_name(),
         "ami_type": group.ami.is_none().then(|| hardware.ami_type()),
         "release_version": release,
-        "version": dated(group).filter(|_| has_eks_version).map(minor_version),
+        "version": kubernetes,
         "launch_template": { "id": id, "version": version },
         "scaling_config": { "min_size": compute.size.min, "max_size": compute.size.max, "desired_size": compute.size.desired },
         "update_config": { "max_unavailable": compute.max_unavailable, "update_strategy": is_full.then_some("MINIMAL") },
