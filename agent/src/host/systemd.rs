@@ -12,6 +12,8 @@ pub struct Unit {
     pub file_state: String,
     /// Whether systemd is about to start or stop it.
     pub has_job: bool,
+    /// The id of its main process.
+    pub process: String,
 }
 
 impl Unit {
@@ -38,7 +40,7 @@ pub fn units(host: &Host, names: &[&str]) -> Result<Vec<Unit>> {
     let mut found = vec![Unit::default(); names.len()];
     // Only the end of a long output is kept.
     for (names, found) in names.chunks(40).zip(found.chunks_mut(40)).filter(|_| host.has_systemd()) {
-        let shown = systemctl(["show", "--property=ActiveState,UnitFileState,Job"])
+        let shown = systemctl(["show", "--property=ActiveState,UnitFileState,Job,MainPID"])
             .args(names.iter().copied())
             .succeed(None)?;
         for (unit, block) in found.iter_mut().zip(shown.output.split("\n\n")) {
@@ -47,6 +49,7 @@ pub fn units(host: &Host, names: &[&str]) -> Result<Vec<Unit>> {
                 active_state: value("ActiveState=").into(),
                 enabled: value("UnitFileState=").starts_with("enabled"),
                 file_state: value("UnitFileState=").into(),
+                process: value("MainPID=").into(),
                 has_job: !matches!(value("Job="), "" | "0"),
             };
         }

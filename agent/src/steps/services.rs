@@ -102,18 +102,22 @@ pub(crate) fn enable(step: &str, units: &[String]) -> Result<()> {
 
 pub(crate) fn start(host: &Host, step: &str, units: &[String], settles: bool) -> Result<()> {
     let finished = Command { timeout: START_TIMEOUT, ..systemctl(["start"]).args(units) }.run(Some(step))?;
+    let names: Vec<&str> = units.iter().map(String::as_str).collect();
+    let started = systemd::units(host, &names)?;
+    let mut settled = started.clone();
     if settles && finished.succeeded() {
         sleep(SETTLE);
+        settled = systemd::units(host, &names)?;
     }
-    let names: Vec<&str> = units.iter().map(String::as_str).collect();
-    let Some((name, unit)) = names.iter().zip(systemd::units(host, &names)?).find(|(_, unit)| !unit.active()) else {
-        return Ok(());
-    };
+    // One that keeps dying is active between its restarts, but with another process each time.
+    let fails = |(_, (before, after)): &(_, (&Unit, &Unit))| !after.active() || after.process != before.process;
+    let Some((name, (_, unit))) = names.iter().zip(started.iter().zip(&settled)).find(fails) else { return Ok(()) };
     let why = match finished.status {
         None => {
             "did not start in time; a unit that is ordered after the boot's end, cloud-final or kubelet needs a `joined` script"
         }
-        Some(_) if unit.failed() || unit.running() || !finished.succeeded() => "failed to start",
+        Some(_) if unit.failed() || !finished.succeeded() => "failed to start",
+        Some(_) if unit.running() => "keeps restarting",
         Some(_) => "ran, but did not stay active; give it `RemainAfterExit=yes`, or start it from a script",
     };
     let log =

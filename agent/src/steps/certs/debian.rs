@@ -12,6 +12,8 @@ use crate::{action::Action, host::Root};
 
 pub(super) const ANCHORS: &str = "/usr/local/share/ca-certificates";
 pub(super) const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// The bundle, while it is being written.
+pub(super) const DRAFT: &str = "/etc/ssl/certs/.ca-certificates.crt.nodeprep-draft";
 const LINKS: &str = "/etc/ssl/certs";
 /// Lists the distribution's roots that are trusted.
 const CHOICE: &str = "/etc/ca-certificates.conf";

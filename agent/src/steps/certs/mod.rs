@@ -80,6 +80,8 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
         let shortcut = only_adds.then(|| debian::additions(root, &new)).flatten();
         let tool = Action::Run(Command::new(store.tool.iter().chain(options).copied()));
         plan.push(Action::Mark(PENDING.into()));
+        // A run that was cut off may have left this, and Go trusts every file in that directory.
+        plan.actions.extend(root.exists(debian::DRAFT).then(|| Action::Remove(debian::DRAFT.into())));
         plan.actions.extend(changes.into_iter().chain(shortcut.unwrap_or(vec![tool])));
         plan.push(Action::Later(Debt::NewRoots));
         plan.push(Action::Unmark(PENDING.into()));
