@@ -16,6 +16,7 @@ mod merge;
 mod mistakes;
 mod network;
 mod node;
+mod parsers;
 mod rehearse;
 mod secrets;
 mod store;

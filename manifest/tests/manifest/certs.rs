@@ -4,7 +4,7 @@ use nodeprep_manifest::{certs, text::base64};
 use proptest::{prelude::*, sample::Index, test_runner::TestRunner};
 use rcgen::{IsCa, KeyPair, date_time_ymd};
 
-use crate::support::{ca, certificate, seeded, utf16};
+use crate::support::{ca, certificate, edited, edits, seeded, utf16};
 
 fn read(file: &[u8]) -> Result<Vec<String>, String> {
     Ok(certs::read(file).map_err(|problem| problem.to_string())?.iter().map(certs::Certificate::pem).collect())
@@ -107,6 +107,19 @@ fn a_file_that_is_cut_short_never_gives_a_certificate() {
     let files = [root.der().to_vec(), pkcs7(root.der()), root.pem().trim_end().into()];
     let property = TestRunner::new(seeded(300)).run(&(0..files.len(), any::<Index>()), |(form, end)| {
         prop_assert!(read(&files[form][..end.index(files[form].len())]).is_err());
+        Ok(())
+    });
+    property.unwrap();
+}
+
+#[test]
+fn whatever_is_read_from_a_damaged_file_reads_back_the_same() {
+    let root = ca("root");
+    let files = [root.der().to_vec(), pkcs7(root.der()), root.pem().into(), base64(root.der()).into()];
+    let property = TestRunner::new(seeded(1000)).run(&(0..files.len(), edits(any::<u8>())), |(form, edits)| {
+        if let Ok(found) = read(&edited(&files[form], edits)) {
+            prop_assert_eq!(read(found.concat().as_bytes()), Ok(found));
+        }
         Ok(())
     });
     property.unwrap();

@@ -6,11 +6,11 @@ use nodeprep_manifest::{
     keys::{Algorithm, SigningKey},
     text,
 };
-use proptest::{prelude::*, sample::Index, test_runner::TestRunner};
+use proptest::{prelude::*, test_runner::TestRunner};
 use serde_json::{Value, json};
 use time::macros::date;
 
-use crate::support::{ALGORITHMS, key, seeded};
+use crate::support::{ALGORITHMS, edited, edits, key, seeded};
 
 fn manifest() -> Manifest {
     Manifest { expires: Some("2030-01-31".into()), ..Manifest::new("prod", "general", Os::Al2023) }
@@ -158,13 +158,10 @@ fn a_signed_payload_that_is_unknown_or_unsound_is_invalid() {
 fn no_change_to_an_envelope_gets_another_payload_accepted() {
     for key in ALGORITHMS.map(key) {
         let good = Envelope::sign(manifest().payload(), &key).unwrap().to_json().into_bytes();
-        let edits = prop::collection::vec((any::<Index>(), 0..3usize, "[A-Za-z0-9+/=\",: ]{0,2}"), 1..3);
-        let property = TestRunner::new(seeded(1000)).run(&edits, |edits| {
-            let mut file = good.clone();
-            for (at, removed, inserted) in edits {
-                let at = at.index(file.len() - removed);
-                file.splice(at..at + removed, inserted.bytes());
-            }
+        let letters =
+            prop::sample::select(&b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=\",: "[..]);
+        let property = TestRunner::new(seeded(1000)).run(&edits(letters), |edits| {
+            let file = edited(&good, edits);
             let result = Envelope::parse(&file).and_then(|it| it.verify(&[key.public()], &Expected::default()));
             match result {
                 Ok(verified) => prop_assert_eq!(verified.digest(), Digest::of(manifest().payload())),

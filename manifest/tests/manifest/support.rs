@@ -1,7 +1,12 @@
 //! Values that several topics start from.
 
 use nodeprep_manifest::keys::{Algorithm, SigningKey};
-use proptest::test_runner::{Config, RngSeed};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::Index,
+    test_runner::{Config, RngSeed},
+};
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair};
 
 pub const ALGORITHMS: [Algorithm; 2] = [Algorithm::Ed25519, Algorithm::P256];
@@ -31,4 +36,20 @@ pub fn ca(name: &str) -> rcgen::Certificate {
 /// Text as Notepad's "Unicode" saves it.
 pub fn utf16(text: &str) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+/// Where, how many bytes to take out, and what to put in.
+pub type Edit = (Index, usize, Vec<u8>);
+
+pub fn edits(byte: impl Strategy<Value = u8>) -> impl Strategy<Value = Vec<Edit>> {
+    vec((any::<Index>(), 0..3usize, vec(byte, 0..3)), 1..3)
+}
+
+pub fn edited(file: &[u8], edits: Vec<Edit>) -> Vec<u8> {
+    let mut file = file.to_vec();
+    for (at, removed, inserted) in edits {
+        let at = at.index(file.len() - removed);
+        file.splice(at..at + removed, inserted);
+    }
+    file
 }
