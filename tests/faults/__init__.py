@@ -1,0 +1,1 @@
+"""What the two programs do when something around them breaks."""
