@@ -20,7 +20,7 @@ use sheet::Sheet;
 use time::OffsetDateTime;
 
 use crate::{
-    Error, Result, files,
+    Error, Result,
     fleet::{self, Diagnostics, Options},
     release::{Draft, Supply},
 };
@@ -66,7 +66,7 @@ impl Format {
                     "import less at a time",
                 )));
             }
-            files::replace(&path, &text)?;
+            std::fs::write(&path, &text).map_err(Error::writing(&path))?;
             let (fleet, found) = match fleet::load(&path, Options { now: OffsetDateTime::now_utc(), with_trust: false })
             {
                 Ok((fleet, found)) => (Some(fleet), found),
