@@ -57,6 +57,9 @@ pub fn unwrap(bytes: &[u8]) -> Result<String, Problem> {
         };
         match text::from_base64(text.trim().trim_matches('"')).filter(is_data) {
             Some(inner) => bytes = inner,
+            None if text.contains('\0') => return Err(Problem::new("it holds a NUL byte", "save it as UTF-8")),
+            // An old editor may end every line in a carriage return alone.
+            None if !text.trim_end().contains('\n') => return Ok(text.replace('\r', "\n")),
             None => return Ok(text),
         }
     }

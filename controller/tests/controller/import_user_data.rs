@@ -58,6 +58,13 @@ fn a_script_is_found_in_every_wrapping() {
 }
 
 #[test]
+fn lines_may_end_in_a_carriage_return_alone() {
+    for document in [SCRIPT.to_owned(), mime(&[SCRIPT])] {
+        assert_eq!(import("user-data", document.replace('\n', "\r")).scripts("default"), [SCRIPT]);
+    }
+}
+
+#[test]
 fn comments_point_to_typed_steps() {
     let comments = import("user-data", SCRIPT).comments();
     says(&comments, &["Line 5 has `update-ca-trust`: `[node.certs]`", "Line 6 has `hosts.toml`: `[node.mirrors]`"]);
@@ -221,6 +228,7 @@ fn what_is_no_user_data_is_refused() {
     says(&refusal("user-data", folder.read("out/default/user-data")), &["nodeprep wrote this"]);
     says(&refusal("user-data", "# Mine\nprovider: aws\n"), &["application/yaml"]);
     says(&refusal("user-data", "{\n  \"UserData\": 1\n}"), &["application/json"]);
+    says(&refusal("user-data", "#\0!\0"), &["NUL", "UTF-8"]);
     says(&refusal("user-data", " \n"), &["empty"]);
     says(&refusal("user-data", &gzip(SCRIPT)[..30]), &["gzip is damaged"]);
     says(&refusal("user-data", gzip(&"#".repeat(1 << 20)).repeat(17)), &["more than 16 MiB"]);
