@@ -39,6 +39,8 @@ pub enum Action {
     Fetch(Secret, Arc<Route>),
     /// Remove a file or an empty directory.
     Remove(String),
+    /// Rename the first to the second, in one step.
+    Rename(String, String),
     /// Make a symbolic link.
     Link {
         /// The link.
@@ -136,7 +138,12 @@ impl Action {
     /// Whether it can be carried out on this host. If not, it is listed as skipped.
     pub fn is_possible_on(&self, host: &Host) -> bool {
         match self {
-            Self::Write { .. } | Self::Remove(_) | Self::Link { .. } | Self::Keep(_) | Self::Restore(_) => true,
+            Self::Write { .. }
+            | Self::Remove(_)
+            | Self::Rename(..)
+            | Self::Link { .. }
+            | Self::Keep(_)
+            | Self::Restore(_) => true,
             Self::Place(placement) if placement.is_at_hand() => true,
             Self::Systemctl(_)
             | Self::Later(_)
@@ -163,6 +170,7 @@ impl Action {
         match self {
             Self::Write { path, content, mode } => root.write(path, content, *mode)?,
             Self::Remove(path) | Self::Unmark(path) => root.remove(path)?,
+            Self::Rename(from, to) => root.rename(from, to)?,
             Self::Link { path, target } => root.link(path, target)?,
             Self::Place(placement) => placement.perform(host)?,
             Self::Keep(path) => files::keep(root, path)?,
@@ -207,6 +215,7 @@ impl fmt::Display for Action {
         match self {
             Self::Write { path, .. } | Self::Mark(path) | Self::MarkDone(path) => write!(f, "write {path}"),
             Self::Remove(path) | Self::Unmark(path) => write!(f, "remove {path}"),
+            Self::Rename(from, to) => write!(f, "rename {from} to {to}"),
             Self::Link { path, target } => write!(f, "link {path} to {target}"),
             Self::Place(placement) => placement.fmt(f),
             Self::Keep(path) => write!(f, "keep the original {path}"),

@@ -20,7 +20,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
             }
         },
     };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    // A file that was converted twice has two CRs.
+    let lines = text.trim_start_matches('\u{feff}').split_inclusive('\n');
+    Ok(lines
+        .flat_map(|line| line.strip_suffix('\n').map_or([line, ""], |line| [line.trim_end_matches('\r'), "\n"]))
+        .collect())
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Problem> {

@@ -159,6 +159,13 @@ impl Root {
         symlink(target, self.resolve_entry(path)?).map_err(Failure::io("link", path))
     }
 
+    /// Gives a file or directory another name in the same directory, durably.
+    pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let (old, new) = (self.resolve_entry(from)?, self.resolve_entry(to)?);
+        let flush = |()| File::open(new.parent().unwrap_or(&self.0))?.sync_all();
+        fs::rename(old, &new).and_then(flush).map_err(Failure::io("rename", from))
+    }
+
     /// Removes a file, a link or an empty directory, durably. It is fine if there is none.
     pub(crate) fn remove(&self, path: &str) -> Result<()> {
         let real = self.resolve_entry(path)?;

@@ -21,6 +21,9 @@ pub const HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.json";
 /// Added to the name of a `hosts.toml` that was there before ours.
 const DISPLACED: &str = ".before-nodeprep";
 
+/// The name of a registry's directory on its way out.
+const LEAVING: &str = ".nodeprep-leaving";
+
 pub(super) fn plan(context: Context) -> Result<Plan> {
     let (host, mut mirrors) = (context.host, context.manifest().mirrors.clone());
     mirrors.retain(|_, mirror| !context.is_baking || mirror.secrets().next().is_none());
@@ -77,13 +80,17 @@ pub fn files(
         .collect::<Result<BTreeSet<_>>>()?;
 
     for searched in BTreeSet::from([dir.as_str(), config::DEFAULT_DIR]) {
-        for other in root.list(searched)?.iter().map(|registry| format!("{searched}/{registry}")) {
+        let leaving = format!("{searched}/{LEAVING}");
+        plan.actions.extend(root.exists(&leaving).then(|| removal(&leaving)).into_iter().flatten());
+        for other in
+            root.list(searched)?.iter().filter(|name| *name != LEAVING).map(|registry| format!("{searched}/{registry}"))
+        {
             let path = format!("{other}/hosts.toml");
             if !seen.insert(root.resolve(&path)?) {
                 continue;
             }
             if root.read(&path)?.is_some_and(|content| hosts::is_ours(&content)) {
-                withdraw(&mut plan, root, &other)?;
+                withdraw(&mut plan, root, &other, &leaving)?;
             } else if mirrors.contains_key("_default") && searched == dir {
                 plan.summary += &format!("; the image's own {other} comes before `_default`");
             }
@@ -112,24 +119,24 @@ fn refuse_if_hidden(root: &Root, dir: &str, registry: &str) -> Result<()> {
     }
 }
 
-/// Takes our file out of a registry's directory, and puts back what it displaced.
-fn withdraw(plan: &mut Plan, root: &Root, dir: &str) -> Result<()> {
+/// Takes our file out of a registry's directory, and puts back what it displaced. containerd sees one change.
+fn withdraw(plan: &mut Plan, root: &Root, dir: &str, leaving: &str) -> Result<()> {
     let path = format!("{dir}/hosts.toml");
-
     let displaced = format!("{path}{DISPLACED}");
-    if let Some(content) = root.read(&displaced)? {
-        plan.actions.extend([
-            Action::Write { path, content, mode: root.mode(&displaced).unwrap_or(0o600) },
-            Action::Remove(displaced),
-        ]);
+    if root.exists(&displaced) {
+        plan.push(Action::Rename(displaced, path));
+    } else if root.list(dir)?.len() == 1 && root.read_link(dir).is_none() {
+        // Even an empty directory would hide `_default`.
+        plan.push(Action::Rename(dir.into(), leaving.into()));
+        plan.actions.extend(removal(leaving));
     } else {
         plan.push(Action::Remove(path));
-        // Even an empty directory would hide `_default`.
-        if root.list(dir)?.len() == 1 && root.read_link(dir).is_none() {
-            plan.push(Action::Remove(dir.into()));
-        }
     }
     Ok(())
+}
+
+fn removal(dir: &str) -> [Action; 2] {
+    [Action::Remove(format!("{dir}/hosts.toml")), Action::Remove(dir.into())]
 }
 
 fn summary(mirrors: &BTreeMap<String, Mirror>) -> String {
