@@ -29,6 +29,7 @@ ORIGINALS = {
     "/etc/containerd/certs.d/new.io/hosts.toml": 'server = "https://own.new.io"\n',
     "/etc/containerd/certs.d/old.io/hosts.toml": 'server = "https://own.old.io"\n',
 }
+GONE = "/etc/containerd/certs.d/gone.io"
 IMAGE = {
     "/etc/apt/sources.list.d/local.list": "deb [trusted=yes] file:/srv/apt ./\n",
     "/etc/eks/bootstrap.sh": '#!/bin/sh\necho "$@" >/dev/draft; cp /dev/draft /srv/bootstrapped\n',
@@ -81,6 +82,8 @@ BOOTED = (
 UNLIKE = re.compile(
     r"/run/(?!nodeprep/label-flag).*|/(tmp|var/log|var/cache|var/lib/apt)/.*|/var/lib/nodeprep/report\.json|.*/\.filler"
 )
+#: The agent's marks and work in progress, which no other program reads.
+PASSING = re.compile(r"\.pending$|\.nodeprep-draft$|/\.nodeprep-leaving/")
 #: Debian's trust tool, which may die with the agent, replaces only its bundle in one step.
 BESIDE_THE_BUNDLE = re.compile(r"/etc/ssl/certs/(?!ca-certificates\.crt$).*")
 #: What one run writes twice, so that there is a third whole form; and how to see that it is whole.
@@ -132,6 +135,9 @@ class Busy(ExitStack):
         node = Chroot(folder, self._tree, self._agent, self._project, wired=True)
         for name in ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_SERVICE_ENDPOINT"):
             node.environment[name] = self._url
+        # An overlay cannot rename a folder of a lower layer, as a node's own file system can.
+        if node.path(GONE).exists():
+            node.sh(f"cp -a {GONE} {GONE}~ && rm -r {GONE} && mv {GONE}~ {GONE}")
         return node
 
     def changes(self, node, moved=None):
@@ -158,9 +164,7 @@ class Busy(ExitStack):
                 continue
             if path in TWICE:
                 assert TWICE[path](found[3].decode()), path
-            elif (
-                found and found[0][0] != "d" and not path.endswith((".nodeprep-draft", ".pending"))
-            ):
+            elif found and found[0][0] != "d" and not PASSING.search(path):
                 assert found == self.prepared.get(path), f"{path} is half written"
             elif not found:
                 assert self.prepared.get(path) is None, f"{path} is gone"
