@@ -45,7 +45,7 @@ STEPS = """
     when = "every-boot"
     phase = "joined"
     run = '''
-        systemctl is-active kubelet containerd > /run/joined
+        { pgrep --exact --count kubelet; systemctl is-active containerd; } > /run/joined
         until curl -fs http://127.0.0.1:10248/healthz >> /run/joined; do sleep 1; done
     '''
 
@@ -158,7 +158,7 @@ class Proxied:
 
     def test_joined_scripts_ran_after_kubelet_and_a_failure_is_only_reported(self, guest, ready):
         wait_for_joined_scripts(guest)
-        assert guest.sh("cat /run/joined").split() == ["active", "active", "ok"]
+        assert guest.sh("cat /run/joined").split() == ["1", "active", "ok"]
         report = node.report(guest)
         statuses = node.statuses(report)
         assert (statuses["script:joined"], statuses["script:late"]) == ("changed", "failed")

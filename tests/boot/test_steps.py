@@ -6,8 +6,10 @@ import pytest
 from rig import node
 from rig.fleet import AMI, GROUP
 from rig.guest import EBS_VOLUME, instance_store
-from rig.image import Image
+from rig.image import Image, attached
 from rig.registry import mirror_url
+
+from boot import kernel, services, volumes
 
 STORE = instance_store(3)
 MOUNT = "/mnt/scratch"
@@ -30,24 +32,26 @@ PRIVATE_CA = """
 @pytest.fixture(scope="module")
 def guest(site, fleet, baked):
     user_data = fleet.build("steps", PLAIN).user_data
-    with site.launch("steps", Image("al2023", (baked,)), user_data, [EBS_VOLUME, *STORE]) as guest:
+    image = Image("al2023", (baked, attached(**volumes.NAMED)))
+    disks = [EBS_VOLUME, *STORE, *volumes.NAMED.values()]
+    with site.launch("steps", image, user_data, disks) as guest:
         yield guest
 
 
-def run_agent(guest, fleet, settings):
+def run_agent(guest, fleet, settings, under=""):
     build = fleet.build("steps", PLAIN + settings)
     guest.put("/root/manifest.json", build.envelope)
     return guest.run(
-        f"nodeprep-agent run --json --manifest /root/manifest.json --digest {build.digest}"
+        f"{under} nodeprep-agent run --json --manifest /root/manifest.json --digest {build.digest}"
     )
 
 
 @pytest.fixture
 def prepare(guest, fleet):
-    """Runs the agent on a manifest with these settings, and gives its report."""
+    """Runs the agent on these settings, perhaps `under` another command, and gives its report."""
 
-    def prepare(settings):
-        done = run_agent(guest, fleet, settings)
+    def prepare(settings, under=""):
+        done = run_agent(guest, fleet, settings, under)
         assert done.stdout, done.stderr
         report = json.loads(done.stdout)
         assert (done.returncode, report["result"]) in [(0, "ready"), (1, "failed")], done.stdout
@@ -109,6 +113,18 @@ class TestScripts:
     def test_daemon_that_holds_the_output_is_not_waited_for(self, guest, prepare):
         assert prepare(script("daemon", "sleep 7003 &"))["result"] == "ready"
         assert guest.sh("pgrep -cf '^sleep 7003'") == "1"
+
+
+class TestServices(services.Services):
+    pass
+
+
+class TestKernel(kernel.Modules, kernel.Defaults):
+    pass
+
+
+class TestVolumes(volumes.Volumes):
+    pass
 
 
 @pytest.fixture
