@@ -69,6 +69,11 @@ class FakeAws:
         if self._crashes:
             raise AssertionError("\n".join(self._crashes))
 
+    def crashed(self):
+        """Notes the exception that is being handled, for `stop` to raise."""
+        self._crashes.append(traceback.format_exc())
+        return self._crashes[-1]
+
     @property
     def env(self):
         return {
@@ -144,8 +149,7 @@ class FakeAws:
         except AwsError as error:
             failure = error
         except Exception:
-            self._crashes.append(traceback.format_exc())
-            failure = AwsError("FakeAwsCrashed", self._crashes[-1])
+            failure = AwsError("FakeAwsCrashed", self.crashed())
         call.outcome = failure.code
         return write.error(call.service, failure)
 
@@ -175,6 +179,8 @@ class FakeAws:
     def _admit(self, call):
         if self.moto and call.writes:
             self.moto.pull()
+        elif self.moto and call.operation == "GetConsoleOutput":
+            self.moto.pull_instances()
         call.needs = needs(self.state, call.service, call.operation, call.params)
         self.faults.strike(call, after=False)
         if call.region != self.state.region and call.service not in ("iam", "sts"):

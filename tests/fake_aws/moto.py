@@ -27,7 +27,8 @@ FORWARDED = {
     "s3": services.s3.OPERATIONS,
     "iam": services.iam.OPERATIONS,
     "ec2": f"""{templates.OPERATIONS} DescribeInstanceTypes DescribeInstances DescribeSubnets
-        DescribeSecurityGroups DescribeKeyPairs CreateTags DeleteTags""",
+        DescribeSecurityGroups DescribeKeyPairs DescribeRouteTables GetConsoleOutput CreateTags
+        DeleteTags""",
     "autoscaling": services.autoscaling.OPERATIONS.replace("DescribeScalingActivities", ""),
     "eks": """CreateNodegroup DescribeNodegroup ListNodegroups UpdateNodegroupConfig
         DeleteNodegroup""",
@@ -214,6 +215,13 @@ class Moto:
         for name in eks.list_nodegroups(**cluster)["nodegroups"]:
             group = eks.describe_nodegroup(nodegroupName=name, **cluster)["nodegroup"]
             state.nodegroups[name] = self._completed(group) | {"_asg": None}
+
+    def pull_instances(self):
+        """Copies their tags, on which the right to read a console depends."""
+        for reservation in self._client("ec2").describe_instances()["Reservations"]:
+            for found in reservation["Instances"]:
+                own = {"Tags": found.get("Tags"), "State": {"Name": "in moto"}, "Placement": {}}
+                self._state.instances[found["InstanceId"]] = own
 
     def run_here(self, state, service, operation, params):
         if params.keys() & {"nodegroupName", "resourceArn"}:

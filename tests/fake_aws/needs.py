@@ -49,6 +49,8 @@ def _ec2(state, action, operation, p):
     elif operation == "DeletePlacementGroup":
         found = ec2.placement_group(state, p) or {}
         yield _ec2_resource(state, action, found.get("GroupId", "pg-*"))
+    elif operation == "GetConsoleOutput":
+        yield _ec2_resource(state, action, p["InstanceId"])
     elif operation.startswith("Describe"):
         yield Need(action)
     else:
@@ -113,8 +115,8 @@ def _autoscaling(state, action, operation, p):
     if operation.startswith("Describe"):
         yield Need(action)
         return
-    own = p.get("AutoScalingGroupName")
-    for name in [own] if own else sorted({tag.get("ResourceId", "") for tag in p["Tags"]}):
+    own = p.get("AutoScalingGroupName") or state.instances.get(p.get("InstanceId"), {}).get("_asg")
+    for name in [own] if own else sorted({tag.get("ResourceId", "") for tag in p.get("Tags", [])}):
         group, tags = state.asgs.get(name, {}), tag_map(p.get("Tags"))
         arn = state.arn("autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{name}")
         context = _tags("autoscaling", tags, tag_map(group["Tags"]) if group else tags)

@@ -1,6 +1,7 @@
 """One account in one region. Resources are dicts in the API's own shape; `_keys` are not served."""
 
 import copy
+import math
 import random
 import uuid
 from datetime import UTC, datetime
@@ -53,6 +54,14 @@ class State:
         self.page_size, self.ragged_pages, self.shuffle = None, False, False
         self.deterministic_signatures = False
         self.status_after_failed_update = "ACTIVE"
+        #: Whether a group whose update failed shows the version that it was moving to.
+        self.shows_failed_version = False
+        #: The most instances that EC2 runs at once.
+        self.capacity = math.inf
+        self.max_nodegroups = 30
+        #: `boot(instance, user_data)` may set a new instance's `_console`, and its `_joins`: True,
+        #: False, or None while that is open. `drain(instance)` says whether EKS could empty a node.
+        self.boot = self.drain = None
         self.failing_joins, self.failing_deletes = set(), set()
 
         #: Generated id to a name that is the same in every history.
@@ -81,15 +90,15 @@ class State:
         self._hidden[key] = max(left - 1, 0)
         return not left
 
-    def later(self, key, finish):
-        self._pending[key] = [self.reads_to_settle, finish]
+    def later(self, key, finish, is_due=lambda: True):
+        self._pending[key] = [self.reads_to_settle, finish, is_due]
 
     def tick(self, *keys):
         """Counts one read of these resources (by default all) towards the end of their changes."""
         for key in keys or list(self._pending):
             if key in self._pending:
                 self._pending[key][0] -= 1
-                if self._pending[key][0] < 0:
+                if self._pending[key][0] < 0 and self._pending[key][2]():
                     self.finish(key)
 
     def finish(self, key):

@@ -1,6 +1,9 @@
 """The account that a test starts with, and what other people do to it."""
 
+import itertools
 import json
+import re
+from base64 import b64decode
 from urllib.parse import quote
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -196,6 +199,20 @@ class World:
 
     def fail_joins(self, name="*"):
         self._state.failing_joins.add(name)
+
+    def fail_boots(self, word, console, spare=0, joins=False):
+        """New instances whose manifest holds `word`, but for the first `spare`, show `console`.
+
+        With `joins=None`, EKS goes on waiting for them.
+        """
+        seen = itertools.count(1)
+
+        def boot(instance, user_data):
+            payloads = re.findall(rb'"payload":"([^"]*)"', user_data)
+            if any(word.encode() in b64decode(text) for text in payloads) and next(seen) > spare:
+                instance.update(_console=console, _joins=joins)
+
+        self._state.boot = boot
 
     def rotate_ca(self, data=None):
         authority = self.cluster["certificateAuthority"]

@@ -9,7 +9,8 @@ from .ec2 import filtered
 from .launch import template_of
 
 OPERATIONS = """CreateAutoScalingGroup UpdateAutoScalingGroup DeleteAutoScalingGroup
-    DescribeAutoScalingGroups CreateOrUpdateTags DeleteTags DescribeScalingActivities"""
+    DescribeAutoScalingGroups CreateOrUpdateTags DeleteTags DescribeScalingActivities
+    TerminateInstanceInAutoScalingGroup"""
 INVALID = "ValidationError"
 
 
@@ -112,6 +113,20 @@ def delete_auto_scaling_group(state, p):
         state.later(("asg", name), lambda: remove_group(state, group))
 
 
+def terminate_instance_in_auto_scaling_group(state, p):
+    found = [i for i in launch.running(state) if i["InstanceId"] == p["InstanceId"]]
+    require(found, INVALID, f"Instance Id not found - No managed instance for {p['InstanceId']}")
+    group = _group(state, found[0]["_asg"])
+    if p["ShouldDecrementDesiredCapacity"]:
+        text = "Terminating instance without replacement will violate group's min size constraint."
+        require(group["DesiredCapacity"] > group["MinSize"], INVALID, text)
+        group["DesiredCapacity"] -= 1
+    launch.terminate(state, group, found)
+    activity = state.activities[0]
+    launch.resize(state, group)
+    return {"Activity": activity}
+
+
 def _described(state, group):
     subnets = [state.subnets[s] for s in group["VPCZoneIdentifier"].split(",")]
     instances = [
@@ -144,6 +159,10 @@ def describe_auto_scaling_groups(state, p):
     for name in [] if p.get("NextToken") else names:
         state.tick(("asg", name))
     found = [g for name, g in state.asgs.items() if name in names and state.visible(("asg", name))]
+    for group in found:
+        # Auto Scaling keeps trying after a launch has failed.
+        if len(launch.members(state, group)) < group["DesiredCapacity"]:
+            launch.resize(state, group)
     page, token = _page(state, p, filtered(found, p.get("Filters"), "", INVALID), 50)
     return {"AutoScalingGroups": [_described(state, group) for group in page], "NextToken": token}
 

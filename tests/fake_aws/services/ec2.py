@@ -1,12 +1,15 @@
 """EC2 apart from launch templates: look-ups, placement groups and tags."""
 
+import base64
+
 from ..errors import require
 from ..policy import like
 from ..state import check_tags, tag_list, tag_map
 
 OPERATIONS = """DescribeImages DescribeInstanceTypes DescribeInstances DescribeSubnets
     DescribeSecurityGroups DescribeKeyPairs DescribeCapacityReservations CreatePlacementGroup
-    DescribePlacementGroups DeletePlacementGroup CreateTags DeleteTags"""
+    DescribePlacementGroups DeletePlacementGroup CreateTags DeleteTags GetConsoleOutput
+    DescribeRouteTables"""
 INVALID, COMBINATION = "InvalidParameterValue", "InvalidParameterCombination"
 NO_PLACEMENT = "InvalidPlacementGroup.Unknown"
 
@@ -105,6 +108,32 @@ def describe_instances(state, p):
         for i in found["Reservations"]
     ]
     return found
+
+
+def get_console_output(state, p):
+    """A running instance has only its latest output; the snapshot is taken when it ends."""
+    found = state.instances.get(p["InstanceId"])
+    require(found, KINDS["i"][2], f"The instance ID '{p['InstanceId']}' does not exist")
+    console = found.get("_console", b"")
+    output = (console() if callable(console) else console)[-65536:]
+    shown = bool(p.get("Latest")) == (found["State"]["Name"] == "running")
+    text = base64.b64encode(output).decode() if shown else None
+    return {"InstanceId": found["InstanceId"], "Output": text or None}
+
+
+def describe_route_tables(state, p):
+    """Each VPC's main table leads to a NAT, and that of its public subnets to the internet."""
+    tables = {}
+    for vpc in sorted({subnet["VpcId"] for subnet in state.subnets.values()}):
+        public = [s for s in state.subnets.values() if s["VpcId"] == vpc and s["_public"]]
+        for name, links, target in (
+            ("main", [{"Main": True}], {"NatGatewayId": "nat-1"}),
+            ("public", [{"SubnetId": s["SubnetId"]} for s in public], {"GatewayId": "igw-1"}),
+        ):
+            local = {"DestinationCidrBlock": "10.0.0.0/16", "GatewayId": "local"}
+            routes = [local, {"DestinationCidrBlock": "0.0.0.0/0"} | target]
+            tables[vpc, name] = {"VpcId": vpc, "Associations": links, "Routes": routes}
+    return describe(state, p, tables, "RouteTables", {}, "vpc-id=VpcId", 100)
 
 
 def describe_subnets(state, p):

@@ -35,7 +35,7 @@ def listing(state, p, key, items):
     return {key: page, "nextToken": token}
 
 
-def start_update(state, kind, nodegroup, params, finish):
+def start_update(state, kind, nodegroup, params, finish, is_due=lambda: True):
     """`finish` makes the change when its time comes, and returns an error if it fails."""
     update = {
         "id": state.new_id(None, "update"),
@@ -56,7 +56,7 @@ def start_update(state, kind, nodegroup, params, finish):
         update.update(status="Failed" if error else "Successful", errors=[error] if error else [])
 
     state.updates[update["id"]] = update
-    state.later(("eks", nodegroup), end)
+    state.later(("eks", nodegroup), end, is_due)
     return {"update": update}
 
 

@@ -119,6 +119,8 @@ def _launch(state, group):
     data, number = version["LaunchTemplateData"], str(version["VersionNumber"])
     types = instance_types(group, data)
     check(state, data, types, "Launch")
+    text = f"We currently do not have sufficient {types[0]} capacity in the Availability Zone."
+    require(len(running(state)) < state.capacity, "Launch", text)
     subnet, placement = _place(state, group, data)
     specs = [s for s in data.get("TagSpecifications", []) if s["ResourceType"] == "instance"]
     tags = tag_map(tag for spec in specs for tag in spec["Tags"])
@@ -139,6 +141,7 @@ def _launch(state, group):
         "SubnetId": subnet["SubnetId"],
         "VpcId": subnet["VpcId"],
         "PrivateDnsName": f"{instance_id}.{state.region}.compute.internal",
+        "PublicIpAddress": "203.0.113.7" if subnet["MapPublicIpOnLaunch"] else None,
         "Placement": placement,
         "SecurityGroups": [{"GroupId": g} for g in dict.fromkeys(templates.security_groups(data))],
         "IamInstanceProfile": profile and {"Arn": profile["Arn"]},
@@ -148,6 +151,13 @@ def _launch(state, group):
         "_source": group.get("_source", launched | {"Version": number}),
     }
     _record(state, group, f"Launching a new EC2 instance: {instance_id}")
+    if state.boot:
+        state.boot(state.instances[instance_id], templates.user_data(data))
+
+
+def are_decided(state, group):
+    """Whether each instance has joined or is known not to."""
+    return all(instance.get("_joins", True) is not None for instance in members(state, group))
 
 
 def terminate(state, group, instances):

@@ -4,7 +4,7 @@ import re
 
 from ..errors import require
 from ..state import check_tags, now, tag_list
-from . import autoscaling, eks, launch, templates
+from . import autoscaling, eks, launch, roll, templates
 from . import nodegroup_rules as rules
 from .eks import IN_USE, cluster_of, nodegroup_of, valid
 from .iam import role_exists
@@ -31,7 +31,8 @@ def _check_request(state, cluster, p):
     valid(re.fullmatch(r"[0-9A-Za-z][\w-]{0,62}", name, re.ASCII), f"Invalid name: {name}")
     text = f"NodeGroup already exists with name {name} and cluster name {cluster['name']}"
     require(name not in state.nodegroups, IN_USE, text)
-    require(len(state.nodegroups) < 30, "ResourceLimitExceededException", "Too many node groups")
+    has_room = len(state.nodegroups) < state.max_nodegroups
+    require(has_room, "ResourceLimitExceededException", "Too many node groups")
     valid(role_exists(state, role), f"The provided nodeRole {role} is invalid.")
     kind = state.access_entries.get(role, {}).get("type", "EC2_LINUX")
     valid(kind == "EC2_LINUX", f"The nodeRole already has an access entry of type {kind}.")
@@ -96,7 +97,7 @@ def create_nodegroup(state, p):
         group["health"] = {"issues": [issue] if issue else []}
 
     state.created(("nodegroup", name))
-    state.later(("eks", name), finish)
+    state.later(("eks", name), finish, lambda: launch.are_decided(state, asg))
     answer = {"nodegroup": dict(group)}
     # The answer to the creation does not name the Auto Scaling group yet.
     group["resources"] = {"autoScalingGroups": [{"name": group["_asg"]}]}
@@ -151,8 +152,9 @@ def _issue(state, group, asg, data, launch_failure):
         or (groups and cluster["resourcesVpcConfig"]["clusterSecurityGroupId"] not in groups)
         or (group["amiType"] == "CUSTOM" and not data.get("UserData"))
     )
-    nodes = [instance["InstanceId"] for instance in launch.members(state, asg)]
-    if cut_off and nodes:
+    members = launch.members(state, asg)
+    nodes = [i["InstanceId"] for i in members if cut_off or not i.get("_joins", True)]
+    if nodes:
         text = "Instances failed to join the kubernetes cluster"
         return {"code": "NodeCreationFailure", "message": text, "resourceIds": nodes}
     return None
@@ -165,7 +167,7 @@ def _updatable(state, p):
     return group
 
 
-def _start(state, group, kind, params, change):
+def _start(state, group, kind, params, change, **options):
     def finish():
         error = change()
         healthy = "DEGRADED" if group["health"]["issues"] else "ACTIVE"
@@ -174,7 +176,7 @@ def _start(state, group, kind, params, change):
         return error
 
     group["status"] = "UPDATING"
-    return eks.start_update(state, kind, group["nodegroupName"], params, finish)
+    return eks.start_update(state, kind, group["nodegroupName"], params, finish, **options)
 
 
 def update_nodegroup_config(state, p):
@@ -251,46 +253,28 @@ def update_nodegroup_version(state, p):
     target, data, image = _target(state, group, p)
     types = rules.launchable(state, data, image, group.get("instanceTypes"))
 
+    asg = state.asgs.get(group["_asg"])
+    if asg:
+        rolling = roll.Roll(state, group, asg)
+        _point(state, group | target, asg, data, image, types)
+        rolling.surge()
+
     def change():
-        asg = state.asgs.get(group["_asg"])
-        if issue := asg and _roll(state, group | target, asg, data, image, types):
-            merge = issue["code"] == "Ec2LaunchTemplateInvalidConfiguration"
-            text = (
-                "Couldn't proceed with upgrade process as new nodes are not joining "
-                f"node group {group['nodegroupName']}"
-            )
-            return {
-                "errorCode": "Unknown" if merge else "NodeCreationFailure",
-                "errorMessage": issue["message"] if merge else text,
-                "resourceIds": issue.get("resourceIds", []),
-            }
-        group.update(target, health={"issues": []})
-        return None
+        error = asg and rolling.finish(lambda why: _issue(state, group | target, asg, data, why))
+        if not error:
+            group.update(target, health={"issues": []})
+        elif state.shows_failed_version:
+            group.update(target)
+        return error
+
+    def is_due():
+        return not asg or launch.are_decided(state, asg)
 
     template = target.get("launchTemplate", {})
     params = {"Version": target.get("version"), "ReleaseVersion": target["releaseVersion"]}
     params["LaunchTemplateName"] = template.get("name")
     params["LaunchTemplateVersion"] = template.get("version")
-    return _start(state, group, "VersionUpdate", params, change)
-
-
-def _roll(state, group, asg, data, image, types):
-    """Replaces every node, or leaves the old ones and returns the issue."""
-    before, old = dict(asg), launch.members(state, asg)
-    _point(state, group, asg, data, image, types)
-    zones = {instance["Placement"]["AvailabilityZone"] for instance in old}
-    config = group["updateConfig"]
-    surge = max(2 * len(zones), config.get("maxUnavailable", 1))
-    minimal = config.get("updateStrategy") == "MINIMAL"
-    failure = launch.resize(state, asg, 0 if minimal or not old else surge)
-    issue = _issue(state, group, asg, data, failure)
-    new = [instance for instance in launch.members(state, asg) if instance not in old]
-    launch.terminate(state, asg, new if issue else old)
-    if issue:
-        asg.update(before)
-        return issue | {"resourceIds": [instance["InstanceId"] for instance in new]}
-    launch.resize(state, asg)
-    return None
+    return _start(state, group, "VersionUpdate", params, change, is_due=is_due)
 
 
 def delete_nodegroup(state, p):
