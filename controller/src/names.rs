@@ -12,3 +12,12 @@ pub fn prefix(cluster: &str) -> String {
         _ => format!("nodeprep.{}-{}.", &cluster[..41], nodeprep_manifest::Digest::of(cluster).short()),
     }
 }
+
+/// The name of the template, and of any Auto Scaling group, of a group's canary.
+#[cfg(feature = "aws")]
+pub fn canary(cluster: &str, group: &str) -> String {
+    match group.len() {
+        ..=53 => format!("{}{group}.canary", prefix(cluster)),
+        _ => format!("{}{}-{}.canary", prefix(cluster), &group[..40], nodeprep_manifest::Digest::of(group).short()),
+    }
+}

@@ -13,6 +13,10 @@ use crate::{
     names::{self, CLUSTER_TAG},
 };
 
+fn has_canary(group: &Group) -> bool {
+    group.kind != Kind::Template && group.compute.canary > 0
+}
+
 /// Builds ARNs. A region or an account that the file does not show is `*`.
 struct Scope<'a> {
     fleet: &'a Fleet,
@@ -100,16 +104,13 @@ impl<'a> Scope<'a> {
         let cluster = &self.fleet.cluster.name;
         let mut describes = vec![
             "ec2 DescribeImages DescribeInstanceTypes DescribeLaunchTemplateVersions DescribeLaunchTemplates DescribeSubnets",
-            "ec2 DescribeInstances DescribePlacementGroups DescribeSecurityGroups",
-            "autoscaling DescribeAutoScalingGroups",
+            "ec2 DescribeInstances DescribePlacementGroups DescribeRouteTables DescribeSecurityGroups",
+            "autoscaling DescribeAutoScalingGroups DescribeScalingActivities",
         ];
         describes.extend(self.any(|group| group.compute.key_pair.is_some()).then_some("ec2 DescribeKeyPairs"));
         describes.extend(
             self.any(|group| group.compute.capacity_reservation.is_some())
                 .then_some("ec2 DescribeCapacityReservations"),
-        );
-        describes.extend(
-            self.any(|group| group.kind == Kind::SelfManaged).then_some("autoscaling DescribeScalingActivities"),
         );
         self.allow("Describe", &describes, &["*".into()], None);
         let resources = [
@@ -117,9 +118,10 @@ impl<'a> Scope<'a> {
             self.arn("eks", &format!("nodegroup/{cluster}/*")),
             self.arn("eks", &format!("access-entry/{cluster}/*")),
         ];
-        self.allow("ReadCluster", &["eks DescribeAccessEntry DescribeCluster DescribeNodegroup DescribeUpdate ListAccessEntries ListNodegroups"], &resources, None);
+        self.allow("ReadCluster", &["eks DescribeAccessEntry DescribeCluster DescribeNodegroup DescribeUpdate ListAccessEntries ListNodegroups ListUpdates"], &resources, None);
+        self.allow_ours("ReadConsoles", &["ec2 GetConsoleOutput"], &[self.arn("ec2", "instance/*")], "ResourceTag");
         if self.any(|group| group.ami.is_none()) {
-            let parameters = ["eks", "canonical"]
+            let parameters = ["eks", "canonical", "bottlerocket"]
                 .map(|owner| format!("arn:{}:ssm:{}::parameter/aws/service/{owner}/*", self.partition, self.region));
             self.allow("FindImages", &["ssm GetParameter"], &parameters, None);
         }
@@ -128,8 +130,12 @@ impl<'a> Scope<'a> {
     fn templates(&mut self) {
         let mut creates = vec!["ec2 CreateLaunchTemplate"];
         creates.extend(
-            self.any(|group| matches!(group.compute.placement, Some(Placement::Own { .. })))
-                .then_some("ec2 CreatePlacementGroup"),
+            self.any(|group| match group.compute.placement {
+                Some(Placement::Own { .. }) => true,
+                Some(_) => has_canary(group),
+                None => false,
+            })
+            .then_some("ec2 CreatePlacementGroup"),
         );
         let resources = [self.arn("ec2", "launch-template/*"), self.arn("ec2", "placement-group/*")];
         self.allow_ours("CreateTemplates", &creates, &resources, "RequestTag");
@@ -178,9 +184,12 @@ impl<'a> Scope<'a> {
         let own_profiles = [self.arn("iam", &format!("instance-profile/{prefix}*"))];
         let mut creates = Vec::new();
         let mut linked = Vec::new();
-        if self.any(|group| group.kind == Kind::Managed) {
+        // Without the cluster's API, or with a new role, a self-managed group's canary is a node group too.
+        if self.any(|group| group.kind == Kind::Managed || has_canary(group)) {
             creates.push("eks CreateNodegroup TagResource");
             linked.extend(["eks-nodegroup.amazonaws.com", "autoscaling.amazonaws.com"]);
+        }
+        if self.any(|group| group.kind == Kind::Managed) {
             self.allow(
                 "TagForAutoscaler",
                 &["autoscaling CreateOrUpdateTags DeleteTags"],
@@ -198,6 +207,8 @@ impl<'a> Scope<'a> {
                 &scaling(self, &prefix),
                 None,
             );
+            let terminate = ["autoscaling TerminateInstanceInAutoScalingGroup"];
+            self.allow_ours("RollOwnScalingGroups", &terminate, &scaling(self, &prefix), "ResourceTag");
             self.allow(
                 "Profiles",
                 &["iam AddRoleToInstanceProfile CreateInstanceProfile TagInstanceProfile"],
@@ -284,7 +295,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// The policy for whoever runs `plan`, `apply`, `destroy` and `publish`.
+/// The policy for whoever runs nodeprep's commands.
 pub fn controller(fleet: &Fleet, groups: &[&Group]) -> Value {
     let mut scope = Scope::new(fleet, groups);
     scope.reading();

@@ -4,8 +4,9 @@ import pytest
 from fake_aws import FakeAws
 from rig.host import run
 
-pytest.register_assert_rewrite("aws.project")
+pytest.register_assert_rewrite("aws.kubernetes", "aws.project")
 
+from aws import kubernetes  # noqa: E402
 from aws.project import Project  # noqa: E402
 
 
@@ -47,3 +48,24 @@ def project(tmp_path, nodeprep, aws, keys):
 def web(project):
     """The table `[groups.web]`."""
     return project.web
+
+
+@pytest.fixture(scope="package")
+def front(tmp_path_factory):
+    with kubernetes.control_plane(tmp_path_factory.mktemp("kubernetes")) as front:
+        yield front
+
+
+@pytest.fixture
+def kubelets(front, project, aws):
+    """Gives the fake's cluster a real API server, and its instances nodes."""
+    project.file["defaults"]["rollout"] = {"soak": "0s"}
+    with kubernetes.Kubelets(front, aws) as kubelets:
+        yield kubelets
+
+
+@pytest.fixture(params=["managed", "self-managed"])
+def unit(request, web):
+    """Runs a test for both kinds of group, and gives the name of what runs the nodes."""
+    web.update(kind=request.param)
+    return "web" if request.param == "managed" else "nodeprep.prod.web"

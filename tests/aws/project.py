@@ -37,6 +37,12 @@ def large_script(seed=0, size=34_000):
     return script(f"cat > /root/large <<'END'\n{noise}\nEND", "large")
 
 
+def failure(code="script-failed", detail="script `setup` exited with code 2:\nno such mirror"):
+    """A console on which the agent has failed, as docs/commands.md has the line."""
+    line = f"result=failed manifest=sha256:{'0' * 64} step=script:setup code={code}"
+    return f"[ 1.0] booting\r\nnodeprep: {line} detail={json.dumps(detail)}\r\n".encode()
+
+
 @dataclass
 class Result:
     code: int
@@ -71,7 +77,7 @@ class Result:
 class Running:
     """A command that has started."""
 
-    def __init__(self, project, arguments, stdin, env):
+    def __init__(self, project, arguments, stdin, stderr, env):
         self._project, self._start = project, len(project.aws.log)
         self._text = project.save()
         self.process = subprocess.Popen(
@@ -80,7 +86,7 @@ class Running:
             env={k: v for k, v in (os.environ | project.aws.env | env).items() if v is not None},
             stdin=stdin,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=stderr,
             text=True,
         )
 
@@ -88,8 +94,12 @@ class Running:
         """Waits for it. `expect` is its exit status, or None for any."""
         try:
             stdout, stderr = self.process.communicate(timeout=PATIENCE)
+        except subprocess.TimeoutExpired as hang:
+            hang.add_note((hang.stderr or b"").decode())
+            raise
         finally:
             self.process.kill()
+        stderr = stderr or ""
         result = Result(
             self.process.returncode, stdout, stderr, self._project.aws.log[self._start :]
         )
@@ -152,9 +162,9 @@ class Project:
         write(self.folder / "nodeprep.toml", text)
         return text
 
-    def start(self, *arguments, stdin=subprocess.DEVNULL, **env):
+    def start(self, *arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **env):
         """Other keywords set variables of the environment, or with None unset them."""
-        return Running(self, arguments, stdin, env)
+        return Running(self, arguments, stdin, stderr, env)
 
     def run(self, *arguments, expect=0, **env):
         return self.start(*arguments, **env).finish(expect)

@@ -3,6 +3,8 @@
 import pytest
 from fake_aws import pki
 
+from aws.project import large_script
+
 ABSENT = "0123456789abcdef0"
 
 
@@ -139,3 +141,21 @@ def test_a_limit_of_aws_is_not_found_half_way(project, web, kind, settings):
     web.update(AWKWARD[settings], kind=kind)
     result = project.apply(expect=None)
     assert result.code == 0 or (result.code, result.writes) == (2, []), result.stderr
+
+
+def test_a_public_subnet_must_give_public_addresses(project, web, aws, world):
+    web.update(subnets=list(world.public_subnets))
+    project.plan()
+    aws.state.subnets[world.public_subnets[1]]["MapPublicIpOnLaunch"] = False
+    text = project.refused()
+    assert (text.count("MapPublicIpOnLaunch"), world.public_subnets[1] in text) == (1, True)
+    web.update(raw={"launch_template": {"NetworkInterfaces": [{"AssociatePublicIpAddress": True}]}})
+    project.plan()
+
+
+def test_a_problem_names_its_group_once(project, web):
+    project.without_store()
+    web.update(node=large_script())
+    project.groups["batch"] = {"instance_types": ["m6i.lrage"]}
+    text = project.refused()
+    assert (text.count("group `web`"), text.count("group `batch`")) == (1, 1)

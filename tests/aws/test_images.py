@@ -145,3 +145,18 @@ def test_dropping_ami_from_a_self_managed_group_brings_eks_image(project, web, a
     del web["ami"]
     project.converge()
     assert image(aws).get("_release") == RECOMMENDED
+
+
+def test_a_bottlerocket_group_gets_its_data_volume_and_rolls(project, web, aws, world):
+    web.update(os="bottlerocket", root_volume={"size_gib": 80})
+    project.converge()
+    assert views.nodegroup(aws)["amiType"] == "BOTTLEROCKET_x86_64"
+    assert {name: ebs["VolumeSize"] for name, ebs in views.volumes(aws).items()} == {
+        "/dev/xvdb": 80
+    }
+    first = views.nodegroup(aws)["releaseVersion"]
+    world.publish_release()
+    web.update(release="latest", node={"sysctl": {"vm.max_map_count": 262144}})
+    project.converge()
+    assert (views.node_versions(aws), list(aws.state.nodegroups)) == ([2, 2], ["web"])
+    assert views.nodegroup(aws)["releaseVersion"] != first

@@ -16,6 +16,7 @@ AT_ONCE = 4
 
 def first_apply(project):
     fleets.everything(project)
+    project.file["defaults"]["rollout"] = {"canary": 0}
     return APPLY
 
 
@@ -29,6 +30,12 @@ def replacement(project):
     project.run(*first_apply(project))
     fleets.replace(project)
     return APPLY
+
+
+def replacement_after_a_canary(project):
+    command = replacement(project)
+    project.web.update(rollout={"canary": 1})
+    return command
 
 
 def destruction(project):
@@ -84,7 +91,12 @@ def killed_and_rerun(project, folder, command, number, after):
         destruction,
         *(
             pytest.param(scenario, marks=pytest.mark.slow)
-            for scenario in (adoption, change_without_a_store, change_of_kind_and_role)
+            for scenario in (
+                adoption,
+                change_without_a_store,
+                change_of_kind_and_role,
+                replacement_after_a_canary,
+            )
         ),
     ],
 )

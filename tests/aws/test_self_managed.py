@@ -4,7 +4,6 @@ import pytest
 from fake_aws.services.launch import instance_types
 
 from aws import views
-from aws.project import script
 from aws.views import AUTOSCALER, OURS, WEB
 
 
@@ -44,17 +43,6 @@ def test_from_creation_to_deletion(project, web, aws, world):
     aws.state.reads_to_settle = 2
     project.destroy()
     assert (views.inventory(aws), aws.state.access_entries) == (set(), {})
-
-
-def test_a_new_version_is_for_future_launches_and_the_plan_says_so(project, web, aws):
-    project.apply()
-    nodes = views.node_ids(aws, WEB)
-    web.update(node=script())
-    plan = project.plan()
-    assert plan.actions == {("change", "launch template"), ("change", "Auto Scaling group")}
-    assert any(word in plan.stdout for word in ("future", "new nodes", "keep", "from now"))
-    project.converge()
-    assert (views.launched_version(aws), views.node_ids(aws, WEB)) == ("2", nodes)
 
 
 def test_a_new_label_reaches_future_nodes(project, web, aws):

@@ -186,3 +186,11 @@ def test_ec2s_warning_about_a_template_is_passed_on(project, web, aws, monkeypat
     monkeypatch.setattr(templates, "_warning", lambda _: warning)
     web.update(kind="template")
     assert "EC2 has its doubts" in project.apply().text
+
+
+def test_a_changed_raw_node_config_makes_one_version(project, web, aws):
+    for size in ("1Gi", "2Gi"):
+        web.update(raw={"node_config": {"kubelet": {"config": {"kubeReserved": {"memory": size}}}}})
+        project.converge()
+    assert views.versions(aws) == [1, 2]
+    assert b"2Gi" in views.running_user_data(aws)

@@ -98,3 +98,21 @@ def inventory(aws):
         *(("access entry", arn) for arn, entry in state.access_entries.items() if entry["tags"]),
         *(("lock", name) for name in stored(aws, "locks")),
     }
+
+
+def node_versions(aws, name="web"):
+    """The template version of each of a group's nodes."""
+    return sorted(int(instance["_source"]["Version"]) for instance in aws.world.instances(name))
+
+
+def group_version(aws, name="web"):
+    """The template version that a group of either kind gives to new nodes."""
+    managed = aws.state.nodegroups.get(name)
+    return int(managed["launchTemplate"]["version"] if managed else launched_version(aws))
+
+
+def leftovers(aws):
+    """Whatever there is of a canary or of a roll's journal."""
+    journals = [t for t in aws.state.templates.values() if "nodeprep/roll" in tags(t)]
+    canaries = {entry for entry in inventory(aws) if "canary" in entry[1]}
+    return canaries | {("journal", tags(template)["nodeprep/roll"]) for template in journals}

@@ -1,7 +1,7 @@
 //! Auto Scaling groups.
 
 use aws_sdk_autoscaling::types::{
-    AutoScalingGroup, Filter, InstancesDistribution, LaunchTemplate, LaunchTemplateOverrides,
+    AutoScalingGroup, Filter, Instance, InstancesDistribution, LaunchTemplate, LaunchTemplateOverrides,
     LaunchTemplateSpecification, MixedInstancesPolicy, Tag,
 };
 
@@ -33,8 +33,42 @@ pub struct ScalingGroup {
     pub tags: Tags,
     /// Whether it is being deleted.
     pub deleting: bool,
-    /// The template version of each instance that is in service.
-    pub in_service: Vec<String>,
+    /// Its instances that are starting or in service, by id.
+    pub members: Vec<Member>,
+}
+
+/// An instance of a group.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Member {
+    /// Its id.
+    pub id: String,
+    /// Its type.
+    pub instance_type: String,
+    /// Its availability zone.
+    pub zone: String,
+    /// The template version that it was launched from.
+    pub template: TemplateRef,
+    /// Whether it is in service; else it is starting.
+    pub is_in_service: bool,
+}
+
+fn reference(template: Option<LaunchTemplateSpecification>) -> TemplateRef {
+    template.map_or_else(TemplateRef::default, |template| TemplateRef {
+        id: word(template.launch_template_id),
+        version: word(template.version),
+    })
+}
+
+/// `None` for an instance that is leaving, on standby or in a warm pool, and so is not of the desired size.
+fn member(instance: Instance) -> Option<Member> {
+    let state = word(instance.lifecycle_state);
+    (state == "InService" || state.starts_with("Pending")).then(|| Member {
+        id: word(instance.instance_id),
+        instance_type: word(instance.instance_type),
+        zone: word(instance.availability_zone),
+        template: reference(instance.launch_template),
+        is_in_service: state == "InService",
+    })
 }
 
 impl From<AutoScalingGroup> for ScalingGroup {
@@ -45,22 +79,15 @@ impl From<AutoScalingGroup> for ScalingGroup {
             .unwrap_or_default();
         let (specification, overrides) =
             mixed.map(|mixed| (mixed.launch_template_specification, mixed.overrides)).unwrap_or_default();
-        let template = group
-            .launch_template
-            .or(specification)
-            .map(|template| TemplateRef { id: word(template.launch_template_id), version: word(template.version) });
         let mut subnets: Vec<String> =
             word(group.vpc_zone_identifier).split(',').map(|id| id.trim().to_owned()).collect();
         subnets.sort();
-        let in_service = group
-            .instances
-            .into_iter()
-            .flatten()
-            .filter(|instance| word(instance.lifecycle_state.as_ref()) == "InService");
+        let mut members: Vec<Member> = group.instances.into_iter().flatten().filter_map(member).collect();
+        members.sort_by(|one, other| one.id.cmp(&other.id));
         Self {
             name: word(group.auto_scaling_group_name),
             launches: Launches {
-                template: template.unwrap_or_default(),
+                template: reference(group.launch_template.or(specification)),
                 instance_types: overrides.into_iter().flatten().filter_map(|entry| entry.instance_type).collect(),
                 spot: distribution
                     .is_some_and(|distribution| distribution.on_demand_percentage_above_base_capacity == Some(0)),
@@ -73,9 +100,7 @@ impl From<AutoScalingGroup> for ScalingGroup {
             },
             tags: group.tags.into_iter().flatten().map(|tag| (word(tag.key), word(tag.value))).collect(),
             deleting: group.status.is_some(),
-            in_service: in_service
-                .map(|instance| word(instance.launch_template.and_then(|template| template.version)))
-                .collect(),
+            members,
         }
     }
 }
@@ -147,7 +172,8 @@ impl Aws {
     pub async fn scaling_failure(&self, name: &str) -> Result<Option<String>> {
         let request = self.autoscaling.describe_scaling_activities().auto_scaling_group_name(name);
         let activities = pages!(self, "autoscaling:DescribeScalingActivities", name, request, activities)?;
-        let latest = activities.into_iter().max_by_key(|activity| activity.start_time);
+        // They come newest first, which settles a tie.
+        let latest = activities.into_iter().rev().max_by_key(|activity| activity.start_time);
         Ok(latest
             .filter(|activity| matches!(word(activity.status_code.as_ref()).as_str(), "Failed" | "Cancelled"))
             .map(|activity| word(activity.status_message)))
@@ -185,6 +211,20 @@ impl Aws {
             .set_mixed_instances_policy(mix)
             .vpc_zone_identifier(launches.subnets.join(","));
         call!(self, "autoscaling:UpdateAutoScalingGroup", name, request).map(drop)
+    }
+
+    /// Sets a group's greatest size, and perhaps its present one.
+    pub async fn resize_scaling_group(&self, name: &str, desired: Option<i32>, max: i32) -> Result<()> {
+        let request = self.autoscaling.update_auto_scaling_group().auto_scaling_group_name(name);
+        call!(self, "autoscaling:UpdateAutoScalingGroup", name, request.set_desired_capacity(desired).max_size(max))
+            .map(drop)
+    }
+
+    /// Terminates an instance. Its group launches another, unless it `shrinks`.
+    pub async fn terminate(&self, id: &str, shrinks: bool) -> Result<()> {
+        let request = self.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(id);
+        let request = request.should_decrement_desired_capacity(shrinks);
+        call!(self, "autoscaling:TerminateInstanceInAutoScalingGroup", id, request).map(drop)
     }
 
     /// Starts to delete a group and its instances.

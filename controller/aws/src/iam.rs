@@ -29,6 +29,12 @@ impl Aws {
             .map(|role| (role.arn, role.assume_role_policy_document.unwrap_or_default())))
     }
 
+    /// When the role with this ARN's name was made, in seconds since 1970.
+    pub async fn role_created(&self, arn: &str) -> Result<Option<i64>> {
+        let output = found(call!(self, "iam:GetRole", arn, self.iam.get_role().role_name(role_name(arn))))?;
+        Ok(output.and_then(|output| output.role).map(|role| role.create_date.secs()))
+    }
+
     /// The instance profile, if there is one.
     pub async fn profile(&self, name: &str) -> Result<Option<Profile>> {
         let output = found(call!(

@@ -14,10 +14,12 @@ mod kms;
 pub mod s3;
 mod ssm;
 pub mod template_data;
+mod token;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use aws_config::{Region, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_credential_types::provider::SharedCredentialsProvider;
 pub use call::{Error, Result};
 use tokio::sync::Semaphore;
 
@@ -60,6 +62,7 @@ pub struct TemplateRef {
 #[derive(Debug)]
 pub struct Aws {
     region: String,
+    credentials: Option<SharedCredentialsProvider>,
     permits: Semaphore,
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
@@ -87,6 +90,7 @@ impl Aws {
         let is_redirected = config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
         Some(Self {
             region: config.region()?.to_string(),
+            credentials: config.credentials_provider(),
             permits: Semaphore::new(CALLS_AT_ONCE),
             autoscaling: aws_sdk_autoscaling::Client::new(&config),
             ec2: aws_sdk_ec2::Client::new(&config),

@@ -2,25 +2,26 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use nodeprep_aws::{
-    Aws, Tags, TemplateRef,
-    autoscaling::Launches,
-    eks::{ConfigChange, NodeGroup, Progress},
-};
-use nodeprep_manifest::{Digest, text};
+use nodeprep_aws::{Aws, Tags, TemplateRef, autoscaling::Launches, eks::ConfigChange};
+use nodeprep_manifest::{Digest, Problem, text};
 
 use super::{
     Signer,
-    decide::{autoscaler, template},
+    decide::{autoscaler, history, template},
     failure::changed,
+    kubernetes::Kubernetes,
     owner,
-    plan::{NewVersion, Op, Plan, Target},
+    plan::{Change, NewVersion, Op, Plan, Target, Verb, canary_key},
+    progress,
+    rollout::{
+        canary, drain, groups,
+        lookout::Lookout,
+        pool::{Pool, Unit},
+        roll,
+    },
     wait::{self, CONSISTENCY, Look},
 };
-use crate::{Error, Result, release::Supply, style::WARN};
-
-/// How long EKS gives a node, and so how long an Auto Scaling group gets for its first ones.
-const LAUNCH_WAIT: Duration = Duration::from_secs(900);
+use crate::{Error, Result, release::Supply};
 
 /// What carrying out a plan needs.
 pub struct Applier<'a> {
@@ -30,33 +31,82 @@ pub struct Applier<'a> {
     pub building: Option<(&'a Supply, &'a Signer)>,
     /// The bound of each wait.
     pub timeout: Duration,
+    /// Absent if it cannot be reached, or is not needed.
+    pub api: Option<&'a Kubernetes<'a>>,
+    pub lookout: Lookout,
 }
 
-impl Applier<'_> {
-    /// Stops at the first failure.
+impl<'a> Applier<'a> {
+    pub fn new(aws: &'a Aws, cluster: &'a str, timeout: Duration) -> Self {
+        Self { aws, cluster, building: None, timeout, api: None, lookout: Lookout::default() }
+    }
+
+    /// Stops at the first failure, and leaves no canary behind it.
     pub async fn run(&self, plan: &Plan) -> Result<()> {
         let mut targets = plan.targets.clone();
+        // The change that has started a canary, until its removal begins.
+        let mut proving: Option<&Change> = None;
         for change in &plan.changes {
-            anstream::eprintln!("{} {} {}", change.action, change.resource, change.name);
+            progress::say(format_args!("{} {} {}", change.action, change.resource, change.name));
+            let group = change.group.as_deref().unwrap_or_default();
+            let key = if change.action == Verb::Prove { canary_key(group) } else { group.into() };
             for op in &change.ops {
-                Box::pin(self.perform(op, change.group.as_deref().unwrap_or_default(), &mut targets)).await?;
+                match op {
+                    Op::RemoveCanary => proving = None,
+                    _ if change.action == Verb::Prove => proving = Some(change),
+                    _ => {}
+                }
+                let Err(error) = Box::pin(self.perform(op, group, &key, &mut targets)).await else { continue };
+                return Err(match proving {
+                    Some(proof) => self.give_up(proof, change.action == Verb::Prove, error).await,
+                    None => error,
+                });
             }
         }
         Ok(())
+    }
+
+    /// Removes the canary of `proof`. The error is told first, since that takes minutes.
+    async fn give_up(&self, proof: &Change, has_failed: bool, error: Error) -> Error {
+        let group = proof.group.as_deref().unwrap_or_default();
+        let error = match error {
+            Error::Failed(problem) if has_failed => Error::Failed(Problem {
+                what: format!("the canary of group {group} failed, so the group is as it was: {}", problem.what),
+                ..problem
+            }),
+            other => other,
+        };
+        if let Error::Failed(problem) = &error {
+            progress::warn(&problem.what);
+        }
+        let sum = proof.ops.iter().find_map(|op| if let Op::Judge(trial) = op { Some(&*trial.sum) } else { None });
+        if let Err(left) = Box::pin(canary::remove(self, group, sum)).await {
+            progress::warn(format_args!("the canary may still run, until the next apply removes it: {left}"));
+        }
+        error
+    }
+
+    pub async fn pool(&self, unit: &Unit) -> Result<Option<Pool>> {
+        Pool::observe(self.aws, self.cluster, self.api, unit).await
+    }
+
+    /// The pool of a group that must be there.
+    pub async fn present(&self, unit: &Unit) -> Result<Pool> {
+        self.pool(unit).await?.ok_or_else(|| changed(format_args!("{unit} is gone")))
     }
 
     fn building(&self) -> (&Supply, &Signer) {
         self.building.expect("only a plan that was made with a signer builds anything")
     }
 
-    async fn perform(&self, op: &Op, group: &str, targets: &mut BTreeMap<String, Target>) -> Result<()> {
+    async fn perform(&self, op: &Op, group: &str, key: &str, targets: &mut BTreeMap<String, Target>) -> Result<()> {
         let (aws, cluster) = (self.aws, self.cluster);
-        let target = targets.get(group).cloned();
+        let target = targets.get(key).cloned();
         let template =
             async || self.checked(target.as_ref().expect("a group's template is planned before what uses it")).await;
         match op {
             Op::Upload(place, item) => item.upload(aws, place, self.building().0, self.building().1).await,
-            Op::SetAutoMode(mode) => self.await_update(None, &aws.set_auto_mode(cluster, mode).await?).await,
+            Op::SetAutoMode(mode) => groups::await_update(self, None, &aws.set_auto_mode(cluster, mode).await?).await,
             Op::CreatePlacementGroup(wanted) => {
                 let read = async || {
                     Ok(aws
@@ -69,7 +119,7 @@ impl Applier<'_> {
                 self.create(&wanted.name, group, async || aws.create_placement_group(wanted).await, read).await
             }
             Op::NewVersion(version) => {
-                self.new_version(version, target.clone()).await.map(|made| drop(targets.insert(group.into(), made)))
+                self.new_version(version, target.clone()).await.map(|made| drop(targets.insert(key.into(), made)))
             }
             Op::SetDefaultVersion => {
                 let TemplateRef { id, version } = template().await?;
@@ -104,12 +154,7 @@ impl Applier<'_> {
             Op::CreateNodeGroup(spec) => {
                 let template = template().await?;
                 self.patiently(&spec.name, async || aws.create_node_group(cluster, spec, &template).await).await?;
-                self.visible(&spec.name, async || aws.node_group(cluster, &spec.name).await).await?;
-                match self.settled(&spec.name).await? {
-                    Some(made) if made.status == "ACTIVE" => Ok(()),
-                    Some(made) => Err(unhealthy(&made)),
-                    None => Err(changed(format_args!("node group {} is gone", spec.name))),
-                }
+                self.visible(&spec.name, async || aws.node_group(cluster, &spec.name).await).await.map(drop)
             }
             Op::TagNodeGroup(arn, tags) => match aws.tag_node_group(arn, &tags.set, &tags.remove).await {
                 // If the group has gone, whatever else is to be done to it says so.
@@ -117,23 +162,18 @@ impl Applier<'_> {
                 result => Ok(result?),
             },
             Op::ConfigureNodeGroup(name, change) => self.configure(name, change).await,
-            Op::RollNodeGroup { name, from, image } => {
-                let template = template().await?;
-                if self.node_group(name).await?.template != *from {
-                    return Err(changed(format_args!("node group {name} is on another template version")));
-                }
-                let update = self
-                    .patiently(name, async || aws.roll_node_group(cluster, name, &template, image.as_ref()).await)
-                    .await?;
-                self.await_update(Some(name), &update).await
-            }
+            Op::Judge(trial) => Ok(canary::judge(self, group, trial).await?),
+            Op::RemoveCanary => canary::remove(self, group, None).await,
+            Op::BeginRoll(planned) => roll::begin(self, &template().await?, planned).await,
+            Op::Roll(planned) => roll::run(self, &template().await?, planned).await,
+            Op::ForgetRoll => roll::write(self, &template().await?.id, None).await,
             Op::TagForAutoscaler(name, wanted) => {
-                for scaling_group in self.node_group(name).await?.scaling_groups {
+                for scaling_group in groups::node_group(self, name).await?.scaling_groups {
                     // It is as old as the node group, so its absence is no lag. The next plan looks again.
                     let Some(found) = aws.scaling_group(&scaling_group).await? else {
-                        anstream::eprintln!(
-                            "{WARN}warning{WARN:#}: {scaling_group} was not found, so it has no scale-from-zero tags yet"
-                        );
+                        progress::warn(format_args!(
+                            "{scaling_group} was not found, so it has no scale-from-zero tags yet"
+                        ));
                         continue;
                     };
                     let tags = autoscaler::retag(&found.tags, wanted);
@@ -145,39 +185,27 @@ impl Applier<'_> {
                 let launches = Launches { template: template().await?, ..launches.clone() };
                 let read = async || Ok(aws.scaling_group(name).await?.map(|found| found.tags));
                 self.create(name, group, async || aws.create_scaling_group(name, &launches, *size, tags).await, read)
-                    .await?;
-                self.await_instances(name).await
+                    .await
             }
             Op::UpdateScalingGroup { name, launches, bounds } => {
                 let launches = Launches { template: template().await?, ..launches.clone() };
                 self.patiently(name, async || aws.update_scaling_group(name, &launches, *bounds).await).await
             }
             Op::TagScalingGroup(name, tags) => Ok(aws.tag_scaling_group(name, &tags.set, &tags.remove).await?),
-            Op::AwaitInstances(name) => self.await_instances(name).await,
-            Op::AwaitCluster => self.await_cluster().await,
-            Op::AwaitNodeGroup(name) => self.settled(name).await.map(drop),
-            Op::AwaitScalingGroupGone(name) => self.await_scaling_group_gone(name).await,
-            Op::DeleteNodeGroup(name) => {
-                let deleted = aws.delete_node_group(cluster, name).await;
-                if deleted.is_err()
-                    && aws.node_group(cluster, name).await?.is_some_and(|left| left.status != "DELETING")
-                {
-                    deleted?;
-                }
-                let look = async || match aws.node_group(cluster, name).await? {
-                    Some(left) if left.status == "DELETE_FAILED" => Err(unhealthy(&left)),
-                    left => Ok(left.map_or(Look::Done(()), |left| Look::Still(left.status))),
-                };
-                wait::until(&format!("node group {name} to go"), self.timeout, look).await
+            Op::AwaitCluster => groups::await_cluster(self).await,
+            Op::AwaitActive(name) => {
+                let (by_eks, unit) = (Self::new(aws, cluster, self.timeout), Unit::NodeGroup(name.clone()));
+                Ok(groups::await_ready(&by_eks, &unit, None).await.map(drop)?)
             }
-            Op::DeleteScalingGroup(name) => {
-                // A retry of a call that took effect finds nothing to delete.
-                let deleted = aws.delete_scaling_group(name).await;
-                if deleted.is_err() && aws.scaling_group(name).await?.is_some_and(|left| !left.deleting) {
-                    deleted?;
-                }
-                self.await_scaling_group_gone(name).await
+            Op::AwaitNodes(name, manifest) => {
+                Ok(groups::await_ready(self, &Unit::ScalingGroup(name.clone()), Some(*manifest)).await.map(drop)?)
             }
+            Op::AwaitSuccessor(unit) => Ok(groups::await_successor(self, unit).await?),
+            Op::AwaitNodeGroup(name) => groups::await_leftover(self, name).await,
+            Op::AwaitCreation(name) => groups::await_creation(self, name).await,
+            Op::AwaitGone(unit) => groups::await_gone(self, unit).await,
+            Op::Drain(unit, at_once) => Ok(drain::group(self, unit, *at_once).await?),
+            Op::Delete(unit) => groups::delete(self, unit).await,
             Op::DeleteAccessEntry(principal) => Ok(aws.delete_access_entry(cluster, principal).await?),
             Op::DeleteProfile(profile) => {
                 if let Some(role) = &profile.role {
@@ -218,7 +246,7 @@ impl Applier<'_> {
     /// Waits until something that was just made can be read.
     async fn visible<T>(&self, what: &str, read: impl AsyncFn() -> nodeprep_aws::Result<Option<T>>) -> Result<T> {
         wait::until(what, self.timeout.min(CONSISTENCY), async || {
-            Ok(read().await?.map_or(Look::Still("not visible yet".into()), Look::Done))
+            Ok(read().await?.map_or(Look::still("not visible yet"), Look::Done))
         })
         .await
     }
@@ -232,7 +260,8 @@ impl Applier<'_> {
             None => Some(self.building().1.sign(aws, draft).await?),
         };
         data["UserData"] = text::base64(draft.user_data(envelope.as_ref()).map_err(Error::Invalid)?).into();
-        let description = template::description(draft.digest, &data, wanted.image_family.as_deref());
+        let description = template::description(draft.digest, &data, wanted.image_family.as_deref())
+            + &history::note_of(wanted.follows);
         let created = match &known {
             None => aws.create_template(&wanted.template_name, &description, &data, &wanted.template_tags).await?,
             Some(known) => {
@@ -243,7 +272,7 @@ impl Applier<'_> {
             }
         };
         for warning in &created.warnings {
-            anstream::eprintln!("{WARN}warning{WARN:#}: EC2 says of {}: {warning}", wanted.template_name);
+            progress::warn(format_args!("EC2 says of {}: {warning}", wanted.template_name));
         }
         let made = Target {
             template: TemplateRef { id: created.id, version: created.number.to_string() },
@@ -266,87 +295,11 @@ impl Applier<'_> {
         }
     }
 
-    async fn node_group(&self, name: &str) -> Result<NodeGroup> {
-        self.aws.node_group(self.cluster, name).await?.ok_or_else(|| changed(format_args!("node group {name} is gone")))
-    }
-
     /// The desired size is the autoscaler's. It is read at the last moment, and sent only if the new bounds exclude it.
     async fn configure(&self, name: &str, change: &ConfigChange) -> Result<()> {
-        let live = self.node_group(name).await?.spec.size.desired;
+        let live = groups::node_group(self, name).await?.spec.size.desired;
         let desired = change.bounds.map(|bounds| live.clamp(bounds.min, bounds.max)).filter(|&clamped| clamped != live);
-        self.await_update(Some(name), &self.aws.configure_node_group(self.cluster, name, change, desired).await?).await
+        let update = self.aws.configure_node_group(self.cluster, name, change, desired).await?;
+        groups::await_update(self, Some(name), &update).await
     }
-
-    /// The node group once EKS has nothing more to do to it, or `None` if it has gone.
-    async fn settled(&self, name: &str) -> Result<Option<NodeGroup>> {
-        let look = async || match self.aws.node_group(self.cluster, name).await? {
-            Some(group) if super::decide::is_busy(&group) => {
-                Ok(Look::Still([vec![group.status], group.issues].concat().join("; ")))
-            }
-            found => Ok(Look::Done(found)),
-        };
-        wait::until(&format!("node group {name}"), self.timeout, look).await
-    }
-
-    async fn await_update(&self, group: Option<&str>, id: &str) -> Result<()> {
-        let what = group.map_or("the update of Auto Mode".into(), |name| format!("the update of node group {name}"));
-        let look = async || match self.aws.update_progress(self.cluster, group, id).await? {
-            Progress::Running => Ok(Look::Still("in progress".into())),
-            Progress::Done => Ok(Look::Done(())),
-            Progress::Failed(reasons) => {
-                Err(Error::failed(format!("{what} failed: {}", reasons.join("; ")), super::decide::remedy(&reasons)))
-            }
-        };
-        wait::until(&what, self.timeout, look).await?;
-        // EKS takes no second update while the status still shows the first.
-        match group {
-            Some(name) => self.settled(name).await.map(drop),
-            None => self.await_cluster().await,
-        }
-    }
-
-    async fn await_cluster(&self) -> Result<()> {
-        let look = async || {
-            let status = super::world::cluster(self.aws, self.cluster).await?.status;
-            Ok(if status == "UPDATING" { Look::Still(status) } else { Look::Done(()) })
-        };
-        wait::until("the cluster", self.timeout, look).await
-    }
-
-    async fn await_instances(&self, name: &str) -> Result<()> {
-        let look = async || {
-            let Some(group) = self.aws.scaling_group(name).await? else {
-                return Ok(Look::Still("not visible yet".into()));
-            };
-            if usize::try_from(group.size.desired).is_ok_and(|desired| group.in_service.len() >= desired) {
-                return Ok(Look::Done(()));
-            }
-            let failure = self.aws.scaling_failure(name).await?.map(|why| format!("; the last launch failed: {why}"));
-            Ok(Look::Still(format!(
-                "{} of {} in service{}",
-                group.in_service.len(),
-                group.size.desired,
-                failure.unwrap_or_default()
-            )))
-        };
-        wait::until(&format!("the instances of {name}"), self.timeout.min(LAUNCH_WAIT), look).await
-    }
-
-    async fn await_scaling_group_gone(&self, name: &str) -> Result<()> {
-        let look = async || {
-            Ok(self
-                .aws
-                .scaling_group(name)
-                .await?
-                .map_or(Look::Done(()), |_| Look::Still("its instances are being terminated".into())))
-        };
-        wait::until(&format!("{name} to go"), self.timeout, look).await
-    }
-}
-
-fn unhealthy(group: &NodeGroup) -> Error {
-    Error::failed(
-        format!("node group {} is {}: {}", group.spec.name, group.status, group.issues.join("; ")),
-        super::decide::remedy(&group.issues),
-    )
 }

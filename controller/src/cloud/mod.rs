@@ -1,16 +1,22 @@
 //! Plans and applies a fleet on AWS.
 //!
 //! [`world`] observes AWS into plain values, [`decide`] turns those and the fleet file into a
-//! [`Plan`] without a single call, and [`apply`] carries that plan out. AWS is the only state, so
-//! an apply that is cut off is finished by planning again.
+//! [`Plan`] without a single call, and [`apply`] carries that plan out, through [`rollout`] where
+//! nodes are at stake. AWS is the only state, so an apply that is cut off is finished by planning again.
 
 pub mod apply;
 pub mod decide;
+pub mod diagnosis;
 mod failure;
+pub mod journal;
+pub mod kubernetes;
 pub mod lock;
 mod owned;
 pub mod plan;
+pub mod progress;
+pub mod rollout;
 pub mod show;
+pub mod status;
 pub mod store;
 mod wait;
 mod web_store;
@@ -36,7 +42,10 @@ use crate::{
 };
 
 /// The tag that names a resource's group.
-const GROUP_TAG: &str = "nodeprep/group";
+pub const GROUP_TAG: &str = "nodeprep/group";
+
+/// The tag of all that belongs to a canary, with a sum of what it runs; also its nodes' label and taint.
+pub const CANARY_TAG: &str = "nodeprep/canary";
 
 /// The name of a group's template, Auto Scaling group and instance profile.
 fn resource_name(cluster: &str, group: &str) -> String {
@@ -69,7 +78,11 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 
 /// Runs a command's calls.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    runtime()?.block_on(work)
+    let runtime = runtime()?;
+    let result = runtime.block_on(work);
+    // A name lookup that was given up on cannot be cancelled, and must not hold the exit back.
+    runtime.shutdown_background();
+    result
 }
 
 /// Clients for the fleet's region.

@@ -7,6 +7,8 @@ use nodeprep_aws::{
     eks::NodeGroup,
 };
 
+use super::{CANARY_TAG, journal::Journal, rollout::pool::Unit};
+
 /// One group's resources.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Owned {
@@ -16,9 +18,57 @@ pub struct Owned {
     pub node_groups: Vec<NodeGroup>,
     pub scaling_group: Option<ScalingGroup>,
     pub placement_groups: Vec<PlacementGroup>,
+    pub canary: Remains,
+}
+
+/// What there is of a group's canary: nothing, unless an apply is under way or was cut off.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Remains {
+    pub template: Option<Template>,
+    pub node_groups: Vec<NodeGroup>,
+    pub scaling_group: Option<ScalingGroup>,
+    pub placement_groups: Vec<PlacementGroup>,
+}
+
+fn units(node_groups: &[NodeGroup], scaling_group: Option<&ScalingGroup>) -> Vec<Unit> {
+    let managed = node_groups.iter().map(|group| Unit::NodeGroup(group.spec.name.clone()));
+    managed.chain(scaling_group.map(|group| Unit::ScalingGroup(group.name.clone()))).collect()
+}
+
+impl Remains {
+    fn sums(&self) -> impl Iterator<Item = &String> {
+        let tags = (self.template.iter().map(|found| &found.tags))
+            .chain(self.node_groups.iter().map(|found| &found.spec.tags))
+            .chain(self.scaling_group.iter().map(|found| &found.tags))
+            .chain(self.placement_groups.iter().map(|found| &found.tags));
+        tags.filter_map(|tags| tags.get(CANARY_TAG))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sums().next().is_none()
+    }
+
+    /// Whether all of it belongs to the canary that has this sum.
+    pub fn is_of(&self, sum: &str) -> bool {
+        self.sums().all(|found| found == sum)
+    }
+
+    pub fn units(&self) -> Vec<Unit> {
+        units(&self.node_groups, self.scaling_group.as_ref())
+    }
 }
 
 impl Owned {
+    /// What runs its nodes.
+    pub fn units(&self) -> Vec<Unit> {
+        units(&self.node_groups, self.scaling_group.as_ref())
+    }
+
+    /// The roll that has not ended well yet, if there is one.
+    pub fn journal(&self) -> Option<Journal> {
+        Journal::read(&self.template.as_ref()?.tags)
+    }
+
     /// Without what AWS and the autoscaler move by themselves.
     pub fn steady(&self) -> Self {
         let mut steady = self.clone();
@@ -28,8 +78,9 @@ impl Owned {
         }
         if let Some(group) = &mut steady.scaling_group {
             group.size.desired = 0;
-            group.in_service.clear();
+            group.members.clear();
         }
+        steady.canary = Remains { template: steady.canary.template, ..Remains::default() };
         steady
     }
 

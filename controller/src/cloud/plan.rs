@@ -6,14 +6,17 @@ use nodeprep_aws::{
     Bounds, Size, Tags, TemplateRef,
     autoscaling::Launches,
     ec2::PlacementGroup,
-    eks::{AccessEntry, AutoMode, ConfigChange, NodeGroupSpec, Release},
+    eks::{AccessEntry, AutoMode, ConfigChange, NodeGroupSpec},
     iam::Profile,
 };
-use nodeprep_manifest::{Problem, envelope::Envelope, store::Address, words};
+use nodeprep_manifest::{Digest, Problem, envelope::Envelope, store::Address, words};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::store::Item;
+use super::{
+    rollout::{canary::Trial, pool::Unit, roll::Roll},
+    store::Item,
+};
 use crate::release::Draft;
 
 /// The way from what AWS has to what the fleet file asks.
@@ -46,6 +49,7 @@ words! {
         Replace = "replace",
         Delete = "delete",
         Wait = "wait",
+        Prove = "prove",
     }
 }
 
@@ -59,6 +63,9 @@ pub struct Change {
     pub details: Vec<String>,
     /// Whether it undoes something that was done outside nodeprep.
     pub drift: bool,
+    /// How many of the last `details` say how nodes are replaced, and not what differs.
+    #[serde(skip)]
+    pub method: usize,
     #[serde(skip)]
     pub ops: Vec<Op>,
 }
@@ -69,7 +76,8 @@ pub struct Note {
     pub message: String,
 }
 
-/// One write, with the wait that follows it. Those that use a template use their group's [`Target`].
+/// One write, with the wait that follows it. Those that use a template use their group's [`Target`], or
+/// in a change that proves something, the canary's.
 #[derive(Debug, Clone)]
 pub enum Op {
     Upload(Address, Item),
@@ -88,11 +96,13 @@ pub enum Op {
     CreateNodeGroup(Box<NodeGroupSpec>),
     TagNodeGroup(String, Retag),
     ConfigureNodeGroup(String, ConfigChange),
-    RollNodeGroup {
-        name: String,
-        from: Option<TemplateRef>,
-        image: Option<Release>,
-    },
+    /// Soaks and judges the canary that the ops before it have started.
+    Judge(Box<Trial>),
+    RemoveCanary,
+    BeginRoll(Box<Roll>),
+    Roll(Box<Roll>),
+    /// Drops the journal of a roll whose group is being replaced.
+    ForgetRoll,
     /// Puts these tags on the Auto Scaling groups that EKS made for a node group.
     TagForAutoscaler(String, Tags),
     CreateScalingGroup {
@@ -108,11 +118,19 @@ pub enum Op {
     },
     TagScalingGroup(String, Retag),
     AwaitCluster,
-    AwaitInstances(String),
+    /// Waits until EKS says that a new node group's nodes have joined.
+    AwaitActive(String),
+    /// Waits for a new Auto Scaling group's nodes, each with this manifest.
+    AwaitNodes(String, Digest),
+    /// Waits for the nodes of a group that takes another's place.
+    AwaitSuccessor(Unit),
     AwaitNodeGroup(String),
-    AwaitScalingGroupGone(String),
-    DeleteNodeGroup(String),
-    DeleteScalingGroup(String),
+    /// Waits for a node group that is being made, and deletes it if the agent fails on one of its nodes.
+    AwaitCreation(String),
+    AwaitGone(Unit),
+    /// Drains a group's nodes, this many at a time.
+    Drain(Unit, usize),
+    Delete(Unit),
     DeleteAccessEntry(String),
     DeleteProfile(Profile),
     DeletePlacementGroup(String),
@@ -128,6 +146,8 @@ pub struct NewVersion {
     pub data: Value,
     /// What kind of image was looked up for it, if one was.
     pub image_family: Option<String>,
+    /// The version that serves until this one does.
+    pub follows: Option<i64>,
     pub draft: Draft,
     /// A valid envelope that exists already.
     pub envelope: Option<Envelope>,
@@ -165,7 +185,16 @@ impl Retag {
 
 impl Change {
     pub fn new(action: Verb, resource: &'static str, name: impl Into<String>) -> Self {
-        Self { group: None, action, resource, name: name.into(), details: Vec::new(), drift: false, ops: Vec::new() }
+        Self {
+            group: None,
+            action,
+            resource,
+            name: name.into(),
+            details: Vec::new(),
+            drift: false,
+            method: 0,
+            ops: Vec::new(),
+        }
     }
 
     #[must_use]
@@ -178,6 +207,17 @@ impl Change {
     pub fn op(mut self, op: Op) -> Self {
         self.ops.push(op);
         self
+    }
+
+    /// What differs.
+    pub fn differences(&self) -> &[String] {
+        &self.details[..self.details.len() - self.method]
+    }
+
+    /// Adds a detail of how nodes are replaced. No other may follow it.
+    pub fn by(&mut self, method: impl Into<String>) {
+        self.details.push(method.into());
+        self.method += 1;
     }
 
     /// Adds a change of tags, unless it is empty.
@@ -204,10 +244,34 @@ impl Plan {
         self.changes.iter().any(|change| change.action == Verb::Wait)
     }
 
-    pub fn turns_auto_mode_off(&self) -> bool {
-        self.changes
-            .iter()
-            .flat_map(|change| &change.ops)
-            .any(|op| matches!(op, Op::SetAutoMode(mode) if !mode.enabled))
+    pub fn ops(&self) -> impl Iterator<Item = &Op> {
+        self.changes.iter().flat_map(|change| &change.ops)
     }
+
+    pub fn turns_auto_mode_off(&self) -> bool {
+        self.ops().any(|op| matches!(op, Op::SetAutoMode(mode) if !mode.enabled))
+    }
+
+    /// Whether any of it is done better with the cluster's own API.
+    pub fn concerns_nodes(&self) -> bool {
+        self.ops().any(|op| {
+            matches!(
+                op,
+                Op::Judge(_)
+                    | Op::RemoveCanary
+                    | Op::Roll(_)
+                    | Op::AwaitActive(_)
+                    | Op::AwaitNodes(..)
+                    | Op::AwaitSuccessor(_)
+                    | Op::AwaitNodeGroup(_)
+                    | Op::AwaitCreation(_)
+                    | Op::Drain(..)
+            )
+        })
+    }
+}
+
+/// The key in [`Plan::targets`] of a group's canary. No group's name holds a dot.
+pub fn canary_key(group: &str) -> String {
+    format!("{group}.canary")
 }

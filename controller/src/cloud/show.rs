@@ -33,6 +33,7 @@ pub fn text(world: &World, plan: &Plan) -> String {
                 Verb::Replace => (BAD, "+/-"),
                 Verb::Delete => (BAD, "-"),
                 Verb::Wait => (ACCENT, "..."),
+                Verb::Prove => (ACCENT, "?"),
             };
             let drift =
                 if change.drift { format!("  {WARN}(drift: changed outside nodeprep){WARN:#}") } else { String::new() };
@@ -54,7 +55,8 @@ pub fn text(world: &World, plan: &Plan) -> String {
     if plan.changes.is_empty() {
         return text + &format!("\n{GOOD}No changes.{GOOD:#}\n");
     }
-    let counts = COUNTED.map(|verb| format!("{} to {verb}", count(plan, verb)));
+    let mut counts = Vec::from(COUNTED.map(|verb| format!("{} to {verb}", count(plan, verb))));
+    counts.extend(Some(count(plan, Verb::Prove)).filter(|&all| all > 0).map(|all| format!("{all} to prove first")));
     text + &format!("\n{BOLD}Plan:{BOLD:#} {}.\n", counts.join(", "))
 }
 

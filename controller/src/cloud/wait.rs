@@ -2,41 +2,76 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result, style::DIM};
+use super::progress::{Standing, View, span};
+use crate::{Error, Result};
 
 /// New things show in EC2 and IAM within seconds, now and then within a minute.
 pub const CONSISTENCY: Duration = Duration::from_secs(120);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const REMINDER: Duration = Duration::from_secs(30);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+/// Short enough to see a node that is not Ready for one of kubelet's 10-second reports.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// One look at something that is awaited.
 pub enum Look<T> {
     Done(T),
     /// Not yet, and how it stands.
-    Still(String),
+    Still(Standing),
 }
 
-/// Looks until it is done. Says how it stands when that changes, and twice a minute.
-pub async fn until<T>(what: &str, limit: Duration, look: impl AsyncFn() -> Result<Look<T>>) -> Result<T> {
-    let (start, mut pause) = (Instant::now(), Duration::from_millis(100));
-    let mut said: Option<(String, Instant)> = None;
+impl<T> Look<T> {
+    pub fn still(summary: impl Into<String>) -> Self {
+        Self::Still(summary.into().into())
+    }
+}
+
+/// The pauses between looks, which grow while nothing happens.
+pub struct Waiting {
+    what: String,
+    start: Instant,
+    moved: Instant,
+    pause: Duration,
+    view: View,
+}
+
+impl Waiting {
+    pub fn new(what: impl Into<String>) -> Self {
+        let now = Instant::now();
+        Self { what: what.into(), start: now, moved: now, pause: SHORTEST_PAUSE, view: View::default() }
+    }
+
+    /// Notes that something has happened, so that more soon may.
+    pub fn moved(&mut self) {
+        (self.moved, self.pause) = (Instant::now(), SHORTEST_PAUSE);
+    }
+
+    /// The time since the start, or since [`Self::moved`].
+    pub fn idle(&self) -> Duration {
+        self.moved.elapsed()
+    }
+
+    /// Shows how it stands, and sleeps; but not beyond an idle time of `limit`.
+    pub async fn pause(&mut self, standing: Standing, limit: Duration) {
+        self.view.show(&self.what, self.start.elapsed(), &standing);
+        tokio::time::sleep(self.pause.min(limit.saturating_sub(self.idle()))).await;
+        self.pause = self.pause.mul_f64(1.5).min(LONGEST_PAUSE);
+    }
+}
+
+/// Looks until it is done, and shows how it stands meanwhile.
+pub async fn until<T>(what: &str, limit: Duration, mut look: impl AsyncFnMut() -> Result<Look<T>>) -> Result<T> {
+    let mut waiting = Waiting::new(what);
     loop {
-        let state = match look().await? {
+        let standing = match look().await? {
             Look::Done(value) => return Ok(value),
-            Look::Still(state) => state,
+            Look::Still(standing) => standing,
         };
-        let elapsed = humantime::format_duration(Duration::from_secs(start.elapsed().as_secs()));
-        if start.elapsed() >= limit {
+        if waiting.idle() >= limit {
+            let what = format!("gave up waiting for {what} after {}: {}", span(waiting.idle()), standing.summary);
             let remedy =
                 "AWS carries on with it; run this again to take it from there, perhaps with a longer `--timeout`";
-            return Err(Error::failed(format!("gave up waiting for {what} after {elapsed}: {state}"), remedy));
+            return Err(Error::failed(what, remedy));
         }
-        if said.as_ref().is_none_or(|(last, when)| *last != state || when.elapsed() >= REMINDER) {
-            anstream::eprintln!("  {DIM}waiting for {what} ({elapsed}): {state}{DIM:#}");
-            said = Some((state, Instant::now()));
-        }
-        tokio::time::sleep(pause.min(limit.saturating_sub(start.elapsed()))).await;
-        pause = pause.mul_f64(1.5).min(LONGEST_PAUSE);
+        waiting.pause(standing, limit).await;
     }
 }
 
@@ -52,7 +87,7 @@ pub async fn patiently<T>(what: &str, limit: Duration, call: impl AsyncFn() -> n
     };
     let start = Instant::now();
     until(what, Duration::MAX, async || match call().await {
-        Err(error) if is_lag(&error) && start.elapsed() < limit.min(CONSISTENCY) => Ok(Look::Still(error.message)),
+        Err(error) if is_lag(&error) && start.elapsed() < limit.min(CONSISTENCY) => Ok(Look::still(error.message)),
         result => Ok(Look::Done(result?)),
     })
     .await

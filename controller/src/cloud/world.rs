@@ -2,26 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use nodeprep_aws::{
-    Aws,
+    Aws, Tags,
     autoscaling::ScalingGroup,
     ec2::{Image, InstanceType, Occupant, PlacementGroup, Reservation, Subnet, Template, Version},
     eks::{AccessEntry, Cluster, NodeGroup},
     iam::Profile,
 };
-use nodeprep_manifest::{store::Location, text};
+use nodeprep_manifest::{store::Address, text};
 use tokio::try_join;
 
 use super::{
+    CANARY_TAG,
     decide::{image, placement},
-    owned::Owned,
-    owner, resource_name,
+    owned::{Owned, Remains},
+    owner, resource_name, web_store,
 };
 use crate::{
     Error, Result,
     fleet::{self, Fleet, Group, Kind},
-    names::CLUSTER_TAG,
+    names::{self, CLUSTER_TAG},
     user_data::{self, Contents},
 };
 
@@ -48,6 +49,8 @@ pub struct World {
 pub struct Referred {
     pub instance_types: Found<InstanceType>,
     pub subnets: Found<Subnet>,
+    /// Those that need a public address to reach the internet, and give their instances none.
+    pub stranding_subnets: BTreeSet<String>,
     /// Each group's VPC.
     pub security_groups: Found<String>,
     pub key_pairs: Found<String>,
@@ -64,7 +67,7 @@ pub struct Referred {
     pub occupants: Found<Vec<Occupant>>,
     pub parameters: Found<String>,
     pub images: Found<Image>,
-    /// The stored manifests of versions that are in use.
+    /// The stored manifests of versions that are in use, or may be returned to.
     pub manifests: Found<Vec<u8>>,
 }
 
@@ -108,6 +111,21 @@ pub fn contents(version: &Version) -> Option<Contents> {
     user_data::read(&text::from_base64(version.data["UserData"].as_str()?)?).ok()?
 }
 
+/// An object of either kind of store.
+pub async fn stored(aws: &Aws, place: &Address) -> Result<Option<Vec<u8>>> {
+    match place {
+        Address::S3(place) => Ok(aws.object(&place.bucket, &place.key).await?.map(|object| object.content)),
+        Address::Web(url) => web_store::get(url).await,
+    }
+}
+
+/// The stored manifests of these versions. They only make words better, so one that cannot be read is passed over.
+pub async fn manifests(aws: &Aws, versions: impl Iterator<Item = &Version>) -> Found<Vec<u8>> {
+    let places: BTreeSet<String> = versions.filter_map(|version| contents(version)?.settings.manifest).collect();
+    let read = async |place: String| Some((place.clone(), stored(aws, &place.parse().ok()?).await.ok()??));
+    join_all(places.into_iter().map(read)).await.into_iter().flatten().collect()
+}
+
 impl World {
     /// The cluster and what is in it, without [`Self::referred`].
     pub async fn resources(aws: &Aws, name: &str) -> Result<Self> {
@@ -120,6 +138,20 @@ impl World {
         )?;
         // EKS copies tags to templates and Auto Scaling groups of its own, so the name must fit as well.
         let named_for = |tags, resource: &str| owner(name, tags).filter(|group| resource == resource_name(name, group));
+        let canary_of = |tags: &Tags| owner(name, tags).filter(|_| tags.contains_key(CANARY_TAG)).cloned();
+        let canary_named =
+            |tags, resource: &str| canary_of(tags).filter(|group| resource == names::canary(name, group));
+        let mut world = Self { name: name.into(), region: aws.region().into(), cluster, ..Self::default() };
+        for found in &templates {
+            if let Some(group) = canary_named(&found.tags, &found.name) {
+                world.owned.entry(group).or_default().canary.template = Some(found.clone());
+            }
+        }
+        for found in &scaling_groups {
+            if let Some(group) = canary_named(&found.tags, &found.name) {
+                world.owned.entry(group).or_default().canary.scaling_group = Some(found.clone());
+            }
+        }
         let templates: Vec<(&String, &Template)> = templates
             .iter()
             .filter_map(|template| Some((named_for(&template.tags, &template.name)?, template)))
@@ -129,7 +161,6 @@ impl World {
             look_up(templates.iter().map(|(_, template)| &template.id), async |id| aws.versions(id).await.map(Some)),
         )?;
 
-        let mut world = Self { name: name.into(), region: aws.region().into(), cluster, ..Self::default() };
         for (group, template) in templates {
             let owned = world.owned.entry(group.clone()).or_default();
             (owned.template, owned.versions) =
@@ -142,12 +173,19 @@ impl World {
         }
         for found in node_groups.into_values() {
             match owner(name, &found.spec.tags) {
+                Some(group) if canary_of(&found.spec.tags).is_some() => {
+                    world.owned.entry(group.clone()).or_default().canary.node_groups.push(found);
+                }
                 Some(group) => world.owned.entry(group.clone()).or_default().node_groups.push(found),
                 None => world.foreign_node_groups.push(found),
             }
         }
         for (group, found) in placement_groups.iter().filter_map(|found| Some((owner(name, &found.tags)?, found))) {
-            world.owned.entry(group.clone()).or_default().placement_groups.push(found.clone());
+            let owned = world.owned.entry(group.clone()).or_default();
+            match canary_of(&found.tags) {
+                Some(_) => owned.canary.placement_groups.push(found.clone()),
+                None => owned.placement_groups.push(found.clone()),
+            }
         }
         Ok(Self { placement_groups, ..world })
     }
@@ -156,6 +194,13 @@ impl World {
     pub async fn observe(aws: &Aws, fleet: &Fleet, groups: &[&Group]) -> Result<Self> {
         let mut world = Self::resources(aws, &fleet.cluster.name).await?;
         world.referred = world.refer(aws, fleet, groups).await?;
+        // Route tables only sharpen a check, so a caller who may not read them goes without it.
+        let unmapped = world.referred.subnets.iter().filter(|(_, subnet)| !subnet.gives_public_address);
+        let vpcs = unmapped.clone().map(|(_, subnet)| &subnet.vpc);
+        let routes = look_up(vpcs, async |vpc| Ok(aws.routes(vpc).await.ok())).await?;
+        let is_public =
+            |(id, subnet): &(&String, &Subnet)| routes.get(&subnet.vpc).is_some_and(|vpc| vpc.is_public(id));
+        world.referred.stranding_subnets = unmapped.filter(is_public).map(|(id, _)| id.clone()).collect();
         // Which image a group needs depends on its instance types.
         let parameters = groups.iter().flat_map(|group| image::parameters(&world, group));
         world.referred.parameters = look_up(parameters, async |name| aws.parameter(name).await).await?;
@@ -192,10 +237,8 @@ impl World {
         let selected = groups.iter().filter_map(|group| placement::selected(self, group).ok().flatten());
         let crowded =
             self.owned.values().flat_map(|owned| &owned.placement_groups).chain(selected).map(|group| &group.name);
-        let stored = owned()
-            .flat_map(Owned::current_versions)
-            .filter_map(contents)
-            .filter_map(|contents| contents.settings.manifest);
+        let returned_to = owned().filter_map(|owned| owned.numbered(owned.journal()?.last_good()?));
+        let recent = owned().flat_map(Owned::current_versions).chain(returned_to);
         let has_entries = self.cluster.has_access_entries
             && (self_managed().next().is_some() || self.owned.values().any(Owned::had_profile));
         let entries = async {
@@ -205,11 +248,6 @@ impl World {
                 aws.access_entry(&self.name, principal).await
             })
             .await
-        };
-        // An old manifest only makes a plan's words better, so one that cannot be read is passed over.
-        let manifest = async |url: &str| match url.parse::<Location>() {
-            Ok(place) => Ok(aws.object(&place.bucket, &place.key).await.ok().flatten().map(|object| object.content)),
-            Err(_) => Ok(None),
         };
 
         let (
@@ -244,7 +282,7 @@ impl World {
             look_up(eks_scaling_groups.chain(new_scaling_groups), async |name| aws.scaling_group(name).await),
             look_up(new_templates, async |name| aws.template(name).await),
             look_up(crowded, async |name| aws.occupants(name).await.map(Some)),
-            look_up(stored, manifest),
+            async { Ok(manifests(aws, recent).await) },
         )?;
         Ok(Referred {
             instance_types,
@@ -271,6 +309,12 @@ impl World {
             node_groups: Vec::new(),
             scaling_group: None,
             placement_groups: Vec::new(),
+            canary: Remains {
+                template: None,
+                node_groups: Vec::new(),
+                scaling_group: None,
+                placement_groups: Vec::new(),
+            },
         };
         self.owned.get(group).unwrap_or(&NOTHING)
     }

@@ -1,5 +1,8 @@
 //! What a launch template refers to. Each is asked for alone, so that one wrong id hides no other.
 
+use std::collections::BTreeMap;
+
+use super::filter;
 use crate::{Aws, Result, call::found, word};
 
 /// An AMI.
@@ -37,6 +40,22 @@ pub struct Subnet {
     pub vpc: String,
     /// Its availability zone.
     pub zone: String,
+    /// Whether it gives its instances a public IPv4 address.
+    pub gives_public_address: bool,
+}
+
+/// Which of a VPC's route tables lead to an internet gateway, which only a public address can use.
+#[derive(Debug, Clone, Default)]
+pub struct Routes {
+    main: bool,
+    own: BTreeMap<String, bool>,
+}
+
+impl Routes {
+    /// Whether the subnet's table does: its own, or else the main one.
+    pub fn is_public(&self, subnet: &str) -> bool {
+        self.own.get(subnet).copied().unwrap_or(self.main)
+    }
 }
 
 /// A capacity reservation or Capacity Block.
@@ -48,6 +67,8 @@ pub struct Reservation {
     pub zone: String,
     /// Whether it is a Capacity Block.
     pub is_block: bool,
+    /// How many more instances it has room for.
+    pub free: Option<i32>,
 }
 
 /// The one item that was asked for. EC2 has several codes for an id that names nothing.
@@ -108,7 +129,27 @@ impl Aws {
     pub async fn subnet(&self, id: &str) -> Result<Option<Subnet>> {
         let subnet =
             only(pages!(self, "ec2:DescribeSubnets", id, self.ec2.describe_subnets().subnet_ids(id), subnets))?;
-        Ok(subnet.map(|subnet| Subnet { vpc: word(subnet.vpc_id), zone: word(subnet.availability_zone) }))
+        Ok(subnet.map(|subnet| Subnet {
+            vpc: word(subnet.vpc_id),
+            zone: word(subnet.availability_zone),
+            gives_public_address: subnet.map_public_ip_on_launch == Some(true),
+        }))
+    }
+
+    /// A VPC's default routes.
+    pub async fn routes(&self, vpc: &str) -> Result<Routes> {
+        let request = self.ec2.describe_route_tables().filters(filter("vpc-id", &[vpc]));
+        let mut routes = Routes::default();
+        for table in pages!(self, "ec2:DescribeRouteTables", vpc, request, route_tables)? {
+            let mut defaults =
+                table.routes().iter().filter(|route| route.destination_cidr_block() == Some("0.0.0.0/0"));
+            let is_public = defaults.any(|route| word(route.gateway_id()).starts_with("igw-"));
+            for link in table.associations() {
+                routes.main |= is_public && link.main == Some(true);
+                routes.own.extend(link.subnet_id.clone().map(|subnet| (subnet, is_public)));
+            }
+        }
+        Ok(routes)
     }
 
     /// The VPC of the security group, if there is one.
@@ -132,6 +173,7 @@ impl Aws {
                 instance_type: word(reservation.instance_type),
                 zone: word(reservation.availability_zone),
                 is_block: word(reservation.reservation_type) == "capacity-block",
+                free: reservation.available_instance_count,
             },
         ))
     }

@@ -1,11 +1,13 @@
-//! Launch templates, placement groups, and the things that they refer to.
+//! Launch templates, placement groups, instances, and the things that they refer to.
 
 mod catalogue;
+mod instances;
 mod placement;
 mod templates;
 
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 pub use catalogue::*;
+pub use instances::*;
 pub use placement::*;
 pub use templates::*;
 
@@ -37,5 +39,11 @@ impl Aws {
             call!(self, "ec2:CreateTags", id, self.ec2.create_tags().resources(id).set_tags(Some(tags)))?;
         }
         Ok(())
+    }
+
+    /// Removes a tag of an EC2 resource, whatever its value.
+    pub async fn untag_ec2(&self, id: &str, key: &str) -> Result<()> {
+        let request = self.ec2.delete_tags().resources(id).tags(Tag::builder().key(key).build());
+        call!(self, "ec2:DeleteTags", id, request).map(drop)
     }
 }

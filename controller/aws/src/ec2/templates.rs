@@ -26,6 +26,10 @@ pub struct Version {
     pub number: i64,
     /// Its description.
     pub description: String,
+    /// When it was made, in seconds since 1970.
+    pub created: Option<i64>,
+    /// The ARN of whoever made it.
+    pub author: String,
     /// Its `LaunchTemplateData`, spelt as in the API.
     pub data: Value,
 }
@@ -98,6 +102,8 @@ impl Aws {
             .map(|version| Version {
                 number: version.version_number.unwrap_or_default(),
                 description: word(version.version_description),
+                created: version.create_time.map(|time| time.secs()),
+                author: word(version.created_by),
                 data: version.launch_template_data.as_ref().map(template_data::response).unwrap_or_default(),
             })
             .collect();

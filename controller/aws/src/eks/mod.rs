@@ -1,12 +1,14 @@
 //! Clusters, their updates and access entries, and managed node groups.
 
 mod node_groups;
+mod updates;
 
 use aws_sdk_eks::types::{
     BlockStorage, ComputeConfigRequest, ElasticLoadBalancing, KubernetesNetworkConfigRequest, StorageConfigRequest,
     Update,
 };
 pub use node_groups::*;
+pub use updates::*;
 
 use crate::{Aws, Result, Tags, call::found, some, word};
 
@@ -31,6 +33,10 @@ pub struct Cluster {
     pub security_group: Option<String>,
     /// Whether its endpoint can be reached inside the VPC.
     pub has_private_endpoint: bool,
+    /// The ranges from which its public endpoint can be reached. Empty if it has none.
+    pub public_ranges: Vec<String>,
+    /// Whether it reads the `aws-auth` ConfigMap.
+    pub has_config_map: bool,
     /// Whether it takes access entries.
     pub has_access_entries: bool,
     /// Its Auto Mode.
@@ -55,19 +61,10 @@ pub struct AccessEntry {
     pub principal: String,
     /// `EC2_LINUX`, `STANDARD` and so on.
     pub kind: String,
+    /// When it was made, in seconds since 1970.
+    pub created: Option<i64>,
     /// Its tags.
     pub tags: Tags,
-}
-
-/// How an update stands.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Progress {
-    /// It is under way.
-    Running,
-    /// It worked.
-    Done,
-    /// It failed or was cancelled, for these reasons.
-    Failed(Vec<String>),
 }
 
 fn update_id(update: Option<Update>) -> String {
@@ -85,8 +82,11 @@ impl Aws {
     pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>> {
         let output = found(call!(self, "eks:DescribeCluster", name, self.eks.describe_cluster().name(name)))?;
         Ok(output.and_then(|output| output.cluster).map(|cluster| {
-            let has_private_endpoint =
-                cluster.resources_vpc_config.as_ref().is_some_and(|vpc| vpc.endpoint_private_access);
+            let network = cluster.resources_vpc_config.as_ref();
+            let has_private_endpoint = network.is_some_and(|network| network.endpoint_private_access);
+            let public = network.filter(|network| network.endpoint_public_access);
+            let public_ranges = public.map(|network| network.public_access_cidrs().to_vec()).unwrap_or_default();
+            let authentication = word(cluster.access_config.and_then(|access| access.authentication_mode));
             let (vpc, security_group) =
                 cluster.resources_vpc_config.map(|vpc| (vpc.vpc_id, vpc.cluster_security_group_id)).unwrap_or_default();
             let mut auto_mode = cluster.compute_config.map_or_else(AutoMode::default, |compute| AutoMode {
@@ -109,8 +109,9 @@ impl Aws {
                 vpc: word(vpc),
                 security_group,
                 has_private_endpoint,
-                has_access_entries: word(cluster.access_config.and_then(|access| access.authentication_mode))
-                    .starts_with("API"),
+                public_ranges,
+                has_config_map: authentication != "API",
+                has_access_entries: authentication.starts_with("API"),
                 auto_mode,
             }
         }))
@@ -132,25 +133,6 @@ impl Aws {
         Ok(update_id(call!(self, "eks:UpdateClusterConfig", cluster, request)?.update))
     }
 
-    /// How an update of the cluster, or of one of its node groups, stands. One that is not visible yet is running.
-    pub async fn update_progress(&self, cluster: &str, group: Option<&str>, id: &str) -> Result<Progress> {
-        let request = self.eks.describe_update().name(cluster).update_id(id).set_nodegroup_name(group.map(Into::into));
-        let update = found(call!(self, "eks:DescribeUpdate", group.unwrap_or(cluster), request))?
-            .and_then(|output| output.update);
-        let (status, errors) =
-            update.map(|update| (word(update.status), update.errors.unwrap_or_default())).unwrap_or_default();
-        Ok(match status.as_str() {
-            "Successful" => Progress::Done,
-            "Failed" | "Cancelled" => Progress::Failed(
-                errors
-                    .into_iter()
-                    .map(|error| reason(error.error_code, error.error_message, error.resource_ids))
-                    .collect(),
-            ),
-            _ => Progress::Running,
-        })
-    }
-
     /// The principals that have an access entry.
     pub async fn access_entry_principals(&self, cluster: &str) -> Result<Vec<String>> {
         pages!(
@@ -170,6 +152,7 @@ impl Aws {
         Ok(entry.map(|entry| AccessEntry {
             principal: principal.into(),
             kind: word(entry.r#type),
+            created: entry.created_at.map(|time| time.secs()),
             tags: entry.tags.into_iter().flatten().collect(),
         }))
     }

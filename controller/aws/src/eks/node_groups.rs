@@ -33,7 +33,7 @@ pub struct Pace {
 pub struct Release {
     /// The Kubernetes minor version.
     pub version: String,
-    /// The image's release, such as `1.33.0-20260101`.
+    /// The image's release, such as `1.33.0-20260101`. A new group that is given none gets the newest.
     pub release: String,
 }
 
@@ -198,7 +198,9 @@ impl Aws {
             .nodegroup_name(&spec.name)
             .launch_template(specification(template))
             .set_ami_type(spec.image.as_ref().map(|(kind, _)| kind.as_str().into()))
-            .set_release_version(spec.image.as_ref().map(|(_, image)| image.release.clone()))
+            .set_release_version(
+                spec.image.as_ref().map(|(_, image)| image.release.clone()).filter(|name| !name.is_empty()),
+            )
             .capacity_type(spec.capacity.as_str().into())
             .set_instance_types(some(spec.instance_types.clone()))
             .set_subnets(some(spec.subnets.clone()))

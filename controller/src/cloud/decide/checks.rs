@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use nodeprep_manifest::Problem;
 
-use super::{Context, autoscaler};
+use super::Context;
 use crate::{
     cloud::{owner, world::World},
     fleet::{Capacity, Delivery, Fleet, Kind, clean_cluster_ca},
+    launch,
 };
 
 pub(super) fn cluster(world: &World, fleet: &Fleet) -> Vec<Problem> {
@@ -57,7 +58,8 @@ pub(super) fn role(world: &World, arn: &str) -> Option<Problem> {
     }
 }
 
-pub(super) fn group(context: Context) -> Vec<Problem> {
+/// Whether instances of the group can be launched and can join.
+pub(super) fn launch(context: Context) -> Vec<Problem> {
     let Context { world, group, .. } = context;
     let (compute, referred) = (&group.compute, &world.referred);
     let launches = group.kind != Kind::Template;
@@ -117,11 +119,11 @@ pub(super) fn group(context: Context) -> Vec<Problem> {
             Some(_) => {}
         }
     }
-    if launches && let Some(key) = autoscaler::tags(group).keys().find(|key| key.len() > 128) {
+    if launches && let Some(key) = launch::node_tags(group).keys().find(|key| key.len() > 128) {
         refuse(format!("the autoscaler's tag {key} is over 128 characters"), "shorten that label or taint");
     }
     // EKS puts five tags on its own Auto Scaling groups, and nodeprep six on its own.
-    let tags = autoscaler::tags(group).len() + if group.kind == Kind::Managed { 5 } else { 6 + compute.tags.len() };
+    let tags = launch::node_tags(group).len() + if group.kind == Kind::Managed { 5 } else { 6 + compute.tags.len() };
     if launches && tags > 50 {
         refuse(
             format!(
@@ -142,7 +144,31 @@ pub(super) fn group(context: Context) -> Vec<Problem> {
             refuse(format!("EKS refuses the empty value of the label `{key}`"), "give it a value");
         }
     }
-    let name = context.resource_name();
+    let node_groups = context.owned.node_groups.iter().map(|found| &found.spec.subnets);
+    let serving: Vec<&String> =
+        node_groups.chain(context.owned.scaling_group.iter().map(|found| &found.launches.subnets)).flatten().collect();
+    let raw = compute.raw_launch_template.iter().filter_map(|(raw, _)| raw["NetworkInterfaces"].as_array());
+    let brings_address = raw.flatten().any(|interface| interface["AssociatePublicIpAddress"] == true);
+    // EKS refuses such a subnet outright. Other nodes can do with a private endpoint and VPC endpoints.
+    let needs_address =
+        launches && !brings_address && (group.kind == Kind::Managed || !world.cluster.has_private_endpoint);
+    for id in compute.subnets.iter().filter(|id| referred.stranding_subnets.contains(*id) && !serving.contains(id)) {
+        if needs_address {
+            refuse(
+                format!("{id} is a public subnet without MapPublicIpOnLaunch, so its nodes could reach nothing"),
+                "turn that on with `aws ec2 modify-subnet-attribute`, or use a private subnet",
+            );
+        }
+    }
+    problems.extend(compute.node_role.as_ref().filter(|_| launches).and_then(|arn| role(world, arn)));
+    problems.extend(reservation(context));
+    problems
+}
+
+/// Whether someone else has a name that the group needs.
+pub(super) fn names(context: Context) -> Vec<Problem> {
+    let Context { world, group, .. } = context;
+    let (name, referred, mut problems) = (context.resource_name(), &world.referred, Vec::new());
     let is_self_managed = group.kind == Kind::SelfManaged;
     for (kind, tags) in [
         ("launch template", referred.templates.get(&name).map(|found| &found.tags)),
@@ -150,14 +176,12 @@ pub(super) fn group(context: Context) -> Vec<Problem> {
         ("instance profile", referred.profiles.get(&name).filter(|_| is_self_managed).map(|found| &found.tags)),
     ] {
         if tags.is_some_and(|tags| owner(&world.name, tags) != Some(&group.name)) {
-            refuse(
+            problems.push(Problem::new(
                 format!("the {kind} {name} exists without nodeprep's tags, and is left alone"),
                 "delete it, or rename the group",
-            );
+            ));
         }
     }
-    problems.extend(compute.node_role.as_ref().filter(|_| launches).and_then(|arn| role(world, arn)));
-    problems.extend(reservation(context));
     problems
 }
 

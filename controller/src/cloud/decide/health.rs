@@ -10,10 +10,7 @@ pub fn is_busy(group: &NodeGroup) -> bool {
 /// What to do about the first of these issues, each of which starts with EKS's code.
 pub fn remedy(issues: &[String]) -> &'static str {
     const REMEDIES: &[(&[&str], &str)] = &[
-        (
-            &["NodeCreationFailure"],
-            "nodes did not join; read why with `aws ec2 get-console-output --latest --instance-id ID`, in the lines that start with `nodeprep:`",
-        ),
+        (&["NodeCreationFailure"], "nodes did not join; `nodeprep diagnose` reads why from their consoles"),
         (&["PodEvictionFailure"], "a pod could not be evicted; loosen the PodDisruptionBudget that holds it"),
         (
             &["AsgInstanceLaunchFailures", "InstanceLimitExceeded", "LimitExceeded"],

@@ -1,31 +1,30 @@
 //! EKS managed node groups.
 
 use nodeprep_aws::{
-    Bounds, Size,
-    eks::{ConfigChange, NodeGroup, NodeGroupSpec, Pace, Taint},
+    Size,
+    eks::{NodeGroup, NodeGroupSpec, Pace, Taint},
 };
-use nodeprep_manifest::{
-    Digest, Problem,
-    kubelet::{Effect, Registration},
-};
+use nodeprep_manifest::{Digest, Problem, kubelet::Registration};
 
 use super::{
-    APPLIED_TAG, Context, Kept, Switch, autoscaler, health, image, placement::Placed, template, versions, words::nodes,
+    APPLIED_TAG, Context, Flaw, Kept, canary, health, image, in_place, placement::Placed, roll, template, versions,
+    words::nodes,
 };
-use crate::cloud::{
-    group_tags,
-    plan::{Change, Op, Plan, Retag, Verb},
+use crate::{
+    cloud::{
+        group_tags,
+        plan::{Change, Op, Plan, Verb},
+        rollout::{
+            pool::Unit,
+            roll::{How, Managed},
+        },
+    },
+    launch,
 };
 
 const LONGEST_NAME: usize = 63;
-/// Each effect, with EKS's spelling of it.
-const EFFECTS: [(Effect, &str); 3] = [
-    (Effect::NoSchedule, "NO_SCHEDULE"),
-    (Effect::PreferNoSchedule, "PREFER_NO_SCHEDULE"),
-    (Effect::NoExecute, "NO_EXECUTE"),
-];
 
-pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -> Result<Kept, Problem> {
+pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -> Result<Kept, Flaw> {
     let Context { group, owned, .. } = context;
     let mut spec = spec(context, placed);
     let ami_type = image::ami_type(context)?;
@@ -44,7 +43,7 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
                 .image
                 .as_ref()
                 .zip(wanted)
-                .filter(|((_, running), (_, wanted))| image::age(&wanted.release) < image::age(&running.release))
+                .filter(|((kind, running), (_, wanted))| age(kind, &wanted.release) < age(kind, &running.release))
             {
                 Some(((_, running), (_, wanted))) => {
                     reasons.push(format!("EKS cannot go back from release {} to {}", running.release, wanted.release))
@@ -62,7 +61,7 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
     };
     let image = image::choose(context, staying.or(serving.filter(is_still_made)).map(|found| &found.spec))?;
     spec.image.clone_from(&image.from_eks);
-    spec.name = staying.map_or_else(|| free_name(context), |found| found.spec.name.clone());
+    spec.name = staying.map_or_else(|| free_name(context, ""), |found| found.spec.name.clone());
 
     let mut adapted = group.clone();
     if image.id.is_some() {
@@ -82,34 +81,79 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
             found.status,
             found.issues.join("; ")
         ));
-        plan.add(context.name(), change.op(Op::DeleteNodeGroup(found.spec.name.clone())));
+        let unit = Unit::NodeGroup(found.spec.name.clone());
+        let drain = (!context.request.manner.force).then(|| Op::Drain(unit.clone(), usize::MAX));
+        plan.add(context.name(), Change { ops: drain.into_iter().chain([Op::Delete(unit)]).collect(), ..change });
         kept.node_groups.push(found.spec.name.clone());
     }
-    match staying {
-        Some(found) => {
-            plan.add(context.name(), change(context, found, &spec, &switch));
-            kept.node_groups.push(found.spec.name.clone());
-            if found.status == "DEGRADED" {
-                plan.note(
-                    context.name(),
-                    format!("it is DEGRADED: {}; {}", found.issues.join("; "), health::remedy(&found.issues)),
-                );
-                // What it was to replace stays until it is well.
-                kept.node_groups.extend(owned.node_groups.iter().chain(adopted).map(|found| found.spec.name.clone()));
-                (kept.scaling_group, kept.profile, kept.has_stragglers) = (true, true, true);
-            }
+    let has_predecessor = working().any(|found| Some(found) != staying) || owned.scaling_group.is_some();
+    let no_roll = context.request.manner.no_roll;
+    let Some(found) = staying else {
+        if has_predecessor && no_roll {
+            plan.note(context.name(), "it needs a new node group, which `--no-roll` leaves for later");
+            return Ok(Kept::everything(context));
         }
-        None => plan.add(context.name(), create(context, spec, placed, serving, reasons)?),
+        let successor = has_predecessor.then(|| Op::AwaitSuccessor(Unit::NodeGroup(spec.name.clone())));
+        let mut change = create(context, spec, placed, serving, reasons)?;
+        change.ops.extend(successor);
+        if has_predecessor && canary::plan(context, &image, plan)? {
+            change.ops.insert(0, Op::RemoveCanary);
+        }
+        change.ops.extend(owned.journal().map(|_| Op::ForgetRoll));
+        plan.add(context.name(), change);
+        return Ok(kept);
+    };
+
+    let mut change = in_place::change(context, found, &spec);
+    let mut moves = switch.leaving(found.template.as_ref().map_or("", |used| &used.version)).unwrap_or_default();
+    moves.extend(release_move(&found.spec, &spec));
+    if no_roll {
+        if !moves.is_empty() {
+            plan.note(context.name(), "because of `--no-roll`, it stays on its version, also for new nodes");
+        }
+    } else if !moves.is_empty() || owned.journal().is_some() {
+        let is_proving =
+            !moves.is_empty() && !roll::is_proven(context, &switch) && canary::plan(context, &image, plan)?;
+        change.drift |= switch.drift && !moves.is_empty();
+        change.details.extend(moves);
+        let replaced = found.spec.size.desired.clamp(spec.size.min, spec.size.max);
+        change.by(format!("{} will be replaced, {} at a time", nodes(replaced), spec.pace.max_unavailable));
+        let image = spec.image.clone().map(|(_, image)| image);
+        let how = How::Managed(Managed { name: spec.name.clone(), found: found.template.clone(), image });
+        roll::forward(context, &mut change, how, &switch, in_use.map(|version| version.number), is_proving);
     }
+    kept.node_groups.push(spec.name.clone());
+    if found.status == "DEGRADED" {
+        let (issues, remedy) = (found.issues.join("; "), health::remedy(&found.issues));
+        plan.note(context.name(), format!("it is DEGRADED: {issues}; {remedy}"));
+    }
+    // What it was to replace stays until it is well.
+    if found.status == "DEGRADED" || no_roll {
+        kept = Kept::everything(context);
+    } else if has_predecessor {
+        change.by("its nodes are awaited");
+        change = change.op(Op::AwaitSuccessor(Unit::NodeGroup(spec.name)));
+    }
+    plan.add(context.name(), change);
     Ok(kept)
 }
 
+/// Orders the releases of one AMI type. Bottlerocket's are a version and a commit, as in `1.40.1-807acc8b`.
+fn age(ami_type: &str, release: &str) -> Vec<u32> {
+    if ami_type.starts_with("BOTTLEROCKET") {
+        release.split(['.', '-']).take(3).filter_map(|number| number.parse().ok()).collect()
+    } else {
+        image::age(release)
+    }
+}
+
 /// The group as the file has it, still without its name and image.
-fn spec(context: Context, placed: Option<&Placed>) -> NodeGroupSpec {
+pub(super) fn spec(context: Context, placed: Option<&Placed>) -> NodeGroupSpec {
     let (group, compute) = (context.group, &context.group.compute);
-    let taint = |taint: &nodeprep_manifest::kubelet::Taint| {
-        let effect = EFFECTS.iter().find(|(effect, _)| *effect == taint.effect).map_or("", |(_, eks)| eks);
-        Taint { key: taint.key.clone(), value: taint.value.clone(), effect: effect.into() }
+    let taint = |taint: &nodeprep_manifest::kubelet::Taint| Taint {
+        key: taint.key.clone(),
+        value: taint.value.clone(),
+        effect: launch::eks_effect(taint.effect).into(),
     };
     let mut spec = NodeGroupSpec {
         capacity: group.capacity.eks_name().into(),
@@ -132,7 +176,7 @@ fn spec(context: Context, placed: Option<&Placed>) -> NodeGroupSpec {
     };
     spec.subnets.sort();
     spec.taints.sort();
-    let taints: Vec<String> = spec.taints.iter().map(describe_taint).collect();
+    let taints: Vec<String> = spec.taints.iter().map(in_place::describe_taint).collect();
     let applied = serde_json::json!([
         spec.size.min,
         spec.size.max,
@@ -188,19 +232,20 @@ fn needs_new_group(context: Context, found: &NodeGroup, wanted: &NodeGroupSpec, 
     reasons
 }
 
-fn free_name(context: Context) -> String {
+/// The group's name with `stem`, and with a number if another node group has that name or is to have it.
+pub(super) fn free_name(context: Context, stem: &str) -> String {
     let (world, name) = (context.world, &context.group.name);
     let going = |found: &&NodeGroup| found.status.ends_with("_FAILED") && context.owned.node_groups.contains(found);
     let groups = world.owned.values().flat_map(|owned| &owned.node_groups).chain(&world.foreign_node_groups);
+    let canaries =
+        world.owned.iter().filter(|(group, _)| *group != name).flat_map(|(_, owned)| &owned.canary.node_groups);
     let siblings = context.request.fleet.groups.iter().map(|group| &group.name).filter(|other| *other != name);
     let taken: Vec<&String> =
-        groups.filter(|found| !going(found)).map(|found| &found.spec.name).chain(siblings).collect();
-    let numbered = (2..)
-        .map(|number| format!("-{number}"))
-        .map(|suffix| format!("{}{suffix}", &name[..name.len().min(LONGEST_NAME - suffix.len())]));
-    [name.clone()]
+        groups.filter(|found| !going(found)).chain(canaries).map(|found| &found.spec.name).chain(siblings).collect();
+    [stem.to_owned()]
         .into_iter()
-        .chain(numbered)
+        .chain((2..).map(|number| format!("{stem}-{number}")))
+        .map(|suffix| format!("{}{suffix}", &name[..name.len().min(LONGEST_NAME - suffix.len())]))
         .find(|candidate| !taken.contains(&candidate))
         .expect("the numbers do not run out")
 }
@@ -228,7 +273,7 @@ fn create(
     if let Some(old) = replaced {
         change = Change { action: Verb::Replace, details: reasons, ..change }
             .say(format!(
-                "{} will be replaced: {} is made first, and {} goes when that is ready",
+                "{} will be replaced: {} is made first, and {} is drained and goes when that is ready",
                 nodes(old.spec.size.desired),
                 spec.name,
                 old.spec.name
@@ -244,8 +289,9 @@ fn create(
         context.group.capacity
     ));
     change.details.extend(spec.image.iter().map(|(kind, image)| format!("image {kind}, release {}", image.release)));
-    let tags = Op::TagForAutoscaler(spec.name.clone(), autoscaler::tags(context.group));
-    Ok(change.op(Op::CreateNodeGroup(spec.into())).op(tags))
+    let tags = Op::TagForAutoscaler(spec.name.clone(), launch::node_tags(context.group));
+    let nodes = Op::AwaitActive(spec.name.clone());
+    Ok(change.op(Op::CreateNodeGroup(spec.into())).op(nodes).op(tags))
 }
 
 fn release_move(has: &NodeGroupSpec, wanted: &NodeGroupSpec) -> Option<String> {
@@ -256,89 +302,4 @@ fn release_move(has: &NodeGroupSpec, wanted: &NodeGroupSpec) -> Option<String> {
         format!(", Kubernetes {} -> {}", old.version, new.version)
     };
     (old.release != new.release).then(|| format!("image release: {} -> {}{kubernetes}", old.release, new.release))
-}
-
-fn describe_taint(taint: &Taint) -> String {
-    let effect = EFFECTS
-        .iter()
-        .find(|(_, eks)| *eks == taint.effect)
-        .map_or(taint.effect.as_str(), |(effect, _)| effect.as_str());
-    format!("{}{}{}:{effect}", taint.key, if taint.value.is_empty() { "" } else { "=" }, taint.value)
-}
-
-/// What changes without replacing a node, and the words for it.
-fn in_place(has: &NodeGroupSpec, wanted: &NodeGroupSpec) -> (ConfigChange, Vec<String>) {
-    let labels = Retag::between(&has.labels, &wanted.labels, |_, _| true);
-    let is_wanted =
-        |taint: &&Taint| wanted.taints.iter().any(|other| (&other.key, &other.effect) == (&taint.key, &taint.effect));
-    let (old, new) = (has.size, wanted.size);
-    let config = ConfigChange {
-        bounds: ((old.min, old.max) != (new.min, new.max)).then_some(Bounds { min: new.min, max: new.max }),
-        set_labels: labels.set.clone(),
-        remove_labels: labels.remove.keys().cloned().collect(),
-        set_taints: wanted.taints.iter().filter(|taint| !has.taints.contains(taint)).cloned().collect(),
-        remove_taints: has.taints.iter().filter(|taint| !is_wanted(taint)).cloned().collect(),
-        pace: (has.pace != wanted.pace).then_some(wanted.pace),
-    };
-    let mut details = labels.describe("label", &has.labels);
-    details.extend(config.bounds.map(|_| format!("size: {} to {} -> {} to {}", old.min, old.max, new.min, new.max)));
-    details.extend(
-        Some(old.desired.clamp(new.min, new.max))
-            .filter(|&moved| moved != old.desired)
-            .map(|moved| format!("it goes from {} to {moved}", nodes(old.desired))),
-    );
-    details.extend(config.set_taints.iter().map(|taint| format!("taint {} set", describe_taint(taint))));
-    details.extend(config.remove_taints.iter().map(|taint| format!("taint {} removed", describe_taint(taint))));
-    details.extend(config.pace.map(|pace| {
-        format!(
-            "rollout: max_unavailable {}, {} surge",
-            pace.max_unavailable,
-            if pace.without_surge { "without" } else { "with" }
-        )
-    }));
-    (config, details)
-}
-
-fn change(context: Context, found: &NodeGroup, wanted: &NodeGroupSpec, switch: &Switch) -> Change {
-    let (has, name) = (&found.spec, &found.spec.name);
-    let (config, details) = in_place(has, wanted);
-    let is_reconfigured = config != ConfigChange::default();
-    let mut change = Change { details, ..Change::new(Verb::Change, "node group", name) };
-    let mut tags = context.retag(&has.tags, &wanted.tags);
-    let applied = tags.set.remove_entry(APPLIED_TAG);
-    change.retag(&has.tags, tags, |tags| Op::TagNodeGroup(found.arn.clone(), tags));
-    if is_reconfigured {
-        change.drift = applied.is_none();
-        change.ops.extend(
-            applied.map(|tag| Op::TagNodeGroup(found.arn.clone(), Retag { set: [tag].into(), ..Retag::default() })),
-        );
-        change.ops.push(Op::ConfigureNodeGroup(name.clone(), config));
-    }
-
-    let node_tags = autoscaler::tags(context.group);
-    let mut scaling_groups =
-        found.scaling_groups.iter().filter_map(|name| context.world.referred.scaling_groups.get(name));
-    if scaling_groups.any(|group| !autoscaler::retag(&group.tags, &node_tags).is_empty()) {
-        change = change
-            .say("the autoscaler's scale-from-zero tags are brought up to date")
-            .op(Op::TagForAutoscaler(name.clone(), node_tags));
-    }
-
-    let mut moves =
-        switch.leaving(found.template.as_ref().map_or("", |template| &template.version)).unwrap_or_default();
-    change.drift |= switch.drift && !moves.is_empty();
-    moves.extend(release_move(has, wanted));
-    if !moves.is_empty() {
-        change.details.extend(moves);
-        let replaced = has.size.desired.clamp(wanted.size.min, wanted.size.max);
-        let roll = Op::RollNodeGroup {
-            name: name.clone(),
-            from: found.template.clone(),
-            image: wanted.image.clone().map(|(_, image)| image),
-        };
-        change = change
-            .say(format!("{} will be replaced, {} at a time", nodes(replaced), wanted.pace.max_unavailable))
-            .op(roll);
-    }
-    change
 }

@@ -5,12 +5,17 @@
 
 mod auto_mode;
 pub mod autoscaler;
+mod canary;
 mod checks;
 mod health;
+pub mod history;
 pub mod image;
+mod in_place;
 mod managed;
 pub mod placement;
 mod retire;
+mod roll;
+pub mod rollback;
 mod self_managed;
 pub mod template;
 mod versions;
@@ -18,13 +23,16 @@ mod words;
 
 use std::collections::BTreeMap;
 
+pub use canary::alone as canaries;
 pub use health::{is_busy, remedy};
 use nodeprep_aws::{Tags, ec2::Version};
-use nodeprep_manifest::Problem;
+use nodeprep_manifest::{Digest, Problem};
+use time::Date;
 
 use super::{
     owned::Owned,
     plan::{Change, Op, Plan, Retag, Verb},
+    rollout::pool::Unit,
     world::World,
 };
 use crate::{
@@ -46,6 +54,41 @@ pub struct Request<'a> {
     pub supply: Option<&'a Supply>,
     /// Whether this is `destroy`, which leaves the cluster's own settings alone.
     pub destroys: bool,
+    pub manner: Manner,
+    /// Whether the cluster's own API cannot be used.
+    pub is_blind: bool,
+    /// For the expiry of a manifest.
+    pub today: Date,
+}
+
+/// How a command is told to treat nodes. Each field is the flag of the same name.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Manner {
+    pub no_roll: bool,
+    pub no_rollback: bool,
+    pub force: bool,
+}
+
+/// Why a group cannot be planned.
+enum Flaw {
+    Bare(Problem),
+    /// One that says its group already.
+    Named(Problem),
+}
+
+impl From<Problem> for Flaw {
+    fn from(problem: Problem) -> Self {
+        Self::Bare(problem)
+    }
+}
+
+impl Flaw {
+    fn of(self, group: &str) -> Problem {
+        match self {
+            Self::Bare(problem) => problem.at(format!("group `{group}`")),
+            Self::Named(problem) => problem,
+        }
+    }
 }
 
 /// Whether the names that `--group` gave cover `group`.
@@ -102,6 +145,15 @@ struct Kept {
     has_stragglers: bool,
 }
 
+impl Kept {
+    /// For a group whose nodes are to stay as they are, whichever resources run them.
+    fn everything(context: Context) -> Self {
+        let names = context.owned.node_groups.iter().map(|found| found.spec.name.clone());
+        let node_groups = names.chain([context.group.name.clone()]).collect();
+        Self { node_groups, scaling_group: true, profile: true, placement_group: None, has_stragglers: true }
+    }
+}
+
 /// How a group's template is to change, as the thing that uses it needs to know.
 struct Switch<'a> {
     /// The version to use, unless it is yet to be made.
@@ -110,6 +162,8 @@ struct Switch<'a> {
     details: Vec<String>,
     /// Whether the version in use was made outside nodeprep.
     drift: bool,
+    /// The manifest that its nodes are to have.
+    manifest: Digest,
 }
 
 impl Switch<'_> {
@@ -125,7 +179,7 @@ impl Switch<'_> {
 
 pub fn decide(world: &World, request: Request) -> Plan {
     let mut plan = Plan::default();
-    let busy = waits(world, request, &mut plan);
+    let mut busy = waits(world, request, &mut plan);
     let mut kept = BTreeMap::new();
     if !request.destroys {
         plan.problems.extend(checks::cluster(world, request.fleet));
@@ -145,18 +199,24 @@ pub fn decide(world: &World, request: Request) -> Plan {
         _ => {}
     }
     if let Some(supply) = request.supply {
-        for group in request.groups.iter().filter(|group| !busy.contains(&group.name.as_str())) {
+        for group in request.groups {
+            if busy.contains(&group.name.as_str()) {
+                continue;
+            }
+            if rollback::finish(world, request, group, &mut plan) {
+                busy.push(&group.name);
+                continue;
+            }
             let context = Context { world, request, supply, group, owned: world.of(&group.name) };
-
-            let problems = checks::group(context);
+            let problems = [checks::launch(context), checks::names(context)].concat();
             let result = if problems.is_empty() {
-                plan_group(context, &mut plan).map_err(|problem| vec![problem])
+                plan_group(context, &mut plan).map_err(|flaw| vec![flaw])
             } else {
-                Err([problems, other_problems(context)].concat())
+                Err(problems.into_iter().chain(other_problems(context)).map(Flaw::Bare).collect())
             };
             match result {
                 Ok(keeps) => drop(kept.insert(group.name.as_str(), keeps)),
-                Err(problems) => plan.problems.extend(problems.into_iter().map(|problem| named(problem, &group.name))),
+                Err(flaws) => plan.problems.extend(flaws.into_iter().map(|flaw| flaw.of(&group.name))),
             }
         }
     }
@@ -167,6 +227,8 @@ pub fn decide(world: &World, request: Request) -> Plan {
     } else if plan.problems.is_empty() {
         retire::plan(world, request, &kept, &busy, &mut plan);
     }
+    canary::sweep(world, request, &mut plan);
+    roll::note_order(&mut plan);
     plan
 }
 
@@ -178,10 +240,6 @@ fn other_problems(context: Context) -> Vec<Problem> {
         return missing.collect();
     }
     image::choose(context, None).err().into_iter().chain(placement::plan(context, &mut Plan::default()).err()).collect()
-}
-
-fn named(problem: Problem, group: &str) -> Problem {
-    if problem.what.starts_with("group `") { problem } else { problem.at(format!("group `{group}`")) }
 }
 
 /// Plans to wait for whatever AWS is still working on, and returns the groups that this concerns.
@@ -197,10 +255,15 @@ fn waits<'a>(world: &'a World, request: Request, plan: &mut Plan) -> Vec<&'a str
         let node_groups = owned.node_groups.iter().filter(|found| is_busy(found));
         let scaling_group = owned.scaling_group.iter().filter(|found| found.deleting);
         let node_groups = node_groups.map(|found| {
-            wait("node group", &found.spec.name, &found.status).op(Op::AwaitNodeGroup(found.spec.name.clone()))
+            let (name, change) = (found.spec.name.clone(), wait("node group", &found.spec.name, &found.status));
+            match found.status.as_str() {
+                "CREATING" => change.say("if the agent fails on a node, it is deleted").op(Op::AwaitCreation(name)),
+                _ => change.op(Op::AwaitNodeGroup(name)),
+            }
         });
         for change in node_groups.chain(scaling_group.map(|found| {
-            wait("Auto Scaling group", &found.name, "being deleted").op(Op::AwaitScalingGroupGone(found.name.clone()))
+            let gone = Op::AwaitGone(Unit::ScalingGroup(found.name.clone()));
+            wait("Auto Scaling group", &found.name, "being deleted").op(gone)
         })) {
             plan.add(Some(group), change);
             busy.push(group.as_str());
@@ -209,8 +272,8 @@ fn waits<'a>(world: &'a World, request: Request, plan: &mut Plan) -> Vec<&'a str
     busy
 }
 
-fn plan_group(context: Context, plan: &mut Plan) -> Result<Kept, Problem> {
-    let (group, owned) = (context.group, context.owned);
+fn plan_group(context: Context, plan: &mut Plan) -> Result<Kept, Flaw> {
+    let (group, owned, first) = (context.group, context.owned, plan.changes.len());
     let placed = placement::plan(context, plan)?;
     let mut kept = match group.kind {
         Kind::Managed => managed::plan(context, placed.as_ref(), plan)?,
@@ -234,9 +297,14 @@ fn plan_group(context: Context, plan: &mut Plan) -> Result<Kept, Problem> {
                 };
                 plan.add(context.name(), change.say("that version becomes the default").op(Op::SetDefaultVersion));
             }
+            if owned.journal().is_some() {
+                let change = Change::new(Verb::Change, "launch template", context.resource_name());
+                plan.add(context.name(), change.say("its open roll is dropped").op(Op::ForgetRoll));
+            }
             Kept { has_stragglers: true, ..Kept::default() }
         }
     };
+    canary::put_first(&mut plan.changes[first..]);
     kept.placement_group = placed.map(|placed| placed.group.name);
     Ok(kept)
 }

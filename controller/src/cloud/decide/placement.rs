@@ -11,10 +11,11 @@ use crate::{
         world::World,
     },
     fleet::{Group, Kind, Placement},
+    launch,
 };
 
 /// How many instances a rack-level spread group runs in one zone.
-const SPREAD_PER_ZONE: i32 = 7;
+pub(super) const SPREAD_PER_ZONE: i32 = 7;
 
 /// Where a group's instances go.
 #[derive(Debug, Clone)]
@@ -46,10 +47,10 @@ impl Placed {
 /// The existing placement group that the file selects. Of several it is the one in use, or else the first by name.
 pub fn selected<'a>(world: &'a World, group: &Group) -> Result<Option<&'a PlacementGroup>, Problem> {
     let matches = matches(world, group);
-    let in_use = world.of(&group.name).current_versions().find_map(|version| {
-        let named = &version.data["Placement"];
-        matches.iter().find(|found| named["GroupName"] == found.name || named["GroupId"] == found.id)
-    });
+    let in_use = world
+        .of(&group.name)
+        .current_versions()
+        .find_map(|version| matches.iter().find(|found| is_named(found, &version.data["Placement"])));
     let missing = |what: String| {
         Err(Problem::new(
             format!("{} has no placement group {what}", world.region),
@@ -61,6 +62,11 @@ pub fn selected<'a>(world: &'a World, group: &Group) -> Result<Option<&'a Placem
         (None, Some(Placement::Tagged(tags))) => missing(format!("with the tags {tags:?}")),
         (found, _) => Ok(found.copied()),
     }
+}
+
+/// Whether a template's `Placement` names this group.
+pub fn is_named(group: &PlacementGroup, named: &serde_json::Value) -> bool {
+    named["GroupName"] == group.name || named["GroupId"] == group.id
 }
 
 fn matches<'a>(world: &'a World, group: &Group) -> Vec<&'a PlacementGroup> {
@@ -76,7 +82,7 @@ fn matches<'a>(world: &'a World, group: &Group) -> Vec<&'a PlacementGroup> {
     world.placement_groups.iter().filter(fits).collect()
 }
 
-fn describe(group: &PlacementGroup) -> String {
+pub fn describe(group: &PlacementGroup) -> String {
     let partitions =
         group.partitions.filter(|_| group.strategy == "partition").map(|count| format!(", {count} partitions"));
     let level = group.level.as_ref().filter(|_| group.strategy == "spread").map(|level| format!(", {level} level"));
@@ -87,9 +93,7 @@ pub(super) fn plan(context: Context, plan: &mut Plan) -> Result<Option<Placed>, 
     let Context { world, group, .. } = context;
     let chosen = match (&group.compute.placement, selected(world, group)?) {
         (Some(Placement::Own { strategy, partitions, level }), _) => {
-            // A placement group cannot be changed, so each kind has its own name.
-            let detail = partitions.map(|count| count.to_string()).or(level.clone()).map(|detail| format!("-{detail}"));
-            let name = format!("{}.{strategy}{}", context.resource_name(), detail.unwrap_or_default());
+            let name = launch::placement_name(group).unwrap_or_default();
             own(
                 context,
                 PlacementGroup {
@@ -121,7 +125,9 @@ pub(super) fn plan(context: Context, plan: &mut Plan) -> Result<Option<Placed>, 
         _ => return Ok(None),
     };
     let room = check(context, &chosen)?;
-    let surge = group.compute.max_unavailable.max(2 * i32::try_from(zones(context).len()).unwrap_or(1));
+    // EKS adds up to two nodes for each zone, whatever it is told.
+    let by_eks = if group.kind == Kind::Managed { 2 * i32::try_from(zones(context).len()).unwrap_or(1) } else { 0 };
+    let surge = group.compute.max_unavailable.max(by_eks);
     let is_full = room.is_some_and(|room| group.compute.size.max + surge > room);
     let present = world
         .referred
@@ -131,7 +137,7 @@ pub(super) fn plan(context: Context, plan: &mut Plan) -> Result<Option<Placed>, 
         .flatten()
         .filter(|found| owner(&world.name, &found.tags) == Some(&group.name));
     let free = room.map(|room| room - i32::try_from(present.count()).unwrap_or(room));
-    if is_full && group.kind == Kind::Managed {
+    if is_full && group.kind != Kind::Template {
         plan.note(
             context.name(),
             "its spread group has no room for surge, so a roll ends each old node before it starts a new one",

@@ -11,6 +11,7 @@ use crate::{
         GROUP_TAG, owner,
         plan::{Change, Op, Plan, Retag, Verb},
         resource_name,
+        rollout::pool::Unit,
         world::World,
     },
     names::CLUSTER_TAG,
@@ -27,7 +28,6 @@ pub(super) fn plan(world: &World, request: Request, kept: &BTreeMap<&str, Kept>,
         .filter(|group| request.covers(group) && !busy.contains(group));
     let groups: BTreeMap<&str, &Kept> = in_scope.map(|group| (group, kept.get(group).unwrap_or(&nothing))).collect();
     let delete = |resource, name: &str, op| Change::new(Verb::Delete, resource, name).op(op);
-    let ends = |nodes: i32| format!("{} will be terminated, whatever PodDisruptionBudgets say", words::nodes(nodes));
 
     let mut going = BTreeSet::new();
     for (&group, keeps) in &groups {
@@ -38,22 +38,19 @@ pub(super) fn plan(world: &World, request: Request, kept: &BTreeMap<&str, Kept>,
             owned.node_groups.iter().chain(adopted).filter(|found| !keeps.node_groups.contains(&found.spec.name))
         {
             let name = &found.spec.name;
-            let mut change =
-                delete("node group", name, Op::DeleteNodeGroup(name.clone())).say(ends(found.spec.size.desired));
+            let unit = Unit::NodeGroup(name.clone());
+            let mut change = end(request, group, unit, found.spec.size.desired);
             if !owned.node_groups.contains(found) {
                 // It becomes ours only now, so that a successor that fails leaves it as it was.
                 let set = [(CLUSTER_TAG.into(), world.name.clone()), (GROUP_TAG.into(), group.into())].into();
-                change.ops.insert(0, Op::TagNodeGroup(found.arn.clone(), Retag { set, ..Retag::default() }));
+                let tag = Op::TagNodeGroup(found.arn.clone(), Retag { set, ..Retag::default() });
+                change.ops.insert(change.ops.len() - 1, tag);
             }
             plan.add(Some(group), change);
             going.insert(name);
         }
         if let Some(found) = owned.scaling_group.as_ref().filter(|_| !keeps.scaling_group) {
-            plan.add(
-                Some(group),
-                delete("Auto Scaling group", &found.name, Op::DeleteScalingGroup(found.name.clone()))
-                    .say(ends(found.size.desired)),
-            );
+            plan.add(Some(group), end(request, group, Unit::ScalingGroup(found.name.clone()), found.size.desired));
         }
     }
 
@@ -108,6 +105,22 @@ pub(super) fn plan(world: &World, request: Request, kept: &BTreeMap<&str, Kept>,
             plan.add(Some(group), change);
         }
     }
+}
+
+/// Neither EKS nor Auto Scaling keeps to disruption budgets when it deletes a group, so it is drained first.
+fn end(request: Request, group: &str, unit: Unit, nodes: i32) -> Change {
+    let (change, nodes) = (Change::new(Verb::Delete, unit.kind(), unit.name()), words::nodes(nodes));
+    if request.is_blind || request.manner.force {
+        return change
+            .say(format!("{nodes} will be terminated, whatever PodDisruptionBudgets say"))
+            .op(Op::Delete(unit));
+    }
+    let in_file = request.groups.iter().find(|wanted| wanted.name == group);
+    let at_once = in_file.map_or(1, |group| group.compute.max_unavailable).try_into().unwrap_or(1);
+    change
+        .say(format!("{nodes} will be drained within their PodDisruptionBudgets, and terminated"))
+        .op(Op::Drain(unit.clone(), if request.destroys { usize::MAX } else { at_once }))
+        .op(Op::Delete(unit))
 }
 
 /// An entry serves every node with its role, so it goes only when no node that is known could have that role.

@@ -1,13 +1,13 @@
 //! Decides whether a group's template needs a new version.
 
 use nodeprep_aws::{TemplateRef, ec2::Version};
-use nodeprep_manifest::{Problem, envelope::Envelope};
 use serde_json::Value;
 
-use super::{Context, Switch, image::Choice, placement::Placed, template, words};
+use super::{Context, Flaw, Switch, history, image::Choice, placement::Placed, template, words};
 use crate::{
     cloud::{
         group_tags,
+        journal::Journal,
         plan::{Change, NewVersion, Op, Plan, Target, Verb},
         store, world,
     },
@@ -24,14 +24,17 @@ pub(super) fn plan<'a>(
     placed: Option<&Placed>,
     in_use: Option<&'a Version>,
     plan: &mut Plan,
-) -> Result<Switch<'a>, Problem> {
+) -> Result<Switch<'a>, Flaw> {
     let Context { owned, supply, .. } = context;
     group.ami.clone_from(&image.id);
-    let (draft, data, name) =
-        (Draft::new(supply, &group)?, template::data(context, image, placed), context.resource_name());
+    let (draft, data, name) = (
+        Draft::new(supply, &group).map_err(Flaw::Named)?,
+        template::data(context, image, placed),
+        context.resource_name(),
+    );
     plan.stored.extend(store::items(&draft, &supply.signer));
 
-    let latest = owned.versions.last();
+    let (latest, manifest) = (owned.versions.last(), draft.digest);
     let differences = |version| differences(context, version, &draft, &data, image);
     // The latest fits if an earlier apply made it and was cut off.
     let to = in_use.into_iter().chain(latest).find(|version| differences(version).is_empty());
@@ -66,6 +69,7 @@ pub(super) fn plan<'a>(
             template_tags: group_tags(&group),
             data,
             image_family: image.family.clone(),
+            follows: owned.journal().and_then(Journal::last_good).or(in_use.map(|version| version.number)),
             draft,
             envelope,
         };
@@ -76,7 +80,7 @@ pub(super) fn plan<'a>(
         change.ops.push(Op::NewVersion(version.into()));
     }
     plan.add(context.name(), change);
-    Ok(Switch { to, details: if to.is_some() { details } else { Vec::new() }, drift })
+    Ok(Switch { to, details: if to.is_some() { details } else { Vec::new() }, drift, manifest })
 }
 
 /// How `version` differs from what is wanted, in ways that a node would notice.
@@ -95,13 +99,7 @@ fn differences(context: Context, version: &Version, draft: &Draft, data: &Value,
 
 fn user_data_differences(context: Context, old: &Contents, draft: &Draft, image: &Choice) -> Vec<String> {
     let (new, signer) = (&draft.contents, &context.supply.signer);
-    let stored = old.settings.manifest.as_ref().and_then(|place| context.world.referred.manifests.get(place));
-    let envelope = old
-        .envelope
-        .as_ref()
-        .map(String::as_bytes)
-        .or(stored.map(Vec::as_slice))
-        .and_then(|json| Envelope::parse(json).ok());
+    let envelope = history::envelope(context.world, old);
     let mut found = Vec::new();
     if old.settings.digest != Some(draft.digest) {
         let earlier = envelope.as_ref().and_then(|envelope| envelope.unverified_manifest().ok());
@@ -132,9 +130,6 @@ fn user_data_differences(context: Context, old: &Contents, draft: &Draft, image:
     if context.group.kind != Kind::Managed || !before.iter().all(is_set_by_eks) {
         found.extend(words::entries("label", before, after));
     }
-    let taints = |contents: &Contents| contents.settings.taints.iter().map(|taint| (taint.to_string(), ())).collect();
-    found.extend(
-        words::entries("taint", &taints(old), &taints(new)).into_iter().map(|change| change + " at first registration"),
-    );
+    found.extend(words::taints(old, new));
     found
 }

@@ -23,6 +23,11 @@ pub(super) fn entries<T: PartialEq>(noun: &str, old: &BTreeMap<String, T>, new: 
     old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(change).collect()
 }
 
+pub(super) fn taints(old: &Contents, new: &Contents) -> impl Iterator<Item = String> {
+    let taints = |contents: &Contents| contents.settings.taints.iter().map(|taint| (taint.to_string(), ())).collect();
+    entries("taint", &taints(old), &taints(new)).into_iter().map(|change| change + " at first registration")
+}
+
 /// "name: old -> new", for each field that differs. A tag is named once, although three resources get it.
 pub(super) fn fields(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<String> {
     let change = |path: &String| {

@@ -1,11 +1,16 @@
 //! The commands that talk to AWS.
 
+mod change;
+mod diagnose;
+mod history;
 mod session;
+mod status;
+mod table;
 mod terminal;
 
 use std::{path::PathBuf, time::Duration};
 
-use session::Session;
+use session::{Goal, Session};
 
 use super::{
     Answer,
@@ -15,8 +20,8 @@ use super::{
 use crate::{
     Result,
     cli::Common,
-    cloud::{self, Signer, block_on, connect, world},
-    fleet::{Cluster, Fleet, KeySource},
+    cloud::{self, Signer, block_on, connect, decide::Manner, world},
+    fleet::{Cluster, Fleet, Group, KeySource, Kind},
 };
 
 #[derive(clap::Subcommand)]
@@ -29,15 +34,55 @@ pub enum Cloud {
         #[arg(long)]
         exit_code: bool,
     },
-    /// Make AWS match the fleet file
+    /// Make AWS match the fleet file: a canary first, then a roll, and a rollback if that fails
     Apply {
         #[command(flatten)]
         wishes: Wishes,
+        /// Agree to turning Auto Mode off, which `--yes` does not
+        #[arg(long)]
+        allow_auto_mode_off: bool,
         #[command(flatten)]
         consent: Consent,
     },
     /// Remove the groups that nodeprep made in the cluster
-    Destroy(Consent),
+    Destroy {
+        /// Do not drain them first
+        #[arg(long)]
+        force: bool,
+        /// Has no effect, since Auto Mode is left as it is
+        #[arg(long, hide = true)]
+        allow_auto_mode_off: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Prove the fleet file on a few temporary nodes, and change no group
+    Canary {
+        #[command(flatten)]
+        key: Key,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Take a group back to an earlier version
+    Rollback {
+        /// A version's number or manifest, as `history` lists them; by default the one before the present one
+        #[arg(long, value_name = "VERSION")]
+        to: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Show each group's nodes, health, drift and placement
+    Status(Key),
+    /// List each group's versions, and what changed in each
+    History {
+        /// How many of the latest
+        #[arg(long, value_name = "COUNT", default_value = "20")]
+        limit: std::num::NonZeroUsize,
+    },
+    /// Say why instances have not joined, from their consoles and from AWS
+    Diagnose {
+        /// One instance's id; by default all that nodeprep's templates have launched
+        instance: Option<String>,
+    },
     /// Upload the agent and manifests that `build`'s user data refers to, and nothing else
     Publish {
         #[command(flatten)]
@@ -54,7 +99,7 @@ pub enum Cloud {
     },
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Key {
     /// The private key, in place of `signing.key`
     #[arg(long, value_name = "FILE|kms:ARN")]
@@ -68,16 +113,33 @@ pub struct Wishes {
     /// Replace the node group of this name, although nodeprep did not make it; may be repeated
     #[arg(long, value_name = "GROUP")]
     adopt: Vec<String>,
+    /// Publish new versions, and replace no node
+    #[arg(long)]
+    no_roll: bool,
+    /// Leave a roll that fails as it stands
+    #[arg(long)]
+    no_rollback: bool,
+    /// Delete groups without draining them first
+    #[arg(long)]
+    force: bool,
 }
 
-#[derive(clap::Args)]
+impl Wishes {
+    fn manner(&self) -> Manner {
+        Manner { no_roll: self.no_roll, no_rollback: self.no_rollback, force: self.force }
+    }
+}
+
+#[derive(clap::Args, Clone, Copy)]
 pub struct Consent {
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
-    /// Agree to turning Auto Mode off, which `--yes` does not
-    #[arg(long)]
+    #[arg(skip)]
     allow_auto_mode_off: bool,
+    /// Stop if the cluster's Kubernetes API cannot be used, rather than do without it
+    #[arg(long)]
+    require_cluster: bool,
     /// The bound of each wait
     #[arg(long, value_name = "TIME", default_value = "60m", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -85,26 +147,57 @@ pub struct Consent {
 
 impl Cloud {
     pub fn run(&self, common: &Common) -> Result<Answer> {
-        let builds = matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish { .. });
-        let (fleet, mut found) = load(common, builds)?;
-        let mut groups = if builds { fleet.select(&common.groups)? } else { Vec::new() };
+        let builds =
+            matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish { .. } | Self::Canary { .. });
+        let (mut fleet, mut found) = load(common, builds || matches!(self, Self::Rollback { .. } | Self::Status(_)))?;
+        if let Self::Canary { .. } = self {
+            fleet.groups.iter_mut().for_each(make_provable);
+        }
+        let mut groups = match self {
+            Self::Destroy { .. } | Self::Unlock { .. } => Vec::new(),
+            // These also know groups that are only on AWS.
+            Self::Status(_) | Self::History { .. } | Self::Diagnose { .. } => {
+                fleet.groups.iter().filter(|group| cloud::decide::in_scope(&common.groups, &group.name)).collect()
+            }
+            _ => fleet.select(&common.groups)?,
+        };
+        groups.sort_by_key(|group| common.groups.iter().position(|name| *name == group.name));
         // A file that only sets Auto Mode does not mean a group called `default`.
         groups.retain(|group| {
             !(group.is_implied && fleet.cluster.auto_mode.is_some() && group.compute.instance_types.is_empty())
         });
-        require_delivery(&fleet, &groups, &mut found);
-        groups.iter().for_each(|group| cloud::check_raw(group, &mut found));
+        if builds {
+            require_delivery(&fleet, &groups, &mut found);
+            groups.iter().for_each(|group| cloud::check_raw(group, &mut found));
+        }
         settle(&found)?;
         block_on(Box::pin(async {
             let session = Session { aws: connect(&fleet).await?, fleet: &fleet, groups: &groups, common };
-            match self {
-                Self::Plan { wishes, exit_code } => session.plan(wishes, *exit_code).await,
-                Self::Apply { wishes, consent } => session.change(Some(wishes), consent).await,
-                Self::Destroy(consent) => session.change(None, consent).await,
-                Self::Publish { key, out } => session.publish(key, out.as_deref()).await,
-                Self::Unlock { yes } => session.unlock(*yes).await,
-            }
+            let (goal, consent) = match self {
+                Self::Apply { wishes, allow_auto_mode_off, consent } => {
+                    (Goal::Apply(wishes), Consent { allow_auto_mode_off: *allow_auto_mode_off, ..*consent })
+                }
+                Self::Destroy { force, consent, .. } => (Goal::Destroy { force: *force }, *consent),
+                // It leaves nothing changed, so it does not ask.
+                Self::Canary { key, consent } => (Goal::Canary(key), Consent { yes: true, ..*consent }),
+                Self::Rollback { to, consent } => (Goal::Rollback(to.as_deref()), *consent),
+                Self::Plan { wishes, exit_code } => return session.plan(wishes, *exit_code).await,
+                Self::Status(key) => return session.status(key).await,
+                Self::History { limit } => return session.history(limit.get()).await,
+                Self::Diagnose { instance } => return session.diagnose(instance.as_deref()).await,
+                Self::Publish { key, out } => return session.publish(key, out.as_deref()).await,
+                Self::Unlock { yes } => return session.unlock(*yes).await,
+            };
+            session.change(goal, &consent).await
         }))
+    }
+}
+
+/// A canary that is asked for by name has at least one node. A mere template's is a managed group, with the same manifest.
+fn make_provable(group: &mut Group) {
+    group.compute.canary = group.compute.canary.max(1);
+    if group.kind == Kind::Template {
+        (group.kind, group.compute.instance_profile) = (Kind::Managed, None);
     }
 }
 

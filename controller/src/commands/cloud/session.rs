@@ -1,25 +1,22 @@
-//! One command's way from a plan to its end: the lock, the waits and the consent.
+//! What the commands that talk to AWS share: the fleet, the keys, and the making of a plan.
 
-use std::{cell::Cell, collections::BTreeMap, path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use futures_util::future::{Either, select};
 use nodeprep_aws::Aws;
 use nodeprep_manifest::{Problem, keys::PublicKey, store::Address};
 use serde_json::json;
+use time::OffsetDateTime;
 
-use super::{
-    Consent, Key, Wishes,
-    terminal::{confirm, interrupted},
-};
+use super::{Key, Wishes, terminal::confirm};
 use crate::{
     Error, Result,
     cli::Common,
     cloud::{
-        self, Plan, Signer,
+        Plan, Signer,
         apply::Applier,
-        decide::{Request, decide, in_scope},
+        decide::{self, Manner, Request, in_scope, rollback},
+        kubernetes::Sight,
         lock::Lock,
-        plan::Verb,
         show, store,
         world::{self, World},
     },
@@ -27,11 +24,10 @@ use crate::{
     fleet::{Fleet, Group, KeySource, Kind},
     release::{Draft, Supply},
     signer,
-    style::GOOD,
 };
 
-/// Whoever keeps starting new updates while we wait for the last is not waited for for ever.
-const MOST_WAITS: usize = 5;
+const WITHOUT_CLUSTER: &str = "Without it, new nodes are judged by EKS's status and their consoles alone, no self-managed \
+    node is replaced, and a group is deleted undrained.";
 
 pub struct Session<'a> {
     pub aws: Aws,
@@ -40,16 +36,28 @@ pub struct Session<'a> {
     pub common: &'a Common,
 }
 
+/// What a plan is for.
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    Apply(&'a Wishes),
+    Destroy {
+        force: bool,
+    },
+    Canary(&'a Key),
+    /// To the version that is named, or else to the one before.
+    Rollback(Option<&'a str>),
+}
+
 /// A plan, with what it was made from.
-struct Planned {
-    world: World,
-    supply: Option<Supply>,
-    plan: Plan,
+pub struct Planned {
+    pub world: World,
+    pub supply: Option<Supply>,
+    pub plan: Plan,
 }
 
 impl Session<'_> {
     /// The key, unless there is no group to sign for.
-    async fn signer(&self, key: &Key) -> Result<Option<Signer>> {
+    pub async fn signer(&self, key: &Key) -> Result<Option<Signer>> {
         if self.groups.is_empty() {
             return Ok(None);
         }
@@ -61,9 +69,25 @@ impl Session<'_> {
         Ok(Supply { cluster: world::completed(&self.fleet.cluster, self.aws.region(), live), ..supply })
     }
 
-    /// Without `wishes`, the plan is to destroy.
-    async fn planned(&self, wishes: Option<&Wishes>, signer: Option<PublicKey>) -> Result<Planned> {
-        let adopt = wishes.map_or(&[][..], |wishes| &wishes.adopt);
+    /// The groups in scope: those of the file, and those that are only on AWS.
+    pub fn names(&self, world: &World) -> Result<Vec<String>> {
+        let all = self.groups.iter().map(|group| &group.name).chain(world.owned.keys());
+        let names: std::collections::BTreeSet<&String> =
+            all.filter(|name| in_scope(&self.common.groups, name)).collect();
+        let unknown: Vec<String> = self.common.groups.iter().filter(|name| !names.contains(name)).cloned().collect();
+        if !unknown.is_empty() {
+            self.fleet.select(&unknown)?;
+        }
+        Ok(names.into_iter().cloned().collect())
+    }
+
+    /// The cluster is tried only for a plan that concerns nodes. If that fails, the plan is made again without it.
+    pub async fn planned(&self, goal: Goal<'_>, signer: Option<PublicKey>, sight: &Sight<'_>) -> Result<Planned> {
+        let (adopt, manner) = match goal {
+            Goal::Apply(wishes) => (&wishes.adopt[..], wishes.manner()),
+            Goal::Destroy { force } => (&[][..], Manner { force, ..Manner::default() }),
+            Goal::Canary(_) | Goal::Rollback(_) => Default::default(),
+        };
         if let Some(name) = adopt
             .iter()
             .find(|name| !self.groups.iter().any(|group| group.name == **name && group.kind == Kind::Managed))
@@ -73,114 +97,83 @@ impl Session<'_> {
                 "add a group of that name",
             ));
         }
-        let world = World::observe(&self.aws, self.fleet, self.groups).await?;
-        let supply = signer.map(|signer| self.supply(signer, &world.cluster)).transpose()?;
-        let request = Request {
-            fleet: self.fleet,
-            groups: self.groups,
-            scope: &self.common.groups,
-            adopt,
-            supply: supply.as_ref(),
-            destroys: wishes.is_none(),
+        let mut world = World::observe(&self.aws, self.fleet, self.groups).await?;
+        let back = match goal {
+            Goal::Rollback(wanted) => Some(self.way_back(&mut world, wanted).await?),
+            _ => None,
         };
-        let mut plan = decide(&world, request);
-        if !plan.problems.is_empty() {
-            return Err(Error::Checks(plan.problems));
+        let supply = signer.map(|signer| self.supply(signer, &world.cluster)).transpose()?;
+        let decide = |is_blind| {
+            let request = Request {
+                fleet: self.fleet,
+                groups: self.groups,
+                scope: &self.common.groups,
+                adopt,
+                supply: supply.as_ref(),
+                destroys: matches!(goal, Goal::Destroy { .. }),
+                manner,
+                is_blind,
+                today: OffsetDateTime::now_utc().date(),
+            };
+            let plan = match (goal, &back) {
+                (_, Some(back)) => rollback::plan(&world, request, back)?,
+                (Goal::Canary(_), _) => decide::canaries(&world, request),
+                _ => decide::decide(&world, request),
+            };
+            if plan.problems.is_empty() { Ok(plan) } else { Err(Error::Checks(plan.problems)) }
+        };
+        let mut plan = decide(false)?;
+        if plan.concerns_nodes()
+            && let Err(why) = sight.open(&world, WITHOUT_CLUSTER).await
+        {
+            plan = decide(true)?;
+            plan.note(None, format!("this plan does without Kubernetes, since {}", why.what));
         }
         plan.changes.splice(..0, store::uploads(&self.aws, &plan.stored).await?);
         Ok(Planned { world, supply, plan })
     }
 
-    pub async fn plan(&self, wishes: &Wishes, exit_code: bool) -> Result<Answer> {
-        // A pull request's pipeline has no private key. With one trusted key, the signer is known anyway.
-        let has_no_key = wishes.key.key.is_none()
-            && self.fleet.signing_key.as_ref().is_none_or(|key| matches!(key, KeySource::File(path) if !path.exists()));
-        let signer = match &self.fleet.trust[..] {
-            [only] if has_no_key => Some(only.clone()),
-            _ => self.signer(&wishes.key).await?.as_ref().map(Signer::public),
+    /// Chooses the version to go back to, and reads all that shows whether it is still good.
+    async fn way_back(&self, world: &mut World, wanted: Option<&str>) -> Result<rollback::WayBack<'_>> {
+        let [group] = self.groups else {
+            return Err(Error::invalid("`rollback` takes one group at a time", "name it with `--group`"));
         };
-        let Planned { world, plan, .. } = self.planned(Some(wishes), signer).await?;
+        let version = rollback::choose(world, &group.name, wanted)?.clone();
+        let mut stored = BTreeMap::new();
+        for place in rollback::needs(&version) {
+            stored.extend(world::stored(&self.aws, &place).await?.map(|content| (place, content)));
+        }
+        world.referred.manifests.extend(world::manifests(&self.aws, [&version].into_iter()).await);
+        if let Some(id) = version.data["ImageId"].as_str() {
+            world.referred.images.extend(self.aws.image(id).await?.map(|image| (id.into(), image)));
+        }
+        let trust = match &self.fleet.trust[..] {
+            [] => Vec::from_iter(self.public_key(&Key::default()).await?),
+            listed => listed.to_vec(),
+        };
+        Ok(rollback::WayBack { group, version, trust, stored })
+    }
+
+    /// The signer. A pull request's pipeline has no private key; but with one trusted key, that is known anyway.
+    pub async fn public_key(&self, key: &Key) -> Result<Option<PublicKey>> {
+        let has_no_key = key.key.is_none()
+            && self.fleet.signing_key.as_ref().is_none_or(|key| matches!(key, KeySource::File(path) if !path.exists()));
+        match &self.fleet.trust[..] {
+            [only] if has_no_key => Ok(Some(only.clone())),
+            _ => Ok(self.signer(key).await?.as_ref().map(Signer::public)),
+        }
+    }
+
+    pub async fn plan(&self, wishes: &Wishes, exit_code: bool) -> Result<Answer> {
+        let (signer, sight) = (self.public_key(&wishes.key).await?, Sight::new(&self.aws));
+        let Planned { world, plan, .. } = self.planned(Goal::Apply(wishes), signer, &sight).await?;
         let status = if exit_code && !plan.changes.is_empty() { 4 } else { 0 };
         Ok(Answer { status, ..Answer::new(show::text(&world, &plan), show::json(&world, &plan)) })
     }
 
-    async fn lock(&self) -> Result<Option<Lock<'_>>> {
+    pub async fn lock(&self) -> Result<Option<Lock<'_>>> {
         let Some(store) = self.fleet.store.as_ref().and_then(Address::s3) else { return Ok(None) };
         Ok(Some(Lock::new(&self.aws, store, &self.fleet.cluster.name, &self.aws.caller().await?)))
-    }
-
-    /// Applies or destroys, and releases the lock however that ends.
-    pub async fn change(&self, wishes: Option<&Wishes>, consent: &Consent) -> Result<Answer> {
-        let (lock, is_locked) = (self.lock().await?, Cell::new(false));
-        let take = async || match &lock {
-            Some(lock) if !is_locked.replace(true) => lock.take().await,
-            _ => Ok(()),
-        };
-        if let Some(lock) = &lock {
-            lock.sweep().await?;
-        }
-        let result = match select(Box::pin(self.converge(wishes, consent, take)), Box::pin(interrupted())).await {
-            Either::Left((result, _)) => result,
-            Either::Right(_) => {
-                Err(Error::failed("interrupted; AWS carries on with what was started", "run this again to finish"))
-            }
-        };
-        let released = match lock.as_ref().filter(|_| is_locked.get()) {
-            Some(lock) => lock.release().await,
-            None => Ok(()),
-        };
-        result.and_then(|answer| released.map(|()| answer))
-    }
-
-    async fn converge(
-        &self,
-        wishes: Option<&Wishes>,
-        consent: &Consent,
-        take_lock: impl AsyncFn() -> Result<()>,
-    ) -> Result<Answer> {
-        let signer = self.signer(&wishes.unwrap_or(&Wishes::default()).key).await?;
-        let (aws, cluster) = (&self.aws, self.fleet.cluster.name.as_str());
-        let applier = Applier { aws, cluster, building: None, timeout: consent.timeout };
-        let mut planned = self.planned(wishes, signer.as_ref().map(Signer::public)).await?;
-        for _ in 0..MOST_WAITS {
-            if !planned.plan.must_wait() {
-                break;
-            }
-            take_lock().await?;
-            planned.plan.changes.retain(|change| change.action == Verb::Wait);
-            applier.run(&planned.plan).await?;
-            planned = self.planned(wishes, signer.as_ref().map(Signer::public)).await?;
-        }
-        let Planned { world, supply, plan } = &planned;
-        if plan.must_wait() {
-            return Err(cloud::changed("one update follows another"));
-        }
-        let (text, json) = (show::text(world, plan), show::json(world, plan));
-        if plan.changes.is_empty() {
-            return Ok(Answer::new(text, json));
-        }
-        if self.common.json {
-            anstream::eprintln!("{text}")
-        } else {
-            anstream::println!("{text}")
-        }
-        confirm(consent.yes, "--yes", "Make these changes?", "yes").await?;
-        if plan.turns_auto_mode_off() {
-            confirm(
-                consent.allow_auto_mode_off,
-                "--allow-auto-mode-off",
-                "Turn Auto Mode off, and end all its nodes and load balancers?",
-                cluster,
-            )
-            .await?;
-        }
-        take_lock().await?;
-        let matters = |group: &str| in_scope(&self.common.groups, group);
-        if let Some(how) = World::resources(aws, cluster).await?.changed_since(world, matters) {
-            return Err(cloud::changed(how));
-        }
-        Applier { building: supply.as_ref().zip(signer.as_ref()), ..applier }.run(plan).await?;
-        Ok(Answer::new(format!("{GOOD}Done.{GOOD:#}\n"), json))
     }
 
     pub async fn publish(&self, key: &Key, out: Option<&Path>) -> Result<Answer> {
@@ -209,7 +202,7 @@ impl Session<'_> {
             } else {
                 let plan = Plan { changes: store::uploads(&self.aws, &wanted).await?, ..Plan::default() };
                 let (aws, cluster, building) = (&self.aws, &self.fleet.cluster.name, Some((&supply, &signer)));
-                Applier { aws, cluster, building, timeout: Duration::ZERO }.run(&plan).await?;
+                Applier { building, ..Applier::new(aws, cluster, Duration::ZERO) }.run(&plan).await?;
                 names.extend(plan.changes.into_iter().map(|change| change.name));
             }
         }

@@ -1,0 +1,64 @@
+//! How the updates of a cluster and its node groups stand.
+
+use aws_sdk_eks::types::Update;
+
+use super::reason;
+use crate::{Aws, Result, call::found, word};
+
+/// How an update stands.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Progress {
+    /// It is under way.
+    Running,
+    /// It worked.
+    Done,
+    /// It failed or was cancelled, for these reasons.
+    Failed(Vec<String>),
+}
+
+/// An update that replaces a node group's nodes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Roll {
+    /// The template version that it moves to, if it says.
+    pub version: Option<String>,
+    /// How it stands.
+    pub progress: Progress,
+}
+
+fn progress(update: Update) -> Progress {
+    let errors = update.errors.into_iter().flatten();
+    match word(update.status).as_str() {
+        "Successful" => Progress::Done,
+        "Failed" | "Cancelled" => Progress::Failed(
+            errors.map(|error| reason(error.error_code, error.error_message, error.resource_ids)).collect(),
+        ),
+        _ => Progress::Running,
+    }
+}
+
+impl Aws {
+    async fn update(&self, cluster: &str, group: Option<&str>, id: &str) -> Result<Option<Update>> {
+        let request = self.eks.describe_update().name(cluster).update_id(id).set_nodegroup_name(group.map(Into::into));
+        Ok(found(call!(self, "eks:DescribeUpdate", group.unwrap_or(cluster), request))?
+            .and_then(|output| output.update))
+    }
+
+    /// How an update of the cluster, or of one of its node groups, stands. One that is not visible yet is running.
+    pub async fn update_progress(&self, cluster: &str, group: Option<&str>, id: &str) -> Result<Progress> {
+        Ok(self.update(cluster, group, id).await?.map_or(Progress::Running, progress))
+    }
+
+    /// A node group's latest roll, if it has had one. EKS lists only ids, in no promised order.
+    pub async fn last_roll(&self, cluster: &str, group: &str) -> Result<Option<Roll>> {
+        let request = self.eks.list_updates().name(cluster).nodegroup_name(group);
+        let mut rolls = Vec::new();
+        for id in pages!(self, "eks:ListUpdates", group, request, update_ids)? {
+            let update = self.update(cluster, Some(group), &id).await?;
+            rolls.extend(update.filter(|update| word(update.r#type()) == "VersionUpdate"));
+        }
+        Ok(rolls.into_iter().max_by_key(|update| update.created_at).map(|update| {
+            let named = update.params().iter().find(|param| word(param.r#type()) == "LaunchTemplateVersion");
+            Roll { version: named.and_then(|param| param.value.clone()), progress: progress(update) }
+        }))
+    }
+}

@@ -1,0 +1,103 @@
+//! What is said on stderr while AWS works: a live view in a terminal, and plain lines anywhere else.
+
+use std::{
+    fmt::Display,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use crate::style::{DIM, WARN};
+
+/// Pipelines end a job that has been silent for some minutes.
+const REMINDER: Duration = Duration::from_secs(30);
+/// Leaves room for other lines in a terminal of 24.
+const MOST_ROWS: usize = 12;
+
+/// Hidden unless stderr is a terminal that can be redrawn.
+static VIEW: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Text from AWS or from a node must not be able to redraw the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && letter != '\n', " ")
+}
+
+/// Prints a line above the live view.
+pub fn say(line: impl Display) {
+    VIEW.suspend(|| anstream::eprintln!("{line}"));
+}
+
+/// One thing that a change has done.
+pub fn report(event: impl Display) {
+    say(format_args!("  {}", printable(&event.to_string())));
+}
+
+pub fn warn(message: impl Display) {
+    say(format_args!("{WARN}warning{WARN:#}: {}", printable(&message.to_string())));
+}
+
+/// "1m 5s".
+pub fn span(duration: Duration) -> impl Display {
+    humantime::format_duration(Duration::from_secs(duration.as_secs()))
+}
+
+/// How something that is awaited stands.
+#[derive(Debug, Default)]
+pub struct Standing {
+    pub summary: String,
+    /// How much of it is done, of how much.
+    pub share: Option<(u64, u64)>,
+    /// One for each node, shown only in a terminal.
+    pub rows: Vec<String>,
+}
+
+impl From<String> for Standing {
+    fn from(summary: String) -> Self {
+        Self { summary, ..Self::default() }
+    }
+}
+
+/// The view of one wait. It is cleared when it is dropped.
+#[derive(Default)]
+pub struct View {
+    bar: Option<ProgressBar>,
+    said: Option<(String, Instant)>,
+}
+
+impl View {
+    pub fn show(&mut self, what: &str, elapsed: Duration, standing: &Standing) {
+        let summary = printable(&standing.summary);
+        if !VIEW.is_hidden() {
+            return self.draw(what, summary, standing);
+        }
+        if self.said.as_ref().is_none_or(|(last, when)| *last != summary || when.elapsed() >= REMINDER) {
+            say(format_args!("  {DIM}waiting for {what} ({}): {summary}{DIM:#}", span(elapsed)));
+            self.said = Some((summary, Instant::now()));
+        }
+    }
+
+    fn draw(&mut self, what: &str, summary: String, standing: &Standing) {
+        let bar = self.bar.get_or_insert_with(|| VIEW.add(ProgressBar::no_length().with_prefix(what.to_owned())));
+        let gauge = if standing.share.is_some() { " {bar:24.green/dim}" } else { "" };
+        let template = format!("  {{spinner:.cyan}} {{prefix}}{gauge} {{elapsed:.dim}}\n{{msg}}");
+        bar.set_style(ProgressStyle::with_template(&template).expect("the template is one of two constants"));
+        if let Some((done, all)) = standing.share {
+            bar.set_length(all);
+            bar.set_position(done);
+        }
+        let more = standing.rows.len().checked_sub(MOST_ROWS + 1).map(|left| format!("and {} more", left + 1));
+        let rows = standing.rows.iter().take(MOST_ROWS).map(|row| printable(row)).chain(more);
+        bar.set_message(rows.fold(format!("    {summary}"), |text, row| format!("{text}\n      {row}")));
+        bar.enable_steady_tick(Duration::from_millis(120));
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+            VIEW.remove(&bar);
+        }
+    }
+}

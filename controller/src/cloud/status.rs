@@ -1,0 +1,154 @@
+//! How each group stands: which nodes run what, and what is wrong with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodeprep_aws::{Aws, ec2::Version};
+use nodeprep_manifest::kubelet::GROUP_LABEL;
+use serde::Serialize;
+
+use super::{
+    CANARY_TAG,
+    decide::{placement, remedy},
+    journal::Journal,
+    kubernetes::Kubernetes,
+    rollout::pool::{Machine, Pool},
+    world::{World, contents},
+};
+use crate::{Result, fleet::Kind};
+
+/// One group.
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub name: String,
+    /// What it is on AWS. Absent if nodeprep has made nothing for it.
+    pub kind: Option<Kind>,
+    /// EKS's word for a managed group, and one in its likeness for another.
+    pub health: Option<String>,
+    /// What is wrong, each with its remedy.
+    pub issues: Vec<String>,
+    pub desired: Option<usize>,
+    /// The template version that new nodes get, and its manifest as in their label.
+    pub version: Option<i64>,
+    pub manifest: Option<String>,
+    pub nodes: Vec<Tally>,
+    pub zones: BTreeMap<String, usize>,
+    pub placement: Option<String>,
+    pub roll: Option<Journal>,
+    pub has_canary: bool,
+    /// What was changed outside nodeprep. Absent, as is `pending`, if no plan could be made.
+    pub drift: Option<Vec<String>>,
+    /// How many changes `apply` would make.
+    pub pending: Option<usize>,
+}
+
+/// The nodes that have one manifest.
+#[derive(Debug, Serialize)]
+pub struct Tally {
+    pub manifest: Option<String>,
+    pub count: usize,
+    /// Absent without the cluster.
+    pub ready: Option<usize>,
+}
+
+fn manifest_of(version: &Version) -> Option<String> {
+    Some(contents(version)?.settings.digest?.short())
+}
+
+/// Looks at a group's nodes, whoever has launched them.
+pub async fn observe(aws: &Aws, api: Option<&Kubernetes<'_>>, world: &World, group: &str) -> Result<Status> {
+    let (owned, mut pools) = (world.of(group), Vec::new());
+    for unit in owned.units() {
+        pools.extend(Pool::observe(aws, &world.name, api, &unit).await?);
+    }
+    let mut machines: Vec<Machine> = pools.iter().flat_map(|pool| pool.machines.clone()).collect();
+    if let Some(api) = api.filter(|_| pools.is_empty()) {
+        let nodes = api.nodes(&format!("{GROUP_LABEL}={group},!{CANARY_TAG}")).await?;
+        machines.extend(nodes.into_iter().map(|node| Machine { member: None, node: Some(node) }));
+    }
+    // Without a node's label, its launch tells. A managed group launches from EKS's own copy of the template.
+    let unlabelled = machines.iter().filter(|machine| machine.manifest().is_none());
+    let templates: BTreeSet<&String> = unlabelled.filter_map(|it| Some(&it.member.as_ref()?.template.id)).collect();
+    let mut launched = BTreeMap::new();
+    for id in templates {
+        let versions = aws.versions(id).await.unwrap_or_default();
+        launched
+            .extend(versions.iter().map(|version| ((id.clone(), version.number.to_string()), manifest_of(version))));
+    }
+    let manifest = |machine: &Machine| {
+        let template = machine.member.as_ref().map(|member| member.template.clone()).unwrap_or_default();
+        machine.manifest().map(Into::into).or_else(|| launched.get(&(template.id, template.version))?.clone())
+    };
+    let manifests: Vec<Option<String>> = machines.iter().map(manifest).collect();
+    let mut status = sum_up(world, group, &pools, &machines, &manifests, api.is_some());
+    for pool in &pools {
+        status.issues.extend(pool.launch_failure(aws).await.map(|why| format!("the last launch failed: {why}")));
+    }
+    Ok(status)
+}
+
+fn sum_up(
+    world: &World,
+    group: &str,
+    pools: &[Pool],
+    machines: &[Machine],
+    manifests: &[Option<String>],
+    is_seen: bool,
+) -> Status {
+    let owned = world.of(group);
+    let tally = |manifest: &Option<String>| {
+        let those = || machines.iter().zip(manifests).filter(|(_, has)| *has == manifest);
+        let ready = is_seen.then(|| those().filter(|(machine, _)| machine.is_ready()).count());
+        Tally { manifest: manifest.clone(), count: those().count(), ready }
+    };
+    let mut zones = BTreeMap::new();
+    for member in machines.iter().filter_map(|machine| machine.member.as_ref()) {
+        *zones.entry(member.zone.clone()).or_default() += 1;
+    }
+    let desired = (!pools.is_empty()).then(|| pools.iter().map(Pool::desired).sum());
+    let up = machines.iter().filter(|machine| !is_seen || machine.is_ready()).count();
+    let is_short = desired.is_some_and(|desired| up < desired);
+
+    let mut issues = Vec::new();
+    for found in owned.node_groups.iter().filter(|found| !found.issues.is_empty()) {
+        issues.push(format!("{}; {}", found.issues.join("; "), remedy(&found.issues)));
+    }
+    issues.extend((is_seen && is_short).then(|| "some nodes are not Ready; `nodeprep diagnose` says why".into()));
+    issues.extend(owned.journal().map(|open| format!("{}; `apply` or `rollback` takes it up", open.describe())));
+    issues.extend(
+        (!owned.canary.is_empty())
+            .then(|| "it has a canary; unless an apply is at work, the next one sees to it".into()),
+    );
+    for machine in machines.iter().filter(|machine| machine.is_draining()) {
+        issues.extend(machine.node.as_ref().map(|node| format!("nodeprep has cordoned {}", node.name)));
+    }
+
+    let (kind, health) = match (owned.node_groups.first(), &owned.scaling_group) {
+        (Some(_), _) => {
+            let states: Vec<&str> = owned.node_groups.iter().map(|found| found.status.as_str()).collect();
+            (Some(Kind::Managed), Some(states.join(", ")))
+        }
+        (_, Some(found)) if found.deleting => (Some(Kind::SelfManaged), Some("DELETING".into())),
+        (_, Some(_)) => (Some(Kind::SelfManaged), Some(if is_short { "DEGRADED" } else { "ACTIVE" }.into())),
+        _ => (owned.template.as_ref().map(|_| Kind::Template), None),
+    };
+    let version = owned.in_use().first().copied();
+    let named = version.map(|version| &version.data["Placement"]);
+    let is_named = |found: &&_| named.is_some_and(|named| placement::is_named(found, named));
+    Status {
+        name: group.into(),
+        kind,
+        health,
+        issues,
+        desired,
+        version: version.map(|version| version.number),
+        manifest: version.and_then(manifest_of),
+        nodes: BTreeSet::from_iter(manifests).into_iter().map(tally).collect(),
+        zones,
+        placement: (world.placement_groups.iter().find(is_named))
+            .map(|found| format!("{} ({})", found.name, placement::describe(found))),
+        roll: owned.journal(),
+        has_canary: !owned.canary.is_empty(),
+        drift: None,
+        pending: None,
+    }
+}

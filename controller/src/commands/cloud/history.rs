@@ -1,0 +1,56 @@
+//! `nodeprep history`.
+
+use serde_json::json;
+
+use super::{
+    session::Session,
+    table::{cell, table},
+};
+use crate::{
+    Result,
+    cloud::{
+        decide::history::{self, Entry},
+        world::{self, World},
+    },
+    commands::Answer,
+    style::BOLD,
+};
+
+impl Session<'_> {
+    pub async fn history(&self, limit: usize) -> Result<Answer> {
+        let mut world = World::resources(&self.aws, &self.fleet.cluster.name).await?;
+        let names = self.names(&world)?;
+        let pairs = names.iter().flat_map(|group| history::latest(&world, group, limit));
+        let versions = pairs.flat_map(|(version, earlier)| earlier.into_iter().chain([version]));
+        world.referred.manifests = world::manifests(&self.aws, versions).await;
+
+        let (mut texts, mut groups) = (Vec::new(), Vec::new());
+        for name in &names {
+            let entries = history::entries(&world, name, limit);
+            let body = match world.of(name).versions.len() - entries.len() {
+                _ if entries.is_empty() => "It has no launch template of nodeprep's yet.\n".into(),
+                0 => rows(&entries),
+                more => format!("{}and {more} earlier; see `--limit`\n", rows(&entries)),
+            };
+            texts.push(format!("{BOLD}group {name}{BOLD:#}\n{body}"));
+            groups.push(json!({ "name": name, "versions": entries }));
+        }
+        Ok(Answer::new(texts.join("\n"), json!({ "cluster": world.name, "groups": groups })))
+    }
+}
+
+fn rows(entries: &[Entry]) -> String {
+    let row = |entry: &Entry| {
+        let skipped = entry.previous.filter(|previous| previous + 1 != entry.version);
+        let changes =
+            skipped.map(|previous| format!("since version {previous}:")).into_iter().chain(entry.changes.clone());
+        vec![
+            format!("{}{}", entry.version, if entry.in_use { " (in use)" } else { "" }),
+            cell(entry.manifest.map(|digest| digest.short())),
+            cell(entry.signer.as_ref()),
+            cell(entry.created.as_ref()),
+            changes.collect::<Vec<_>>().join("\n"),
+        ]
+    };
+    table(&["VERSION", "MANIFEST", "SIGNER", "MADE", "CHANGES"], entries.iter().map(row))
+}
