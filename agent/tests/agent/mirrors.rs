@@ -105,12 +105,12 @@ fn a_removal_that_was_cut_off_is_finished() {
     node.prepare();
     let ours = node.read(HOSTS);
     node.deliver(json!({}));
-    // A directory in the file's place stops the run after its first changes.
+    // What cannot be removed stops the run after its first changes.
     node.write(&format!("{HOSTS}.before-nodeprep"), THEIRS);
-    node.write(&format!("{DIR}/docker.io/.hosts.toml.nodeprep-draft/obstacle"), "");
+    node.write(&format!("{DIR}/.nodeprep-leaving/obstacle"), "");
     node.refuses(&[], "io", 1);
     assert_eq!(node.read(HOSTS), ours);
-    std::fs::remove_dir_all(node.path(&format!("{DIR}/docker.io/.hosts.toml.nodeprep-draft"))).unwrap();
+    std::fs::remove_dir_all(node.path(&format!("{DIR}/.nodeprep-leaving"))).unwrap();
     node.prepare();
     assert_eq!(node.read(HOSTS), THEIRS);
 }
