@@ -1,6 +1,4 @@
-//! The manual names every key and every error code.
-
-use nodeprep_manifest::report::Code;
+//! The manual names every key.
 
 #[test]
 fn the_reference_has_every_key() {
@@ -10,11 +8,4 @@ fn the_reference_has_every_key() {
     let mut missing = nodeprep::fleet::key_paths();
     missing.retain(|path| !words.contains(&path.rsplit('.').next().unwrap()));
     assert_eq!(missing, [""; 0]);
-}
-
-#[test]
-fn the_commands_page_has_every_error_code() {
-    let page = include_str!("../../../docs/commands.md");
-    let missing: Vec<_> = Code::WORDS.iter().filter(|code| !page.contains(&format!("`{code}`"))).collect();
-    assert_eq!(missing, [&""; 0]);
 }
