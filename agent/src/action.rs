@@ -41,6 +41,8 @@ pub enum Action {
     Remove(String),
     /// Rename the first to the second, in one step.
     Rename(String, String),
+    /// Remove a mirror's directory, which first gets the second name so that it goes in one step.
+    Discard(String, String),
     /// Make a symbolic link.
     Link {
         /// The link.
@@ -141,6 +143,7 @@ impl Action {
             Self::Write { .. }
             | Self::Remove(_)
             | Self::Rename(..)
+            | Self::Discard(..)
             | Self::Link { .. }
             | Self::Keep(_)
             | Self::Restore(_) => true,
@@ -171,6 +174,11 @@ impl Action {
             Self::Write { path, content, mode } => root.write(path, content, *mode)?,
             Self::Remove(path) | Self::Unmark(path) => root.remove(path)?,
             Self::Rename(from, to) => root.rename(from, to)?,
+            Self::Discard(dir, aside) => {
+                // An overlay, as in a container build, cannot rename a directory of a lower layer.
+                let dir = if root.rename(dir, aside).is_ok() { aside } else { dir };
+                root.remove(&format!("{dir}/hosts.toml")).and_then(|()| root.remove(dir))?;
+            }
             Self::Link { path, target } => root.link(path, target)?,
             Self::Place(placement) => placement.perform(host)?,
             Self::Keep(path) => files::keep(root, path)?,
@@ -214,7 +222,7 @@ impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Write { path, .. } | Self::Mark(path) | Self::MarkDone(path) => write!(f, "write {path}"),
-            Self::Remove(path) | Self::Unmark(path) => write!(f, "remove {path}"),
+            Self::Remove(path) | Self::Unmark(path) | Self::Discard(path, _) => write!(f, "remove {path}"),
             Self::Rename(from, to) => write!(f, "rename {from} to {to}"),
             Self::Link { path, target } => write!(f, "link {path} to {target}"),
             Self::Place(placement) => placement.fmt(f),

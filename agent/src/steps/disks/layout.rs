@@ -97,6 +97,9 @@ pub(super) fn decide_volume(disk: &Disk, storage: &Storage) -> Result<(Plan, Lay
         Contents::Blank if disk.never_format => refuse("has no file system", "check its snapshot, or remove `format`"),
         Contents::Blank => create(plan, disk, storage, &[device]),
         Contents::Ours(found) if *found == disk.filesystem => reuse(plan, disk, storage, device),
+        Contents::Ours(found) if disk.never_format => {
+            decide_volume(&Disk { filesystem: *found, ..disk.clone() }, storage)
+        }
         Contents::Ours(found) => refuse(&format!("holds {found}"), &format!("set `filesystem = \"{found}\"`")),
         Contents::Member => refuse("is part of an array", "name another volume"),
         Contents::Foreign(why) => refuse(why, "to mount a snapshot's xfs or ext4, set `format = \"never\"`"),

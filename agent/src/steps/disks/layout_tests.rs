@@ -174,7 +174,9 @@ fn a_volume_is_formatted_only_when_it_is_blank_and_may_be() {
     assert_eq!(outcome(&snapshot, &[Blank]), Err(Code::DiskInUse));
     for disk in [&volume, &snapshot] {
         assert_eq!(outcome(disk, &[XFS]), Ok(Layout::Unknown));
-        for held in [foreign(), Member, Contents::Ours(Filesystem::Ext4)] {
+        let other_kind = if disk.never_format { Ok(Layout::Unknown) } else { Err(Code::DiskInUse) };
+        assert_eq!(outcome(disk, &[Contents::Ours(Filesystem::Ext4)]), other_kind);
+        for held in [foreign(), Member] {
             assert_eq!(outcome(disk, &[held]), Err(Code::DiskInUse));
         }
     }

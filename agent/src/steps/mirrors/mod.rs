@@ -81,7 +81,7 @@ pub fn files(
 
     for searched in BTreeSet::from([dir.as_str(), config::DEFAULT_DIR]) {
         let leaving = format!("{searched}/{LEAVING}");
-        plan.actions.extend(root.exists(&leaving).then(|| removal(&leaving)).into_iter().flatten());
+        plan.actions.extend(root.exists(&leaving).then(|| Action::Discard(leaving.clone(), leaving.clone())));
         for other in
             root.list(searched)?.iter().filter(|name| *name != LEAVING).map(|registry| format!("{searched}/{registry}"))
         {
@@ -127,16 +127,11 @@ fn withdraw(plan: &mut Plan, root: &Root, dir: &str, leaving: &str) -> Result<()
         plan.push(Action::Rename(displaced, path));
     } else if root.list(dir)?.len() == 1 && root.read_link(dir).is_none() {
         // Even an empty directory would hide `_default`.
-        plan.push(Action::Rename(dir.into(), leaving.into()));
-        plan.actions.extend(removal(leaving));
+        plan.push(Action::Discard(dir.into(), leaving.into()));
     } else {
         plan.push(Action::Remove(path));
     }
     Ok(())
-}
-
-fn removal(dir: &str) -> [Action; 2] {
-    [Action::Remove(format!("{dir}/hosts.toml")), Action::Remove(dir.into())]
 }
 
 fn summary(mirrors: &BTreeMap<String, Mirror>) -> String {
