@@ -1,0 +1,21 @@
+//! Whatever came before it on the console, the agent's last line is the one that is read.
+
+#![no_main]
+
+// The controller has this module only with the AWS SDK, which takes a quarter of an hour to build.
+#[path = "../../controller/src/cloud/diagnosis/console.rs"]
+mod console;
+
+use console::{Said, read};
+use nodeprep_manifest::report::Report;
+use serde_json::json;
+
+libfuzzer_sys::fuzz_target!(|output: &[u8]| {
+    read(output);
+    let detail = String::from_utf8_lossy(output);
+    let step = json!({ "name": "a", "status": "failed", "duration_ms": 0, "detail": detail, "code": "io" });
+    let report: Report =
+        serde_json::from_value(json!({ "result": "failed", "failed_step": "a", "steps": [step] })).unwrap();
+    let said = read(&[output, b"\n", report.console_line().as_bytes()].concat()).said;
+    assert!(matches!(said, Said::Failed { step, code, .. } if step == "a" && code == "io"));
+});
