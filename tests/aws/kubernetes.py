@@ -9,6 +9,7 @@ import itertools
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -45,7 +46,9 @@ class Api:
         self._tls.load_cert_chain(pair.certificate, pair.key)
 
     def send(self, method, target, body=b"", kind="application/json"):
-        if not hasattr(self._local, "connection"):
+        # The server closes a connection that has been idle for 90 seconds.
+        if time.monotonic() > getattr(self._local, "expiry", 0):
+            self._local.expiry = time.monotonic() + 30
             self._local.connection = http.client.HTTPSConnection(
                 "127.0.0.1", network.API_PORT, timeout=60, context=self._tls
             )
