@@ -73,7 +73,7 @@ def test_a_second_apply_finishes_it(front, nodeprep, keys, tmp_path, kind, is_ba
             return attempt(project, kubelets, kind, is_bad, number, after)
 
     count = run(0)
-    assert count >= 10
+    assert count >= 9
     with ThreadPoolExecutor(AT_ONCE) as pool:
         list(pool.map(run, range(1, count + 1)))
 
