@@ -95,6 +95,7 @@ def test_a_failing_script_is_stopped_with_its_own_error(project, site, aws):
     assert ERROR in project.run("diagnose").stdout
 
 
+@pytest.mark.slow
 def test_the_mended_manifest_passes(project, site, aws):
     mended = f"mkdir -p /etc/corp; echo yes > /etc/corp/hardening.conf; {HARDEN}"
     project.web.update(node=script(mended, "harden"))

@@ -9,6 +9,8 @@ from boot import exported, prepared
 from boot.held import HeldByScript
 from boot.prepared import DISKS, Joined, OnTheArray
 
+pytestmark = pytest.mark.slow
+
 
 def with_local_disks(tree):
     """Amazon's tool fails on disks that are in use. For RAID0, nodeadm runs it from PATH."""
@@ -51,7 +53,6 @@ class TestReady(Joined, OnTheArray):
         assert "instance-store disks" in guest.sh("journalctl --unit nodeadm-run --output cat")
 
 
-@pytest.mark.slow
 class TestFailingScript(HeldByScript):
     @pytest.fixture(scope="class")
     @staticmethod
