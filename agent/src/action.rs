@@ -105,6 +105,8 @@ pub enum Action {
     Check(Box<Invocation>),
     /// Run EKS's bootstrap.
     Bootstrap(Command),
+    /// Wait for udev to link a new device.
+    AwaitDevice(String),
     /// Leave a mark that the next run will see.
     Mark(String),
     /// Leave a mark that work is done, once that work is safely on the disk.
@@ -134,7 +136,7 @@ impl Action {
 
     /// Whether this is the agent's own bookkeeping, which is not shown.
     pub fn is_bookkeeping(&self) -> bool {
-        matches!(self, Self::Mark(_) | Self::MarkDone(_) | Self::Unmark(_))
+        matches!(self, Self::AwaitDevice(_) | Self::Mark(_) | Self::MarkDone(_) | Self::Unmark(_))
     }
 
     /// Whether it can be carried out on this host. If not, it is listed as skipped.
@@ -208,6 +210,7 @@ impl Action {
                     return Err(finished.failure(Code::BootstrapFailed, "EKS's bootstrap"));
                 }
             }
+            Self::AwaitDevice(path) => mounts::await_device(host, path),
             Self::Mark(path) => root.write(path, b"", 0o644)?,
             Self::MarkDone(path) => {
                 mounts::flush(&root.resolve("/")?).map_err(Failure::io("flush", "/"))?;
@@ -234,6 +237,7 @@ impl fmt::Display for Action {
             Self::Enable(units) => write!(f, "enable {}", units.join(", ")),
             Self::Start(units) => write!(f, "start {}", units.join(", ")),
             Self::Await(units) => write!(f, "wait for {}", units.join(", ")),
+            Self::AwaitDevice(path) => write!(f, "wait for {path}"),
             Self::AwaitKubelet(unit, _) => write!(f, "wait for {unit}"),
             Self::Reboot => f.write_str("reboot, with the gate shut"),
             Self::Relabel(dir) => write!(f, "relabel {dir}"),

@@ -1,11 +1,20 @@
 //! Mounts, and moving a directory's contents onto another file system.
 
-use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use nodeprep_manifest::Filesystem;
 
-use super::{Command, Root};
+use super::{Command, Host, Root};
 use crate::{Failure, Result};
+
+/// mdadm waits only a few seconds for udev, which a busy first boot can outlast.
+const DEVICE_WAIT: Duration = Duration::from_secs(60);
 
 /// One line of the mount table.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +45,14 @@ pub fn is_volatile(root: &Root, path: &str) -> bool {
     let real = root.resolve(path).unwrap_or_default();
     let holder = table(root).into_iter().filter(|mount| real.starts_with(&mount.target));
     holder.max_by_key(|mount| mount.target.len()).is_some_and(|mount| matches!(&*mount.kind, "tmpfs" | "ramfs"))
+}
+
+/// Waits until `path` exists. If it never does, the tool that needs it says so.
+pub fn await_device(host: &Host, path: &str) {
+    let start = Instant::now();
+    while host.has_systemd() && !host.root.exists(path) && start.elapsed() < DEVICE_WAIT {
+        sleep(Duration::from_millis(20));
+    }
 }
 
 /// Mounts a device with `noatime`, or binds a directory if `filesystem` is `None`.

@@ -119,6 +119,7 @@ fn create(mut plan: Plan, disk: &Disk, storage: &Storage, disks: &[&Device]) -> 
     let (name, size) = (format!("--name={OURS}"), format!("--raid-devices={}", disks.len()));
     // `--homehost=any`: a node's name changes, and the array must not become foreign with it.
     plan.push(mdadm(&["--create", ARRAY, "--run", "--level=0", "--homehost=any", &name, &size], disks));
+    plan.push(Action::AwaitDevice(ARRAY.into()));
     Ok(format(plan, disk, ARRAY))
 }
 

@@ -181,3 +181,10 @@ fn a_volume_is_formatted_only_when_it_is_blank_and_may_be() {
         }
     }
 }
+
+#[test]
+fn a_new_array_is_formatted_only_once_udev_has_linked_it() {
+    let (plan, _) = decide(&wanted(), &found(&[Blank, Blank])).unwrap();
+    let mkfs = plan.actions.iter().position(|action| action.to_string().contains("mkfs")).unwrap();
+    assert_eq!(plan.actions[mkfs - 1], Action::AwaitDevice("/dev/md/nodeprep".into()));
+}
