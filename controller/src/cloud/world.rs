@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{FutureExt, join_all, try_join_all};
 use nodeprep_aws::{
     Aws, Tags,
     autoscaling::ScalingGroup,
@@ -78,6 +78,15 @@ async fn look_up<T>(
     let keys: BTreeSet<String> = keys.into_iter().map(|key| key.to_string()).collect();
     let answers = try_join_all(keys.iter().map(|key| ask(key))).await?;
     Ok(keys.into_iter().zip(answers).filter_map(|(key, answer)| Some((key, answer?))).collect())
+}
+
+async fn fill<T>(
+    into: &mut Found<T>,
+    keys: impl IntoIterator<Item = impl ToString>,
+    ask: impl AsyncFn(&str) -> nodeprep_aws::Result<Option<T>>,
+) -> Result<()> {
+    *into = look_up(keys, ask).await?;
+    Ok(())
 }
 
 /// The cluster, which must exist.
@@ -241,64 +250,38 @@ impl World {
         let recent = owned().flat_map(Owned::current_versions).chain(returned_to);
         let has_entries = self.cluster.has_access_entries
             && (self_managed().next().is_some() || self.owned.values().any(Owned::had_profile));
-        let entries = async {
+        let entries = async |into| {
             let principals = if has_entries { aws.access_entry_principals(&self.name).await? } else { Vec::new() };
             let auto_role = auto_role.clone().filter(|_| self.cluster.has_access_entries).cloned();
-            look_up(principals.into_iter().chain(auto_role), async |principal| {
-                aws.access_entry(&self.name, principal).await
-            })
-            .await
+            let principals = principals.into_iter().chain(auto_role);
+            fill(into, principals, async |principal| aws.access_entry(&self.name, principal).await).await
         };
+        let instance_types = computes().flat_map(|compute| &compute.instance_types);
+        let security_groups = computes().flat_map(|compute| &compute.security_groups);
+        let key_pairs = computes().filter_map(|compute| compute.key_pair.as_ref());
+        let reservations = computes().filter_map(|compute| compute.capacity_reservation.as_ref());
+        let roles = launching().filter_map(|compute| compute.node_role.as_ref()).chain(auto_role.clone());
+        let scaling_groups = eks_scaling_groups.chain(new_scaling_groups);
 
-        let (
-            instance_types,
-            subnets,
-            security_groups,
-            key_pairs,
-            reservations,
-            roles,
-            profiles,
-            access_entries,
-            scaling_groups,
-            templates,
-            occupants,
-            manifests,
-        ) = try_join!(
-            look_up(computes().flat_map(|compute| &compute.instance_types), async |name| aws.instance_type(name).await),
-            look_up(launching().flat_map(|compute| &compute.subnets), async |id| aws.subnet(id).await),
-            look_up(computes().flat_map(|compute| &compute.security_groups), async |id| aws
-                .security_group_vpc(id)
-                .await),
-            look_up(computes().filter_map(|compute| compute.key_pair.as_ref()), async |name| aws.key_pair(name).await),
-            look_up(computes().filter_map(|compute| compute.capacity_reservation.as_ref()), async |id| aws
-                .reservation(id)
-                .await),
-            look_up(
-                launching().filter_map(|compute| compute.node_role.as_ref()).chain(auto_role.clone()),
-                async |arn| aws.role(arn).await
-            ),
-            look_up(profiles, async |name| aws.profile(name).await),
-            entries,
-            look_up(eks_scaling_groups.chain(new_scaling_groups), async |name| aws.scaling_group(name).await),
-            look_up(new_templates, async |name| aws.template(name).await),
-            look_up(crowded, async |name| aws.occupants(name).await.map(Some)),
-            async { Ok(manifests(aws, recent).await) },
+        let mut found = Referred::default();
+        try_join!(
+            fill(&mut found.instance_types, instance_types, async |name| aws.instance_type(name).await),
+            fill(&mut found.subnets, launching().flat_map(|compute| &compute.subnets), async |id| aws.subnet(id).await),
+            fill(&mut found.security_groups, security_groups, async |id| aws.security_group_vpc(id).await),
+            fill(&mut found.key_pairs, key_pairs, async |name| aws.key_pair(name).await),
+            fill(&mut found.reservations, reservations, async |id| aws.reservation(id).await),
+            fill(&mut found.roles, roles, async |arn| aws.role(arn).await),
+            fill(&mut found.profiles, profiles, async |name| aws.profile(name).await),
+            entries(&mut found.access_entries),
+            fill(&mut found.scaling_groups, scaling_groups, async |name| aws.scaling_group(name).await),
+            fill(&mut found.templates, new_templates, async |name| aws.template(name).await),
+            fill(&mut found.occupants, crowded, async |name| aws.occupants(name).await.map(Some)),
+            manifests(aws, recent).map(|stored| {
+                found.manifests = stored;
+                Ok(())
+            }),
         )?;
-        Ok(Referred {
-            instance_types,
-            subnets,
-            security_groups,
-            key_pairs,
-            reservations,
-            roles,
-            profiles,
-            access_entries,
-            scaling_groups,
-            templates,
-            occupants,
-            manifests,
-            ..Referred::default()
-        })
+        Ok(found)
     }
 
     /// A group's resources, which may be none.
