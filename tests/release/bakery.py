@@ -45,7 +45,7 @@ def provision(guest, folder, **variables):
     """Runs `packer build` from `folder`, with the guest in place of the Amazon source."""
     shutil.rmtree(folder / "ami-build", ignore_errors=True)
     copy = templates(folder / "ami-build", without=["plugins.pkr.hcl", "amazon.pkr.hcl"])
-    source = SOURCE.format(port=guest._ssh_port, key=guest.folder / "ssh-key")
+    source = SOURCE.format(port=guest.ssh_port, key=guest.folder / "ssh-key")
     write(copy / "guest.pkr.hcl", source)
     edit(copy / "build.pkr.hcl", "source.amazon-ebs.eks", "source.null.guest")
     variables["os"] = guest.image.flavour

@@ -90,7 +90,7 @@ class Guest:
     def start(self):
         self._console.touch()
         self._boot_start = self._console.stat().st_size
-        self._ssh_port = network.free_port()
+        self.ssh_port = network.free_port()
         # A socket's path is limited to about 100 bytes, which `folder` may exceed.
         self._ssh_socket = self._power.enter_context(tempfile.TemporaryDirectory()) + "/ssh"
         self._qemu = self._power.enter_context(
@@ -158,7 +158,7 @@ class Guest:
         )
         return run(
             *("ssh", "-F", "/dev/null", *(f"-o{setting}" for setting in settings.split())),
-            *("-S", self._ssh_socket, "-i", self.folder / "ssh-key", "-p", self._ssh_port),
+            *("-S", self._ssh_socket, "-i", self.folder / "ssh-key", "-p", self.ssh_port),
             *("root@127.0.0.1", f"set -e -o pipefail\n{script}"),
             check=check,
             **options,
@@ -206,7 +206,7 @@ class Guest:
                 file.truncate(DISK_BYTES)
 
     def _qemu_command(self):
-        forwards = [f"hostfwd=tcp:127.0.0.1:{self._ssh_port}-{network.GUEST_ADDRESS}:22"] + [
+        forwards = [f"hostfwd=tcp:127.0.0.1:{self.ssh_port}-{network.GUEST_ADDRESS}:22"] + [
             f"guestfwd=tcp:{network.HOST_ADDRESS}:{port}-cmd:socat - TCP:127.0.0.1:{port}"
             for port in network.RELAYED_PORTS
         ]
