@@ -124,8 +124,15 @@ impl Command {
 
     /// Runs it, and fails unless it exits with 0.
     pub(crate) fn succeed(&self, log_as: Option<&str>) -> Result<Finished> {
-        let finished = self.run(log_as)?;
-        if finished.succeeded() { Ok(finished) } else { Err(finished.failure(Code::ToolFailed, &format!("`{self}`"))) }
+        let mut finished = self.run(log_as)?;
+        if finished.succeeded() {
+            return Ok(finished);
+        }
+        // mkfs follows its reason with a page of usage, which would push the reason out of the report.
+        if let Some(usage) = finished.output.find("\nUsage: ") {
+            finished.output.truncate(usage);
+        }
+        Err(finished.failure(Code::ToolFailed, &format!("`{self}`")))
     }
 
     /// Runs it in a process group of its own. Its output is logged under the step `log_as`, if any.
@@ -318,5 +325,17 @@ impl Output<'_> {
                 .spawn();
         }
         Ok(String::from_utf8_lossy(self.kept.make_contiguous()).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tools_reason_outlasts_its_usage() {
+        let script = "echo too small; echo 'Usage: tool'; seq 40; exit 1";
+        let failure = Command::new(["sh", "-c", script]).succeed(None).map(drop).unwrap_err();
+        assert!(failure.message.ends_with("its last output:\ntoo small"), "{}", failure.message);
     }
 }
