@@ -6,7 +6,7 @@ use nodeprep_manifest::{Filesystem, Secret, report::Code};
 
 use crate::{
     Failure, Result,
-    host::{Command, Host, Route, mounts, secrets, selinux, systemd::systemctl},
+    host::{Command, Host, Route, mounts, secrets, selinux, systemd},
     steps::{
         files::{self, Placement},
         joined,
@@ -15,6 +15,7 @@ use crate::{
         scripts::Invocation,
         services, sysctl,
     },
+    units,
 };
 
 /// One change to a node.
@@ -54,6 +55,8 @@ pub enum Action {
     Run(Command),
     /// Run `systemctl` with these words, where systemd is running.
     Systemctl(Vec<String>),
+    /// Have systemd read its unit files again.
+    Reload,
     /// Install packages.
     Install(Box<Installation>),
     /// Load or unload a module, on a node that has booted.
@@ -134,6 +137,11 @@ impl Action {
         }
     }
 
+    /// Whether it writes or removes a unit or a drop-in of ours.
+    pub(crate) fn changes_unit(&self) -> bool {
+        matches!(self, Self::Write { path, .. } | Self::Remove(path) if path.starts_with(units::DIR))
+    }
+
     /// Whether this is the agent's own bookkeeping, which is not shown.
     pub fn is_bookkeeping(&self) -> bool {
         matches!(self, Self::AwaitDevice(_) | Self::Mark(_) | Self::MarkDone(_) | Self::Unmark(_))
@@ -151,6 +159,7 @@ impl Action {
             | Self::Restore(_) => true,
             Self::Place(placement) if placement.is_at_hand() => true,
             Self::Systemctl(_)
+            | Self::Reload
             | Self::Later(_)
             | Self::Modprobe(_)
             | Self::Tune(..)
@@ -187,7 +196,8 @@ impl Action {
             Self::Restore(path) => files::restore(root, path)?,
             Self::Fetch(secret, route) => drop(secrets::fetch(host, route, secret)?),
             Self::Run(command) | Self::Modprobe(command) => drop(command.succeed(Some(step))?),
-            Self::Systemctl(words) => drop(systemctl([]).args(words).succeed(Some(step))?),
+            Self::Systemctl(words) => drop(systemd::systemctl([]).args(words).succeed(Some(step))?),
+            Self::Reload => systemd::reload(step)?,
             Self::Install(installation) => installation.perform(host, step)?,
             Self::Tune(name, value) => sysctl::set(root, name, value)?,
             Self::Enable(units) => services::enable(step, units)?,
@@ -243,6 +253,7 @@ impl fmt::Display for Action {
             Self::Relabel(dir) => write!(f, "relabel {dir}"),
             Self::Run(command) | Self::Modprobe(command) | Self::Bootstrap(command) => write!(f, "run {command}"),
             Self::Systemctl(words) => write!(f, "run systemctl {}", words.join(" ")),
+            Self::Reload => f.write_str("run systemctl daemon-reload"),
             Self::Later(debt) => write!(f, "then {debt}"),
             Self::Mount { device, target, filesystem } => {
                 write!(f, "mount {device} at {target} ({filesystem}, noatime)")

@@ -16,7 +16,7 @@ use time::Date;
 use crate::{
     Failure, Plan, Result,
     accept::{Accepted, Request, accept, settings},
-    engine::{converge, millis_since},
+    engine::{millis_since, side_by_side},
     host::{Host, Route, process},
     outcome, paths, power,
     steps::{self, Context, Step},
@@ -158,15 +158,7 @@ impl Run {
             }
             return;
         }
-        let results: Vec<_> = thread::scope(|scope| {
-            let running: Vec<_> =
-                steps.iter().map(|step| scope.spawn(|| converge(host, &step.name, step.proof, &step.plan))).collect();
-            running
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
-        });
-        for (step, (report, plan)) in steps.iter().zip(results) {
+        for (step, (report, plan)) in steps.iter().zip(side_by_side(host, steps)) {
             let failed = report.status == Status::Failed;
             if failed && (step.required || report.code == Some(Code::Rebooting)) {
                 self.report.failed_step.get_or_insert_with(|| step.name.clone());

@@ -15,11 +15,10 @@ use time::OffsetDateTime;
 use crate::{
     Failure, Plan, Result,
     accept::{Accepted, Request, accept, read_keys},
-    boot, check,
-    engine::{Proof, converge},
-    hooks,
+    boot, check, engine, hooks,
     host::{Endpoints, Host},
     install, logging, outcome, paths,
+    steps::Step,
 };
 
 /// Prepares an EKS node from a signed manifest, and lets it join only if that worked.
@@ -183,8 +182,8 @@ fn answer(cli: &Cli) -> Result<Answer> {
     }
 }
 
-fn one_step(host: &Host, name: &str, plan: impl Fn() -> Result<Plan>) -> Report {
-    let (step, _) = converge(host, name, Proof::NothingLeft, plan);
+fn one_step(host: &Host, name: &str, plan: impl Fn() -> Result<Plan> + Sync) -> Report {
+    let step = engine::alone(host, &Step::new(name, plan));
     let failed = step.status == Status::Failed;
     let result = if failed { Outcome::Failed } else { Outcome::Ready };
     Report {

@@ -1,6 +1,6 @@
-//! Takes one step from its plan to its proof.
+//! Takes steps from their plans to their proofs.
 
-use std::time::Instant;
+use std::{sync::mpsc, thread, time::Instant};
 
 use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
 
@@ -8,6 +8,7 @@ use crate::{
     Failure, Plan, Result,
     action::Action,
     host::{Host, selinux},
+    steps::Step,
 };
 
 /// The longest honest chain of plans: assemble an array, mount it, and bind what is on it.
@@ -22,12 +23,38 @@ pub enum Proof {
     ActionsSucceeded,
 }
 
-/// Plans, acts and proves. Returns the step's report, and the plan that it started from.
-pub fn converge(host: &Host, name: &str, proof: Proof, plan: impl Fn() -> Result<Plan>) -> (StepReport, Plan) {
-    let start = Instant::now();
-    let mut progress = Progress { host, name, actions: Vec::new(), changed: false, output: String::new() };
-    let first = plan();
-    let result = first.clone().and_then(|first| progress.finish(first, proof, plan));
+/// Held by a step for as long as it may still change a unit file. Nothing is ever sent.
+type UnitWriter = mpsc::Sender<()>;
+
+/// Runs steps at the same time. Returns the report of each, and the plan that it started from.
+pub fn side_by_side(host: &Host, steps: &[Step]) -> Vec<(StepReport, Plan)> {
+    thread::scope(|scope| {
+        let (writer, all_written) = mpsc::channel();
+        let start = |step, writer| scope.spawn(move || converge(host, step, writer));
+        let early: Vec<_> =
+            steps.iter().map(|step| (!step.follows_units).then(|| start(step, Some(writer.clone())))).collect();
+        drop(writer);
+        all_written.iter().for_each(drop);
+        let running: Vec<_> =
+            steps.iter().zip(early).map(|(step, early)| early.unwrap_or_else(|| start(step, None))).collect();
+        running
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+/// Runs one step by itself.
+pub fn alone(host: &Host, step: &Step) -> StepReport {
+    converge(host, step, None).0
+}
+
+/// Plans, acts and proves.
+fn converge(host: &Host, step: &Step, unit_writer: Option<UnitWriter>) -> (StepReport, Plan) {
+    let (start, name) = (Instant::now(), step.name.as_str());
+    let mut progress = Progress { host, name, unit_writer, actions: Vec::new(), changed: false, output: String::new() };
+    let first = (step.plan)();
+    let result = first.clone().and_then(|first| progress.finish(first, step.proof, &step.plan));
     let first = first.unwrap_or_default();
     let (status, code, detail) = match result {
         Err(failure) => (Status::Failed, Some(failure.code), failure.message),
@@ -66,6 +93,7 @@ pub fn millis_since(start: Instant) -> u64 {
 struct Progress<'a> {
     host: &'a Host,
     name: &'a str,
+    unit_writer: Option<UnitWriter>,
     actions: Vec<ActionReport>,
     changed: bool,
     output: String,
@@ -77,11 +105,11 @@ impl Progress<'_> {
         let is_fetch = |action: &&Action| matches!(action, Action::Fetch(..)) && action.is_possible_on(self.host);
         let fetches: Vec<Action> = plan.actions.iter().filter(is_fetch).cloned().collect();
         if !fetches.is_empty() {
-            self.act(&fetches)?;
+            self.act(&fetches, true)?;
             plan = observe()?;
         }
         for _ in 0..MAX_ROUNDS {
-            self.act(&plan.actions)?;
+            self.act(&plan.actions, plan.partial)?;
             if proof == Proof::ActionsSucceeded || self.left_to_do(&plan).is_none() {
                 return Ok(());
             }
@@ -106,11 +134,12 @@ impl Progress<'_> {
         possible.min_by_key(|action| action.is_bookkeeping() || matches!(action, Action::Later(_)))
     }
 
-    fn act(&mut self, actions: &[Action]) -> Result<()> {
+    fn act(&mut self, actions: &[Action], more_follow: bool) -> Result<()> {
         let (host, step) = (self.host, self.name);
         actions.iter().filter(|action| action.is_possible_on(host)).try_for_each(Action::preflight)?;
         selinux::expect(host, step, actions.iter().filter_map(Action::written))?;
-        for action in actions {
+        for (at, action) in actions.iter().enumerate() {
+            self.unit_writer.take_if(|_| !more_follow && !actions[at..].iter().any(Action::changes_unit));
             let result = action.is_possible_on(host).then(|| {
                 if !action.is_bookkeeping() {
                     tracing::info!(step, "{step}: {action}");
@@ -147,5 +176,39 @@ impl Progress<'_> {
             detail += &format!("; its last output:\n{}", self.output);
         }
         detail
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{sync::Mutex, time::Duration};
+
+    use super::*;
+    use crate::units;
+
+    #[test]
+    fn a_step_that_follows_units_starts_after_the_last_of_them_and_before_its_writer_ends() {
+        let dir = tempfile::tempdir().unwrap();
+        let host = Host::scratch(dir.path()).unwrap();
+        let paths = [units::drop_in("a.service", "x"), units::drop_in("b.service", "x"), "/etc/other".into()];
+        let (tell, told) = mpsc::channel();
+        let (told, seen) = (Mutex::new(told), Mutex::new(None));
+        let writer = Step::new("writer", || {
+            let mut plan = Plan::default();
+            paths.iter().try_for_each(|path| plan.own_file(&host.root, path, Some("text".into())))?;
+            if plan.actions.is_empty() {
+                *seen.lock().unwrap() = told.lock().unwrap().recv_timeout(Duration::from_secs(30)).ok();
+            } else {
+                thread::sleep(Duration::from_millis(50));
+            }
+            Ok(plan)
+        });
+        let follower = Step::new("follower", || {
+            tell.send(host.root.exists(&paths[1])).unwrap();
+            Ok(Plan::default())
+        });
+        let reports = side_by_side(&host, &[Step { follows_units: true, ..follower }, writer]);
+        assert_eq!(reports.iter().map(|(report, _)| &report.name).collect::<Vec<_>>(), ["follower", "writer"]);
+        assert_eq!(*seen.lock().unwrap(), Some(true));
     }
 }

@@ -38,7 +38,7 @@ pub(crate) fn plan(host: &Host, keys: &[PublicKey]) -> Result<Plan> {
         plan.push(Action::Link { path: ENABLED.into(), target: UNIT.into() });
     }
     if !plan.actions.is_empty() {
-        plan.push(Action::systemctl(["daemon-reload"]));
+        plan.push(Action::Reload);
     }
     Ok(plan)
 }

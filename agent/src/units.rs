@@ -8,6 +8,9 @@ pub const CONTAINERD_HOOK: &str = include_str!("../systemd/containerd-hook.conf"
 pub const KUBELET_HOOK: &str = include_str!("../systemd/kubelet-hook.conf");
 const NEEDS_DISK: &str = include_str!("../systemd/needs-disk.conf");
 
+/// Where we keep units and drop-ins.
+pub const DIR: &str = "/etc/systemd/system";
+
 pub const CONTAINERD: &str = "containerd.service";
 pub const KUBELET: &str = "kubelet.service";
 pub const SNAP_KUBELET: &str = "snap.kubelet-eks.daemon.service";
@@ -18,7 +21,7 @@ pub const GATED: [&str; 3] = [NODEADM_RUN, KUBELET, SNAP_KUBELET];
 
 /// The path of one of our drop-ins. It sorts last, so that no other drop-in can reset it.
 pub fn drop_in(unit: &str, purpose: &str) -> String {
-    format!("/etc/systemd/system/{unit}.d/zz-nodeprep-{purpose}.conf")
+    format!("{DIR}/{unit}.d/zz-nodeprep-{purpose}.conf")
 }
 
 /// A unit's name as `systemctl` completes it.

@@ -85,6 +85,9 @@ class Joined:
         assert "nodeprep" in journal
         assert "ordering cycle" not in journal
 
+    def test_systemd_has_read_every_drop_in(self, guest):
+        assert guest.sh("systemctl show --value -p NeedDaemonReload containerd") == "no"
+
     def test_no_unit_failed(self, guest, ready):
         assert guest.sh("systemctl --failed --no-legend") == ""
 

@@ -57,6 +57,7 @@ pub fn await_device(host: &Host, path: &str) {
 
 /// Mounts a device with `noatime`, or binds a directory if `filesystem` is `None`.
 pub fn mount(root: &Root, source: &str, target: &str, filesystem: Option<Filesystem>) -> Result<()> {
+    let _turn = super::systemd::undisturbed();
     mount_call(source, &root.make_dirs(target)?, filesystem).map_err(Failure::io(&format!("mount {source} at"), target))
 }
 

@@ -1,5 +1,7 @@
 //! Asks systemd about units, in words that version 219 understands.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use super::{Command, Host};
 use crate::Result;
 
@@ -33,6 +35,17 @@ impl Unit {
 
 pub fn systemctl<'a>(words: impl IntoIterator<Item = &'a str>) -> Command {
     Command::new(["systemctl"]).args(words)
+}
+
+/// Keeps our reloads and our mounts apart: systemd can lose track of a mount that appears during a reload.
+pub(super) fn undisturbed() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn reload(step: &str) -> Result<()> {
+    let _turn = undisturbed();
+    systemctl(["daemon-reload"]).succeed(Some(step)).map(drop)
 }
 
 /// The state of each unit, in order, from one call.

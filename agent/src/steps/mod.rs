@@ -70,9 +70,8 @@ impl<'a> Context<'a> {
         Ok(value)
     }
 
-    /// A step that is proven when it has nothing left to do.
     fn step(self, name: &str, plan: fn(Context) -> Result<Plan>) -> Step<'a> {
-        Step { name: name.into(), required: true, proof: Proof::NothingLeft, plan: Box::new(move || plan(self)) }
+        Step::new(name, move || plan(self))
     }
 
     /// One stage for each script of `phase`.
@@ -99,8 +98,23 @@ pub(crate) struct Step<'a> {
     /// Whether the node fails to match its manifest without it.
     pub required: bool,
     pub proof: Proof,
+    /// Whether it starts only when the others in its stage have written their unit files.
+    pub follows_units: bool,
     /// Observes the node and decides. It changes nothing.
     pub plan: Box<dyn Fn() -> Result<Plan> + Sync + 'a>,
+}
+
+impl<'a> Step<'a> {
+    /// A required step that is proven when it has nothing left to do.
+    pub fn new(name: impl Into<String>, plan: impl Fn() -> Result<Plan> + Sync + 'a) -> Self {
+        Self {
+            name: name.into(),
+            required: true,
+            proof: Proof::NothingLeft,
+            follows_units: false,
+            plan: Box::new(plan),
+        }
+    }
 }
 
 /// Steps that cannot affect each other, and run at the same time.
@@ -111,7 +125,7 @@ pub(crate) fn stages(context: Context<'_>) -> Vec<Stage<'_>> {
     let step = |name, plan| context.step(name, plan);
     let mut setup = vec![step("certs", certs::plan), step("proxy", proxy::plan), step("mirrors", mirrors::plan)];
     setup.extend(disks::steps(context));
-    setup.push(step("kubelet", kubelet::plan));
+    setup.extend([step("kubelet", kubelet::plan), Step { follows_units: true, ..step("reload", restart::reload) }]);
 
     let mut stages = vec![vec![step("secrets", drop_stale_secrets)]];
     stages.extend(context.scripts(Phase::Early));

@@ -53,6 +53,15 @@ impl fmt::Display for Debt {
     }
 }
 
+/// Pays for the unit files so far while the slow steps still run. [`plan`] pays for any later ones.
+pub(super) fn reload(context: Context) -> Result<Plan> {
+    if !context.host.root.exists(&Debt::Reload.mark()) {
+        return Ok(Plan::default());
+    }
+    let actions = vec![Action::Reload, Action::Unmark(Debt::Reload.mark())];
+    Ok(Plan { actions, ..Plan::about(Debt::Reload.to_string()) })
+}
+
 pub(super) fn plan(context: Context) -> Result<Plan> {
     let host = context.host;
     let starts = KNOWN_BINDS.iter().filter_map(|bind| bind.owner).map(Debt::Start);
@@ -64,7 +73,7 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     let mut plan = Plan::about("bring running services up to date");
     plan.in_place = true;
     if owed.contains(&Debt::Reload) {
-        plan.push(Action::systemctl(["daemon-reload"]));
+        plan.push(Action::Reload);
     }
     let is_stale = |unit| {
         owed.contains(&Debt::NewRoots)

@@ -28,12 +28,8 @@ pub struct Invocation {
 }
 
 pub(super) fn step<'a>(context: Context<'a>, script: &'a Script) -> Step<'a> {
-    Step {
-        name: format!("script:{}", script.name),
-        required: !script.optional,
-        proof: Proof::ActionsSucceeded,
-        plan: Box::new(move || plan(context, script)),
-    }
+    let step = Step::new(format!("script:{}", script.name), move || plan(context, script));
+    Step { required: !script.optional, proof: Proof::ActionsSucceeded, ..step }
 }
 
 /// The mark that this script has run, and how far that reaches.

@@ -34,7 +34,7 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     let mut plan = Plan::about(if names.is_empty() { String::new() } else { format!("run {}", names.join(", ")) });
     hold_for_disks(&mut plan, context, &names)?;
     if plan.actions.contains(&Action::Later(Debt::Reload)) || host.root.exists(&Debt::Reload.mark()) {
-        plan.actions.extend([Action::systemctl(["daemon-reload"]), Action::Unmark(Debt::Reload.mark())]);
+        plan.actions.extend([Action::Reload, Action::Unmark(Debt::Reload.mark())]);
     }
     let owed = host.root.list(OWED)?;
     let owed: Vec<&str> = owed.iter().map(String::as_str).collect();

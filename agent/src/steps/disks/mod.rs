@@ -13,7 +13,6 @@ use super::{Context, HEADER, Step, kubelet, restart::Debt};
 use crate::{
     Failure, Plan, Result,
     action::Action,
-    engine::Proof,
     host::{Host, selinux, systemd},
     units,
 };
@@ -30,12 +29,7 @@ fn formatting(disk: &Disk) -> String {
 /// `disks` for the instance store, and `disk:NAME` for each volume.
 pub(super) fn steps(context: Context<'_>) -> Vec<Step<'_>> {
     let volumes = context.manifest().disks.iter().filter(|(_, disk)| disk.volume.is_some());
-    let volumes = volumes.map(|(name, disk)| Step {
-        name: format!("disk:{name}"),
-        required: true,
-        proof: Proof::NothingLeft,
-        plan: Box::new(move || one(context, disk)),
-    });
+    let volumes = volumes.map(|(name, disk)| Step::new(format!("disk:{name}"), move || one(context, disk)));
     [context.step("disks", instance_store)].into_iter().chain(volumes).collect()
 }
 
@@ -67,15 +61,17 @@ fn one(context: Context, disk: &Disk) -> Result<Plan> {
     let storage = observe::storage(context.host, disk)?;
     let (mut plan, layout) =
         if disk.volume.is_some() { layout::decide_volume(disk, &storage) } else { layout::decide(disk, &storage) }?;
-    match layout {
-        layout::Layout::NoDisk => {}
-        layout::Layout::Unknown => return Ok(plan),
-        layout::Layout::Fresh | layout::Layout::Existing => {
-            binds(&mut plan, context, disk, layout == layout::Layout::Fresh)?;
-        }
+    if layout == layout::Layout::Unknown {
+        return Ok(plan);
     }
+    // The unit files go first, so that systemd reads them while the disk is made.
+    let disk_work = std::mem::take(&mut plan.actions);
     let is_listed = |path: &str| disk.bind.iter().any(|bound| bound == path);
     hold_owners_back(&mut plan, context.host, is_listed, layout != layout::Layout::NoDisk)?;
+    plan.actions.extend(disk_work);
+    if layout != layout::Layout::NoDisk {
+        binds(&mut plan, context, disk, layout == layout::Layout::Fresh)?;
+    }
     Ok(plan)
 }
 
