@@ -196,7 +196,9 @@ class Baked(Joined):
         assert guest.run(f"systemctl restart {kubelet}").returncode != 0
 
         guest.sh(remove)
-        guest.sh(f"systemctl reset-failed; systemctl restart containerd {kubelet}")
+        # The snap's unit is not ordered after containerd.
+        guest.sh("systemctl reset-failed; systemctl restart containerd")
+        guest.sh(f"systemctl restart {kubelet}")
         assert guest.sh(f"systemctl is-active containerd {kubelet}").split() == ["active"] * 2
 
 
