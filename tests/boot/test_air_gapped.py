@@ -134,6 +134,7 @@ def rebooted_with_the_store_gone(guest, cluster, outside):
         yield failures
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("rebooted_with_the_store_gone")
 class TestReboot(EveryBoot):
     def test_nothing_was_asked_for(self, ready, outside, rebooted_with_the_store_gone):

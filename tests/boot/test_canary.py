@@ -17,6 +17,8 @@ from rig.network import AWS_PORT
 
 from boot.test_applied import reaches_aws
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = "nodeprep.rig.web"
 #: The error's words are sed's own, and are nowhere in the manifest.
 HARDEN = "sed -i s/yes/no/ /etc/corp/hardening.conf"
@@ -95,7 +97,6 @@ def test_a_failing_script_is_stopped_with_its_own_error(project, site, aws):
     assert ERROR in project.run("diagnose").stdout
 
 
-@pytest.mark.slow
 def test_the_mended_manifest_passes(project, site, aws):
     mended = f"mkdir -p /etc/corp; echo yes > /etc/corp/hardening.conf; {HARDEN}"
     project.web.update(node=script(mended, "harden"))

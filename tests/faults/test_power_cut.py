@@ -12,7 +12,7 @@ from rig.host import wait_for, write
 from rig.image import Image
 from system.project import script
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
 #: Stands in front of a tool. In the boot that `/boots` names, it does `part` of the work and hangs.
 HELD = """#!/bin/sh
