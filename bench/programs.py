@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from tempfile import mkdtemp
 from threading import Thread
 
 import workload
@@ -118,6 +119,10 @@ def scale(folder: Path, rounds: int) -> Iterator[Figure]:
     project, pems = project_in(folder), list(workload.authorities(folder / "pki", 100).items())
     stored = 'agent = "baked", store = "s3://bucket"'
 
+    def fresh() -> Path:
+        """Nothing is deleted between runs: ext4 searches past each newly freed inode for a new one."""
+        return Path(mkdtemp(dir=folder))
+
     def steps(count: int) -> str:
         text = 'cluster.region = "us-east-1"\n' + workload.certs(dict(pems[:count]))
         for number in range(count):
@@ -127,17 +132,17 @@ def scale(folder: Path, rounds: int) -> Iterator[Figure]:
 
     def agent(times: int) -> list[object]:
         project.build(steps(10 * times), delivery=stored)
-        shutil.rmtree(folder / "node", ignore_errors=True)
-        write(folder / "node/etc/os-release", "ID=amzn\n")
+        node = fresh()
+        write(node / "etc/os-release", "ID=amzn\n")
         given = ["--manifest", project.manifest, "--trust", folder / "fleet.pub"]
-        return [setting("NODEPREP_AGENT"), "run", "--root", folder / "node", *given]
+        return [setting("NODEPREP_AGENT"), "run", "--root", node, *given]
 
     def build(times: int) -> list[object]:
         groups = "".join(f"groups.g{number} = {{}}\n" for number in range(100 * times))
         project.build(steps(3) + groups, delivery=stored)
-        shutil.rmtree(folder / "out")
+        (folder / "out").rename(fresh())
         given = ["--file", folder / "nodeprep.toml", "--key", folder / "fleet.key"]
-        return [setting("NODEPREP_CONTROLLER"), "build", "--out", folder / "out", *given]
+        return [setting("NODEPREP_CONTROLLER"), "build", "--out", fresh(), *given]
 
     yield from tenfold("certificates, mirrors and files (100 of each)", agent, rounds)
     yield from tenfold("groups in `build` (1,000)", build, rounds)
