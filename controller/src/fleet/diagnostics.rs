@@ -187,12 +187,13 @@ fn secrets(text: &str) -> Vec<Range<usize>> {
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |text: &str| text.chars().take(80).filter(|c| !"-_ ".contains(*c)).collect::<String>().to_lowercase();
     let word = plain(word);
+    let length = word.chars().count();
     let score = |candidate: &str| {
         let candidate = plain(candidate);
         let distance = strsim::damerau_levenshtein(&word, &candidate);
         let is_part =
-            word.len().min(candidate.len()) >= 3 && (candidate.starts_with(&word) || word.starts_with(&candidate));
-        (distance <= word.len().div_ceil(3) || is_part).then_some(distance)
+            length.min(candidate.len()) >= 3 && (candidate.starts_with(&word) || word.starts_with(&candidate));
+        (distance <= length.div_ceil(3) || is_part).then_some(distance)
     };
     candidates
         .into_iter()
@@ -206,5 +207,16 @@ pub fn suggest(word: &str, candidates: &[&str]) -> String {
     match closest(word, candidates.iter().copied()) {
         Some(best) => format!("did you mean `{best}`?"),
         None => format!("use one of: {}", candidates.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_in_another_script_is_no_slip_for_any_candidate() {
+        assert_eq!(suggest("ｐｕｌｌｅｄ", &["baked", "pulled"]), "use one of: baked, pulled");
+        assert_eq!(suggest("pülled", &["baked", "pulled"]), "did you mean `pulled`?");
     }
 }
