@@ -105,14 +105,20 @@ def power_on(folder: Path, rounds: int) -> Iterator[Figure]:
         url = f"http://{network.HOST_ADDRESS}:{network.AWS_PORT}"
         near = environment(AWS_ENDPOINT_URL=url, AWS_EC2_METADATA_SERVICE_ENDPOINT=url)
 
+        def trusts_ecr(tree: Path) -> None:
+            """For the sandbox image. Go reads this folder, and no trust tool here does."""
+            write(
+                tree / "etc/pki/tls/certs/ecr.pem", site.registry.authority.certificate.read_text()
+            )
+
         def is_ready(name: str) -> bool:
             conditions = (site.cluster.node(name) or {}).get("status", {}).get("conditions", [])
             return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
 
         def boot(user_data: bytes, *changes: Any) -> float:
-            name, image = f"node-{next(numbers)}", Image("ubuntu", (near, *changes))
+            name, image = f"node-{next(numbers)}", Image("ubuntu", (near, trusts_ecr, *changes))
             with site.launch(name, image, user_data, instance_store(2), settle=False):
-                return seconds(lambda: wait_for(name, partial(is_ready, name), 900))
+                return seconds(lambda: wait_for(name, partial(is_ready, name), 300))
 
         with InstanceServices(aws, policy, network.AWS_PORT):
             idle, baseline, *ours = in_turn(
