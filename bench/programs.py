@@ -120,7 +120,7 @@ def scale(folder: Path, rounds: int) -> Iterator[Figure]:
     stored = 'agent = "baked", store = "s3://bucket"'
 
     def fresh() -> Path:
-        """Nothing is deleted between runs: ext4 searches past each newly freed inode for a new one."""
+        """Nothing is deleted between runs: ext4 searches past each inode that was just freed."""
         return Path(mkdtemp(dir=folder))
 
     def steps(count: int) -> str:

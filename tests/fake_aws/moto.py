@@ -34,6 +34,9 @@ FORWARDED = {
         DeleteNodegroup""",
 }
 
+#: Unasked, moto lists 15 templates, and gives no token for the rest.
+MOST_TEMPLATES = 200
+
 
 class Moto:
     """A moto server on loopback. It serves one FakeAws at a time, and is reset for each."""
@@ -162,7 +165,11 @@ class Moto:
             for k, v in request.headers.items()
             if k.lower() not in ("transfer-encoding", "expect")
         }
-        response = self._http(request.method, request.target, headers, request.body)
+        body = request.body
+        if call.operation == "DescribeLaunchTemplates" and "MaxResults" not in call.params:
+            body += f"&MaxResults={MOST_TEMPLATES}".encode()
+            headers = {k: v for k, v in headers.items() if k.lower() != "content-length"}
+        response = self._http(request.method, request.target, headers, body)
         if response.status >= 300:
             call.outcome = f"HTTP {response.status}"
         elif call.operation == "DescribeNodegroup":
@@ -178,10 +185,10 @@ class Moto:
 
     def _created(self, group, params):
         """Notes the image and version, for which moto reports constants."""
-        self.pull()
         state, version, data = self._state, self._world.cluster["version"], {}
         moved = self._moved[group["nodegroupArn"]] = {"version": version}
         if "launchTemplate" in params:
+            self._pull_templates(only=params["launchTemplate"].get("id"))
             moved["launchTemplate"], data = nodegroup_rules.template(
                 state, params["launchTemplate"]
             )
@@ -202,19 +209,24 @@ class Moto:
 
     def pull(self):
         """Copies moto's templates and groups, which the fake's own calls refer to."""
-        state, ec2, eks = self._state, self._client("ec2"), self._client("eks")
+        state, eks = self._state, self._client("eks")
         state.templates, state.nodegroups = {}, {}
-        for template in ec2.describe_launch_templates()["LaunchTemplates"]:
-            key = template["LaunchTemplateId"]
-            versions = ec2.describe_launch_template_versions(LaunchTemplateId=key)
-            numbered = {v["VersionNumber"]: v for v in versions["LaunchTemplateVersions"]}
-            state.templates[key] = template | {"_versions": numbered}
+        self._pull_templates()
         scaling = self._client("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"]
         state.asgs = {group["AutoScalingGroupName"]: group for group in scaling}
         cluster = {"clusterName": self._world.cluster_name}
         for name in eks.list_nodegroups(**cluster)["nodegroups"]:
             group = eks.describe_nodegroup(nodegroupName=name, **cluster)["nodegroup"]
             state.nodegroups[name] = self._completed(group) | {"_asg": None}
+
+    def _pull_templates(self, only=None):
+        ec2 = self._client("ec2")
+        which = {"LaunchTemplateIds": [only]} if only else {"MaxResults": MOST_TEMPLATES}
+        for template in ec2.describe_launch_templates(**which)["LaunchTemplates"]:
+            key = template["LaunchTemplateId"]
+            versions = ec2.describe_launch_template_versions(LaunchTemplateId=key)
+            numbered = {v["VersionNumber"]: v for v in versions["LaunchTemplateVersions"]}
+            self._state.templates[key] = template | {"_versions": numbered}
 
     def pull_instances(self):
         """Copies their tags, on which the right to read a console depends."""
