@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -13,7 +14,7 @@ from fake_aws import FakeAws, Moto
 from figure import Figure, in_turn, seconds
 from rig.host import run, setting
 
-GROUPS = 100
+GROUPS, BATCH = 100, 25
 LATENCY = 0.05
 #: EC2's token bucket for each action that describes.
 BURST, REFILL = 100, 20
@@ -66,11 +67,17 @@ def beside_tofu(folder: Path, rounds: int) -> Iterator[Figure]:
     """Each plans groups that it made itself, in an account of its own, with no added latency."""
     with Moto() as moto, FakeAws(moto=moto) as aws, Moto() as other, FakeAws(moto=other) as twin:
         project, exported = fleet(folder / "ours", aws), fleet(folder / "theirs", twin)
-        project.apply()
         exported.run("export", "terraform", "--out", "module")
         module = exported.folder / "module"
         env = twin.env | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{other.port}"}
-        tofu(module, "apply", "-auto-approve", env=env, timeout=3600)
+        with ThreadPoolExecutor() as pool:
+            applied = pool.submit(tofu, module, "apply", "-auto-approve", env=env, timeout=3600)
+            # A test's patience does not last for all of them on moto.
+            groups = list(project.file["groups"].items())
+            for count in range(BATCH, GROUPS + 1, BATCH):
+                project.file["groups"] = dict(groups[:count])
+                project.apply()
+            applied.result()
         ours, theirs = in_turn(
             rounds,
             lambda: plan_seconds(project),
