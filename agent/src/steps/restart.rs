@@ -53,13 +53,17 @@ impl fmt::Display for Debt {
     }
 }
 
+/// Pays [`Debt::Reload`] by itself.
+pub(super) fn reload_now() -> Vec<Action> {
+    vec![Action::Reload, Action::Unmark(Debt::Reload.mark())]
+}
+
 /// Pays for the unit files so far while the slow steps still run. [`plan`] pays for any later ones.
 pub(super) fn reload(context: Context) -> Result<Plan> {
     if !context.host.root.exists(&Debt::Reload.mark()) {
         return Ok(Plan::default());
     }
-    let actions = vec![Action::Reload, Action::Unmark(Debt::Reload.mark())];
-    Ok(Plan { actions, ..Plan::about(Debt::Reload.to_string()) })
+    Ok(Plan { actions: reload_now(), ..Plan::about(Debt::Reload.to_string()) })
 }
 
 pub(super) fn plan(context: Context) -> Result<Plan> {

@@ -4,7 +4,10 @@ use std::{thread::sleep, time::Duration};
 
 use nodeprep_manifest::report::Code;
 
-use super::{Context, restart::Debt};
+use super::{
+    Context,
+    restart::{Debt, reload_now},
+};
 use crate::{
     Failure, Plan, Result,
     action::Action,
@@ -34,7 +37,7 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
     let mut plan = Plan::about(if names.is_empty() { String::new() } else { format!("run {}", names.join(", ")) });
     hold_for_disks(&mut plan, context, &names)?;
     if plan.actions.contains(&Action::Later(Debt::Reload)) || host.root.exists(&Debt::Reload.mark()) {
-        plan.actions.extend([Action::Reload, Action::Unmark(Debt::Reload.mark())]);
+        plan.actions.extend(reload_now());
     }
     let owed = host.root.list(OWED)?;
     let owed: Vec<&str> = owed.iter().map(String::as_str).collect();
@@ -77,7 +80,7 @@ fn hold_for_disks(plan: &mut Plan, context: Context, names: &[&str]) -> Result<(
     for unit in &held {
         plan.unit_file(root, &units::drop_in(unit, "mounts"), Some(format!("[Unit]\n{conditions}")))?;
     }
-    for dir in root.list("/etc/systemd/system")? {
+    for dir in root.list(units::DIR)? {
         if let Some(unit) = dir.strip_suffix(".d").filter(|unit| !held.iter().any(|held| held == unit)) {
             plan.unit_file(root, &units::drop_in(unit, "mounts"), None)?;
         }
