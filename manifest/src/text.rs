@@ -7,33 +7,27 @@ use base64::{
 
 use crate::Problem;
 
-/// Decodes UTF-8, or UTF-16 with a byte-order mark, dropping the mark and turning CRLF into LF.
+/// A person's text file: UTF-8, or UTF-16 with a byte-order mark. The result is [`clean`].
 pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(error) => {
-                let line = bytes[..error.valid_up_to()].split(|&b| b == b'\n').count();
-                return Err(Problem::new(format!("line {line} is not UTF-8"), "save the file as UTF-8"));
-            }
-        },
-    };
-    // A file that was converted twice has two CRs.
-    let lines = text.trim_start_matches('\u{feff}').split_inclusive('\n');
-    Ok(lines
-        .flat_map(|line| line.strip_suffix('\n').map_or([line, ""], |line| [line.trim_end_matches('\r'), "\n"]))
-        .collect())
+    let (text, encoding, is_broken) = encoding_rs::UTF_8.decode(bytes);
+    if is_broken {
+        let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
+        return Err(Problem::new(format!("line {line} is not {}", encoding.name()), "save the file as UTF-8"));
+    }
+    Ok(clean(&text))
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Problem> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    String::from_utf16(&units)
-        .ok()
-        .filter(|_| odd.is_empty())
-        .ok_or_else(|| Problem::new("the text is broken UTF-16", "save the file as UTF-8"))
+/// Drops a byte-order mark, and turns CRLF into LF.
+pub fn clean(text: &str) -> String {
+    let mut clean = String::with_capacity(text.len());
+    for line in text.trim_start_matches('\u{feff}').split_inclusive('\n') {
+        match line.strip_suffix('\n') {
+            // A file that was converted twice has two CRs.
+            Some(line) => clean.extend([line.trim_end_matches('\r'), "\n"]),
+            None => clean.push_str(line),
+        }
+    }
+    clean
 }
 
 /// Standard base64, padded, on one line.

@@ -77,6 +77,7 @@ impl Checker<'_> {
             }
             (Shape::Word(rule), DeValue::String(text)) => string(*rule, text.trim()),
             (Shape::Text(rule), DeValue::String(text)) => string(*rule, &text.replace("\r\n", "\n")),
+            (Shape::Exact(rule), DeValue::String(text)) => string(*rule, text),
             (Shape::Choice(words), DeValue::String(text)) => choice(words, path, text.trim()),
             (Shape::Day, DeValue::String(text)) => day(text.trim()),
             (Shape::Day, DeValue::Datetime(moment)) => day(&moment.to_string()),
@@ -224,7 +225,7 @@ fn join(path: &str, name: &str) -> String {
 
 fn takes(shape: &Shape, value: &DeValue) -> bool {
     match shape {
-        Shape::Word(_) | Shape::Text(_) | Shape::Choice(..) | Shape::Day => value.is_str(),
+        Shape::Word(_) | Shape::Text(_) | Shape::Exact(_) | Shape::Choice(..) | Shape::Day => value.is_str(),
         Shape::Integer(..) => value.is_integer(),
         Shape::Flag => value.is_bool(),
         Shape::List(_) | Shape::Sequence(_) => value.is_array(),
@@ -258,7 +259,7 @@ fn wrong_type(shape: &Shape, path: &str, given: &DeValue) -> Problem {
             "give it a unit, in quotes, like \"90s\"".into()
         }
         Shape::Word(_) if is_scalar && path.ends_with(".mode") => "write it in quotes, like \"0644\"".into(),
-        Shape::Word(_) | Shape::Text(_) if is_scalar => "put it in quotes".into(),
+        Shape::Word(_) | Shape::Text(_) | Shape::Exact(_) if is_scalar => "put it in quotes".into(),
         Shape::Choice(words) => format!("use one of: {}", words.join(", ")),
         Shape::Integer(..) | Shape::Flag if given.is_str() => "write it without quotes".into(),
         Shape::Table(_) | Shape::Named(..) if given.is_array() => {

@@ -164,9 +164,9 @@ const PROXY: Shape = Table(&[
 ]);
 
 const NODE_FILE: Shape = Table(&[
-    key("content", Text(rules::plain_text), "Its text"),
+    key("content", Exact(rules::plain_text), "Its text"),
     key("file", PATH, "A file to copy"),
-    key("verbatim", Flag, "Whether a text `file` keeps its CRLF and byte-order mark; by default not"),
+    key("verbatim", Flag, "Whether text keeps its CRLF and byte-order mark; by default not"),
     key("url", Word(rules::download_url), "Where the node fetches it: https, http or s3"),
     key("sha256", Word(values::sha256), "The hash of what is at `url`"),
     SECRET,

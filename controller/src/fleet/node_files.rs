@@ -43,15 +43,16 @@ pub fn read(path: &str, entry: &Node, found: &mut Diagnostics) -> Option<File> {
         (None, Some(hash)) => refuse(found, hash.at, "has a `sha256` but no `url`", "remove it"),
         _ => {}
     }
+    let is_verbatim = entry.flag("verbatim") == Some(true);
     let source = match *given.first()? {
-        "content" => Source::Text(entry.string("content")?),
+        "content" if is_verbatim => Source::Text(entry.string("content")?),
+        "content" => Source::Text(entry.text("content")?.replace("\r\n", "\n")),
         "secret" => Source::Secret(entry.parsed("secret")?),
         "url" => Source::Download { url: entry.string("url")?, sha256: values::digest(entry.text("sha256")?).ok()? },
         _ => {
             let (at, name) = (entry.place_of("file"), entry.text("file")?);
             let bytes = files::read(&found.path_from(at, name), MAX_MANIFEST_BYTES);
-            let inline =
-                |bytes| inlined(bytes, entry.flag("verbatim") == Some(true)).map_err(|problem| problem.at(name));
+            let inline = |bytes| inlined(bytes, is_verbatim).map_err(|problem| problem.at(name));
             found.check(at, bytes.and_then(inline))?
         }
     };
@@ -61,11 +62,17 @@ pub fn read(path: &str, entry: &Node, found: &mut Diagnostics) -> Option<File> {
     found.check(entry.place_of("mode"), rules::file_mode(&file)).map(|()| file)
 }
 
-/// Text is cleaned as scripts are, so that a checkout on Windows gives the same digest.
+/// Text is cleaned as scripts are, so that a checkout on Windows gives the same digest. Only UTF-8
+/// without NUL counts as text: anything else may be a program or a database, and stays as it is.
 fn inlined(bytes: Vec<u8>, is_verbatim: bool) -> Result<Source, Problem> {
-    let clean = text::decode(&bytes).ok().filter(|text| !text.contains('\0'));
-    rules::plain_text(&clean.clone().unwrap_or_else(|| String::from_utf8_lossy(&bytes).replace('\0', "")))?;
-    Ok(clean
-        .filter(|text| !is_verbatim || text.as_bytes() == bytes)
-        .map_or_else(|| Source::Base64(text::base64(bytes)), Source::Text))
+    rules::plain_text(&String::from_utf8_lossy(&bytes).replace('\0', ""))?;
+    if let Ok(found) = str::from_utf8(&bytes)
+        && !found.contains('\0')
+    {
+        let clean = text::clean(found);
+        if !is_verbatim || clean == found {
+            return Ok(Source::Text(clean));
+        }
+    }
+    Ok(Source::Base64(text::base64(bytes)))
 }

@@ -11,8 +11,10 @@ pub type Rule = fn(&str) -> Verdict;
 pub enum Shape {
     /// A string whose surrounding spaces are dropped.
     Word(Rule),
-    /// A string that is kept byte for byte.
+    /// A string whose CRLF becomes LF, and that is otherwise kept as it is.
     Text(Rule),
+    /// A string that is kept byte for byte.
+    Exact(Rule),
     /// One of some words.
     Choice(&'static [&'static str]),
     /// A whole number in a range.
@@ -62,7 +64,7 @@ impl Shape {
     /// What is expected, for a message.
     pub fn describe(&self) -> String {
         match self {
-            Self::Word(_) | Self::Text(_) | Self::Choice(..) => "a string".into(),
+            Self::Word(_) | Self::Text(_) | Self::Exact(_) | Self::Choice(..) => "a string".into(),
             Self::Integer(..) => "a whole number".into(),
             Self::Flag => "true or false".into(),
             Self::Day => "a day".into(),
@@ -92,7 +94,7 @@ impl Shape {
     /// This shape as JSON Schema.
     pub fn schema(&self) -> Value {
         match self {
-            Self::Word(_) | Self::Text(_) => json!({ "type": "string" }),
+            Self::Word(_) | Self::Text(_) | Self::Exact(_) => json!({ "type": "string" }),
             Self::Choice(words) => json!({ "enum": words }),
             Self::Integer(least, most) => json!({ "type": "integer", "minimum": least, "maximum": most }),
             Self::Flag => json!({ "type": "boolean" }),

@@ -101,6 +101,26 @@ fn a_text_file_is_cleaned_and_any_other_kept() {
 }
 
 #[test]
+fn only_utf_8_without_nul_is_text() {
+    let folder = with_image("node.files.'/a'.file = 'a'");
+    for bytes in [&b"\xff\xfeab\r\n"[..], b"\xfe\xffab", b"\xff\xfea\0\r\0\n\0", b"a\0\r\n", b"caf\xe9\r\n"] {
+        folder.write("a", bytes);
+        folder.build();
+        let source = json!({ "base64": nodeprep_manifest::text::base64(bytes) });
+        assert_eq!(folder.payload("default")["files"]["/a"]["source"], source);
+    }
+}
+
+#[test]
+fn verbatim_content_keeps_its_line_ends() {
+    let folder =
+        with_image(r#"node.files = { '/a'.content = "a\r\n", '/b' = { content = "b\r\n", verbatim = true } }"#);
+    folder.build();
+    let files = &folder.payload("default")["files"];
+    assert_eq!([&files["/a"]["source"]["text"], &files["/b"]["source"]["text"]], ["a\n", "b\r\n"]);
+}
+
+#[test]
 fn a_group_can_give_a_file_another_source() {
     let folder = with_image(&format!(
         "node.files.'/a' = {{ url = 's3://bucket/a', sha256 = '{}', mode = '0400' }}
