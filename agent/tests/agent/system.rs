@@ -86,11 +86,33 @@ fn containerds_settings_are_merged_and_merged_again_after_a_bootstrap() {
 
 #[test]
 fn settings_that_containerd_would_ignore_stop_the_node() {
-    for (version, plugin) in [(3, "io.containerd.grpc.v1.cri"), (2, "io.containerd.cri.v1.images")] {
-        let node = Node::with(json!({ "containerd": format!("[plugins.'{plugin}']\nmax_concurrent_downloads = 9") }));
-        node.write(CONFIG, &format!("version = {version}\n"));
-        assert!(node.refuses(&[], "containerd-config", 1).contains(&format!("version {version}")));
-    }
+    let node =
+        Node::with(json!({ "containerd": "[plugins.'io.containerd.cri.v1.images']\nmax_concurrent_downloads = 9" }));
+    node.write(CONFIG, "version = 2\n");
+    assert!(node.refuses(&[], "containerd-config", 1).contains("version 2"));
+}
+
+#[test]
+fn version_2_names_go_where_a_migrated_file_has_them() {
+    let node = Node::with(json!({ "containerd": "version = 2
+        [plugins.'io.containerd.grpc.v1.cri']
+        sandbox_image = 'pause:9'
+        stream_idle_timeout = '1h'
+        cni.bin_dir = '/cni'
+        containerd = { discard_unpacked_layers = false, runtimes.runc.options.SystemdCgroup = true }" }));
+    node.write(CONFIG, "version = 3\n[plugins.'io.containerd.cri.v1.runtime'.cni]\nbin_dirs = ['/opt/cni/bin']\n");
+    node.prepare();
+    let expected = toml::toml! {
+        version = 3
+        [plugins]
+        "io.containerd.grpc.v1.cri".stream_idle_timeout = "1h"
+        "io.containerd.cri.v1.images" = { discard_unpacked_layers = false, pinned_images.sandbox = "pause:9" }
+        [plugins."io.containerd.cri.v1.runtime"]
+        cni.bin_dirs = ["/cni"]
+        containerd.runtimes.runc.options.SystemdCgroup = true
+    };
+    assert_eq!(node.read(CONFIG).parse::<toml::Table>().unwrap(), expected);
+    assert_eq!(node.changes(|| node.prepare()), [""; 0]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Reads containerd's configuration, finds where it looks for `hosts.toml`, and mends one that would not look.
 
 use nodeprep_manifest::{report::Code, text};
-use toml_edit::{DocumentMut, Item, Table};
+use toml_edit::{DocumentMut, Item, Table, TableLike};
 
 use crate::{
     Failure, Result,
@@ -15,6 +15,21 @@ pub const DEFAULT_DIR: &str = "/etc/containerd/certs.d";
 const CRI_V1: &str = "cri";
 pub(super) const CRI_V2: &str = "io.containerd.grpc.v1.cri";
 pub(super) const IMAGES_V3: &str = "io.containerd.cri.v1.images";
+
+pub(super) const RUNTIME_V3: &str = "io.containerd.cri.v1.runtime";
+
+/// The table that `keys` lead to, made if need be. `None` if a value stands in the way.
+pub(super) fn table_at<'a>(document: &'a mut DocumentMut, keys: &[impl AsRef<str>]) -> Option<&'a mut dyn TableLike> {
+    let mut item = document.as_item_mut();
+    for key in keys {
+        let mut fresh = Table::new();
+        fresh.set_implicit(true);
+        let fresh =
+            if item.is_inline_table() { toml_edit::value(fresh.into_inline_table()) } else { Item::Table(fresh) };
+        item = item.as_table_like_mut()?.entry(key.as_ref()).or_insert(fresh);
+    }
+    item.as_table_like_mut()
+}
 
 /// `config.toml`, then the files that it imports.
 pub struct Config(pub(super) Vec<File>);
@@ -80,15 +95,7 @@ impl File {
 
     fn with_config_path(&self, dir: &str) -> Option<String> {
         let mut document = self.document.clone();
-        let mut item = document.as_item_mut();
-        for key in ["plugins", self.plugin, "registry"] {
-            let mut fresh = Table::new();
-            fresh.set_implicit(true);
-            let fresh =
-                if item.is_inline_table() { toml_edit::value(fresh.into_inline_table()) } else { Item::Table(fresh) };
-            item = item.as_table_like_mut()?.entry(key).or_insert(fresh);
-        }
-        item.as_table_like_mut()?.insert("config_path", toml_edit::value(dir));
+        table_at(&mut document, &["plugins", self.plugin, "registry"])?.insert("config_path", toml_edit::value(dir));
         Some(document.to_string())
     }
 }

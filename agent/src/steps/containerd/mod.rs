@@ -1,10 +1,11 @@
 //! Merges the manifest's settings over containerd's configuration.
 
 pub(super) mod config;
+mod settings;
 
-use config::{CRI_V2, Config, File, IMAGES_V3, unusable};
+use config::{CRI_V2, Config, IMAGES_V3, RUNTIME_V3, unusable};
 use nodeprep_manifest::report::Code;
-use toml::{Table, Value};
+use settings::Settings;
 
 use super::{Context, files, restart::Debt};
 use crate::{Failure, Plan, Result, action::Action, host::Root, units};
@@ -25,59 +26,33 @@ pub(super) fn plan(context: Context) -> Result<Plan> {
 
 /// The writes that give containerd the settings in `text`.
 pub fn merged(root: &Root, text: &str) -> Result<Plan> {
-    let mut wanted: Table = text.parse().map_err(|error: toml::de::Error| {
+    let wanted = Settings::parse(text).map_err(|error| {
         Failure::new(Code::ManifestInvalid, format!("`containerd.config` is not TOML: {}", error.message()))
     })?;
     let config = Config::read(root)?;
-    refuse_other_version(&config.0[0], &wanted)?;
-    wanted.remove("version");
+    let main = &config.0[0];
+    if main.plugin == CRI_V2 && (wanted.names(IMAGES_V3) || wanted.names(RUNTIME_V3)) {
+        let why = format!("is of version 2, which would ignore `containerd.config`; write that for `{CRI_V2}`");
+        return Err(unusable(&main.path, why));
+    }
     let mut plan = Plan::about("merge settings over containerd's configuration");
-    for (index, file) in config.0.iter().enumerate() {
-        let found: Table = file.document.to_string().parse().map_err(|_| unusable(&file.path, "is not valid TOML"))?;
-        let mut table = found.clone();
-        if index == 0 {
-            merge(&mut table, &wanted);
-        } else if let Some(Value::Table(plugins)) = table.get_mut("plugins") {
+    for file in &config.0 {
+        let version = file.document.get("version").and_then(|version| version.as_integer());
+        let version = version.unwrap_or(if file.plugin == IMAGES_V3 { 3 } else { 2 });
+        let mut settings = wanted.migrated(version, &main.document);
+        if file.path != main.path {
             // An import has the last word, and on containerd 1.x replaces a plugin's whole section.
-            let mut ours = wanted.get("plugins").and_then(Value::as_table).cloned().unwrap_or_default();
-            ours.retain(|name, _| plugins.contains_key(name));
-            merge(plugins, &ours);
+            settings = settings.of_plugins_in(&file.document);
         }
-        if table == found {
+        let mut document = file.document.clone();
+        let clash = || unusable(&file.path, "has a value where `containerd.config` has a table");
+        if !settings.apply(&mut document).ok_or_else(clash)? {
             plan.in_place = true;
             continue;
         }
         plan.actions.extend(files::keeping(root, &file.path));
         let mode = root.mode(&file.path).unwrap_or(0o644);
-        plan.push(Action::Write { path: file.path.clone(), content: table.to_string().into(), mode });
+        plan.push(Action::Write { path: file.path.clone(), content: document.to_string().into(), mode });
     }
     Ok(plan)
-}
-
-/// containerd passes over the plugin names of another format version without a word.
-fn refuse_other_version(file: &File, wanted: &Table) -> Result<()> {
-    let plugin = |name: &str| wanted.get("plugins")?.get(name)?.as_table();
-    // Version 3 keeps only the streaming server under the old name.
-    let has_moved = |key: &String| !["stream", "tcp"].iter().any(|word| key.contains(word));
-    let (version, theirs) = match file.plugin {
-        IMAGES_V3 if plugin(CRI_V2).is_some_and(|section| section.keys().any(has_moved)) => {
-            (3, "`io.containerd.cri.v1.images` and `io.containerd.cri.v1.runtime`")
-        }
-        CRI_V2 if plugin(IMAGES_V3).or(plugin("io.containerd.cri.v1.runtime")).is_some() => {
-            (2, "`io.containerd.grpc.v1.cri`")
-        }
-        _ => return Ok(()),
-    };
-    let why = format!("is of version {version}, which would ignore `containerd.config`; write that for {theirs}");
-    Err(unusable(&file.path, why))
-}
-
-/// Tables merge by key; anything else is replaced.
-fn merge(base: &mut Table, later: &Table) {
-    for (key, value) in later {
-        match (base.get_mut(key), value) {
-            (Some(Value::Table(base)), Value::Table(later)) => merge(base, later),
-            _ => drop(base.insert(key.clone(), value.clone())),
-        }
-    }
 }
