@@ -33,7 +33,7 @@ use crate::{
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Which manifest to accept. What is absent here comes from `/etc/nodeprep/agent.toml`.
-#[derive(Debug, Clone, Default, clap::Args)]
+#[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 pub struct Request {
     /// The signed manifest: a file, s3://BUCKET/KEY or https://HOST/PATH
     #[arg(long, value_name = "PATH|URL")]
@@ -50,6 +50,13 @@ pub struct Request {
     /// The digest that the manifest must have
     #[arg(long, value_name = "sha256:HEX")]
     pub digest: Option<Digest>,
+}
+
+impl Request {
+    /// Whether everything comes from `agent.toml`, as in a boot.
+    pub(crate) fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// A verified manifest, with what travels beside it.

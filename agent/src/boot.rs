@@ -16,6 +16,7 @@ use time::Date;
 use crate::{
     Failure, Plan, Result,
     accept::{Accepted, Request, accept, settings},
+    check,
     engine::{millis_since, side_by_side},
     host::{Host, Route, process},
     outcome, paths, power,
@@ -48,6 +49,10 @@ pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
         Err(failure) => run.fail("verify", failure.clone()),
     }
     run.conclude(start);
+    // A refusal is the node's own news only while it waits for a manifest.
+    if accepted.is_err() && (was_open || (!request.is_default() && host.root.exists(paths::REPORT))) {
+        return Ok(run);
+    }
     if run.report.result == Outcome::Failed
         && let Err(failure) = host.root.remove(paths::READY)
     {
@@ -125,6 +130,9 @@ impl Run {
         for stage in steps::stages(context) {
             self.stage(host, &stage);
         }
+        if self.report.failed_step.is_none() {
+            self.prove(context);
+        }
         if self.report.failed_step.is_none()
             && let Err(failure) = open_gate(host, accepted)
         {
@@ -133,6 +141,33 @@ impl Run {
         self.stage(host, &[steps::hand_over(context)]);
         if self.report.failed_step.is_some() {
             steps::joined(context).iter().for_each(|stage| self.stage(host, stage));
+        }
+    }
+
+    /// Observes every step once more, since a later one may have undone it.
+    fn prove(&mut self, context: Context) {
+        for step in steps::stages(context).into_iter().flatten() {
+            let place = self.report.steps.iter().position(|found| found.name == step.name);
+            if place.is_some_and(|place| self.report.steps[place].status == Status::Failed) {
+                continue;
+            }
+            let judged = (step.plan)().and_then(|plan| check::judge(context.host, &step.name, &plan));
+            let why = match judged {
+                Ok(report) if report.status == Status::Failed => report.detail,
+                Ok(_) => continue,
+                Err(failure) => failure.message,
+            };
+            let later = self.report.steps.iter().skip(place.map_or(0, |place| place + 1));
+            let later: Vec<&str> = later.filter(|it| it.status == Status::Changed).map(|it| &*it.name).collect();
+            let message = format!("it was proven, and then undone; after it ran: {}\n{why}", later.join(", "));
+            let report = outcome::failed_step(&step.name, Failure::new(Code::Undone, message));
+            match place {
+                Some(place) => self.report.steps[place] = report,
+                None => self.record(report, Plan::default()),
+            }
+            if step.required {
+                self.report.failed_step.get_or_insert(step.name);
+            }
         }
     }
 

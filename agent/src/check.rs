@@ -35,7 +35,7 @@ pub fn check(host: &Host, accepted: &Accepted) -> Report {
     run.report
 }
 
-fn judge(host: &Host, name: &str, plan: &Plan) -> Result<StepReport> {
+pub(crate) fn judge(host: &Host, name: &str, plan: &Plan) -> Result<StepReport> {
     let (possible, unknown): (Vec<_>, Vec<_>) = plan.shown().partition(|action| action.is_possible_on(host));
     let owed: Vec<String> = possible.iter().filter(|action| !action.only_looks()).map(ToString::to_string).collect();
     if !owed.is_empty() {

@@ -63,6 +63,8 @@ crate::words! {
         ToolFailed = "tool-failed",
         /// A step acted, but the node still does not match.
         NotProven = "not-proven",
+        /// A step was proven, and no longer held just before the gate.
+        Undone = "undone",
         /// containerd's configuration would leave the mirrors or the manifest's settings unused.
         ContainerdConfig = "containerd-config",
         /// The instance has no usable instance-store disk, or lacks a named volume.

@@ -97,7 +97,8 @@ def test_the_check_runs_on_every_boot(node):
     node.prepare()
     node.reboot()
     assert node.prepare().steps["script:a"]["status"] == "unchanged"
-    assert node.read("/checked") == "\n\n"
+    # In each boot: in its turn, and again just before the gate.
+    assert node.read("/checked") == "\n" * 4
     node.reboot()
     node.write("/undone", "")
     node.fails("script:a", "check-failed")

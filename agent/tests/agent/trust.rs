@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::node::{MANIFEST, Node, SETTINGS, everything, key, mirror};
+use crate::node::{MANIFEST, Node, READY, SETTINGS, everything, key, mirror};
 
 const CACHE: &str = "/var/lib/nodeprep/manifest.json";
 
@@ -26,6 +26,30 @@ fn a_refused_manifest_changes_nothing() {
             assert_eq!(node.agent(&[command, flags[0], flags[1]]).status, status, "{command} {code}");
         }
     }
+}
+
+#[test]
+fn a_refusal_leaves_a_prepared_node_its_gate_its_report_and_its_console() {
+    let node = Node::with(mirror());
+    node.write("/dev/console", "");
+    node.prepare();
+    let good = node.read(MANIFEST);
+    node.write(MANIFEST, &good.replace("\"payload\":\"ey", "\"payload\":\"ez"));
+    let before = node.snapshot();
+    for (flags, status) in [(&["--manifest", "/typo"][..], 2), (&["--cluster", "other"], 3), (&[], 3)] {
+        let answer = node.agent(&[&["run"], flags].concat());
+        assert_eq!((answer.status, &answer.json["failed_step"]), (status, &json!("verify")));
+        assert_eq!(node.snapshot(), before, "{flags:?}");
+    }
+}
+
+#[test]
+fn a_slip_by_hand_does_not_hide_why_the_boot_failed() {
+    let node = Node::with(mirror());
+    node.write("/etc/containerd/config.toml", "[");
+    node.refuses(&[], "containerd-config", 1);
+    node.refuses(&["--manifest", "/typo"], "no-manifest", 2);
+    assert_eq!(node.agent(&["status"]).json["failed_step"], "mirrors");
 }
 
 #[test]
@@ -84,6 +108,7 @@ fn the_cache_stands_in_and_is_verified_again() {
     let digest = node.prepare().json["manifest"].clone();
     node.remove(MANIFEST);
     assert_eq!(node.prepare().json["manifest"], digest);
+    node.remove(READY);
     node.refuses(&["--manifest", "/mistyped"], "no-manifest", 2);
     node.write(CACHE, &node.read(CACHE).replace("\"payload\":\"ey", "\"payload\":\"ez"));
     node.refuses(&[], "bad-signature", 3);
@@ -93,6 +118,7 @@ fn the_cache_stands_in_and_is_verified_again() {
 fn expiry_counts_only_when_a_manifest_is_first_accepted() {
     let node = Node::with(json!({ "expires": "9999-01-01" }));
     node.prepare();
+    node.remove(READY);
     node.deliver(json!({ "expires": "2001-01-01" }));
     node.refuses(&[], "expired", 3);
     node.refuses(&[], "expired", 3);

@@ -34,6 +34,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (&["tool-missing"], "add that program to the image, or install it from an `early` script"),
     (&["tool-failed"], "go by the program's own output; for a package, check its name and the route to its mirror"),
     (&["not-proven"], "something on the image, or a script, undoes that step; remove it"),
+    (&["undone"], "a later step, or a service that it started, undoes that one; make the two agree"),
     (&["containerd-config"], "mend the containerd setting that it names, in the fleet file or in the image"),
     (&["no-disk"], "choose an instance type that has such a disk, add the volume, or set `required = false`"),
     (&["disk-in-use"], "the image or a script took that disk or directory first; leave it to one of them"),
