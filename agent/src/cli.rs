@@ -4,21 +4,28 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
+    sync::Arc,
 };
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 use nix::sys::stat::{Mode, umask};
-use nodeprep_manifest::report::{Code, Outcome, Report, Status};
+use nodeprep_manifest::{
+    layout::paths,
+    report::{Code, Outcome, Report, Status},
+};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use crate::{
-    Failure, Plan, Result,
-    accept::{Accepted, Request, accept, read_keys},
-    boot, check, engine, hooks,
-    host::{Endpoints, Host},
-    install, logging, outcome, paths,
-    steps::Step,
+    Failure, Result,
+    boot::{
+        self, Accepted, Request, accept, gate,
+        hooks::{self, Moment},
+        install, outcome, read_keys,
+    },
+    logging,
+    platform::{Endpoints, Host},
+    sys::Real,
 };
 
 /// Prepares an EKS node from a signed manifest, and lets it join only if that worked.
@@ -44,7 +51,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Verify, prepare, prove, open the gate, and hand over to EKS's bootstrap
+    /// Verify, prepare, prove, open the gate, hand over to EKS's bootstrap, and follow the join
     Run(Request),
     /// Check the signature and the manifest; change nothing
     Verify(Request),
@@ -52,7 +59,7 @@ enum Command {
     Plan(Request),
     /// Say whether the node still matches its manifest, step by step; change nothing
     Check(Request),
-    /// Show the last report; exit 0 only if it says ready
+    /// Show the last report; exit 0 only if it says ready, and is of this boot
     Status,
     /// Exit 0 only if this boot was prepared
     Gate,
@@ -67,13 +74,6 @@ enum Command {
     /// Called by systemd from nodeprep's units
     #[command(hide = true)]
     Hook { moment: Moment },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Moment {
-    Containerd,
-    Kubelet,
-    Stopped,
 }
 
 /// A command's result, for people and for programs.
@@ -124,41 +124,31 @@ fn command_name(command: &Command) -> &'static str {
 }
 
 fn failed_report(step: &str, failure: Failure) -> Report {
-    Report { failed_step: Some(step.into()), steps: vec![outcome::failed_step(step, failure)], ..Report::default() }
+    Report { failed_step: Some(step.into()), steps: vec![failure.report(step)], ..Report::default() }
 }
 
 fn answer(cli: &Cli) -> Result<Answer> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let web = Endpoints {
+    let endpoints = Endpoints {
         metadata: variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").unwrap_or("http://169.254.169.254".into()),
         s3: variable("AWS_ENDPOINT_URL_S3").or(variable("AWS_ENDPOINT_URL")),
         ssm: variable("AWS_ENDPOINT_URL_SSM").or(variable("AWS_ENDPOINT_URL")),
         secrets_manager: variable("AWS_ENDPOINT_URL_SECRETS_MANAGER").or(variable("AWS_ENDPOINT_URL")),
     };
-    let host = &cli.root.as_deref().map_or_else(|| Ok(Host::live(web)), Host::scratch)?;
+    let host = &match &cli.root {
+        Some(dir) => Host::scratch(dir)?,
+        None => Host::new(Arc::new(Real::new()?), endpoints),
+    };
     let today = OffsetDateTime::now_utc().date();
     match &cli.command {
         Command::Run(request) => Ok(Answer::from(&boot::run(host, request, today)?.report)),
         Command::Verify(request) => Ok(verified(&accept(host, request, today)?)),
         Command::Plan(request) => Ok(planned(host, &accept(host, request, today)?)),
-        Command::Check(request) => {
-            let report = check::check(host, &accept(host, request, today)?);
-            let (verdict, status) = match report.result {
-                Outcome::Ready => ("the node matches its manifest", 0),
-                Outcome::Failed => ("the node differs from its manifest", Code::Differs.exit_status()),
-            };
-            Ok(Answer { text: format!("{}{verdict}\n", outcome::rows(&report)), json: json!(report), status })
-        }
+        Command::Check(request) => Ok(checked(&boot::check(host, request, today)?)),
         Command::Bake(request) => Ok(Answer::from(&boot::bake(host, request, today)?)),
-        Command::Status => {
-            let none = || {
-                Failure::new(Code::Io, format!("there is no report at {}: the agent has not run here", paths::REPORT))
-            };
-            let report = outcome::last(host)?.ok_or_else(none)?;
-            Ok(Answer { status: (report.result != Outcome::Ready).into(), ..Answer::from(&report) })
-        }
+        Command::Status => status(host),
         Command::Gate => {
-            let open = host.root.exists(paths::READY);
+            let open = gate::is_open(host);
             let text = if open {
                 "open: this boot was prepared\n"
             } else {
@@ -174,40 +164,47 @@ fn answer(cli: &Cli) -> Result<Answer> {
                     "`--trust` names no key; a directory's keys end in .pub or .pem",
                 ));
             }
-            let report = one_step(host, "install", || install::plan(host, &keys));
+            let report = install::install(host, &keys);
             let text = report.steps.iter().map(|step| format!("{}: {}\n", step.status, step.detail)).collect();
             Ok(Answer { text, ..Answer::from(&report) })
         }
-        Command::Hook { moment } => hook(host, *moment),
+        Command::Hook { moment } => {
+            let failed = hooks::hook(host, *moment)?;
+            Ok(Answer { text: String::new(), json: json!(failed), status: failed.is_some().into() })
+        }
     }
 }
 
-fn one_step(host: &Host, name: &str, plan: impl Fn() -> Result<Plan> + Sync) -> Report {
-    let step = engine::alone(host, &Step::new(name, plan));
-    let failed = step.status == Status::Failed;
-    let result = if failed { Outcome::Failed } else { Outcome::Ready };
-    Report {
-        result,
-        failed_step: failed.then(|| name.into()),
-        duration_ms: step.duration_ms,
-        steps: vec![step],
-        ..Report::default()
-    }
-}
-
-fn hook(host: &Host, moment: Moment) -> Result<Answer> {
-    let was_killed = |report: &Report| report.failure().is_some_and(|step| step.code == Some(Code::Interrupted));
-    let report = match moment {
-        Moment::Containerd => Some(match one_step(host, "containerd", || hooks::containerd_settings(host)) {
-            settings if settings.result == Outcome::Failed => settings,
-            _ => one_step(host, "mirrors", || hooks::containerd_mirrors(host)),
-        }),
-        Moment::Kubelet => Some(one_step(host, "kubelet", || hooks::before_kubelet(host))),
-        Moment::Stopped => outcome::last(host)?.filter(was_killed),
+fn checked(report: &Report) -> Answer {
+    let (mut verdict, status) = match report.result {
+        Outcome::Ready => ("the node matches its manifest".to_owned(), 0),
+        Outcome::Failed => ("the node differs from its manifest".to_owned(), Code::Differs.exit_status()),
     };
-    let failed = report.filter(|report| report.result == Outcome::Failed);
-    failed.iter().for_each(|report| outcome::announce(host, report));
-    Ok(Answer { text: String::new(), json: json!(failed), status: failed.is_some().into() })
+    for (kind, words) in [(Status::Failed, "differs, but is not required"), (Status::Skipped, "not checked")] {
+        let names: Vec<&str> = report.steps.iter().filter(|step| step.status == kind).map(|it| &*it.name).collect();
+        if !names.is_empty() && (kind == Status::Skipped || report.result == Outcome::Ready) {
+            verdict += &format!("; {words}: {}", names.join(", "));
+        }
+    }
+    Answer { text: format!("{}{verdict}\n", outcome::rows(report)), json: json!(report), status }
+}
+
+fn status(host: &Host) -> Result<Answer> {
+    let none =
+        || Failure::new(Code::Io, format!("there is no report at {}: the agent has not run here", paths::REPORT));
+    let report = outcome::last(host)?.ok_or_else(none)?;
+    let mut answer = Answer { status: 1, ..Answer::from(&report) };
+    if report.result == Outcome::Failed {
+        return Ok(answer);
+    }
+    if !gate::is_open(host) {
+        answer.text += "that was an earlier boot: the gate is shut; see `systemctl status nodeprep`\n";
+        return Ok(answer);
+    }
+    if report.joined.is_none() && host.is_booted() {
+        answer.text += "the gate is open, but kubelet has not been seen to register the Node\n";
+    }
+    Ok(Answer { status: 0, ..answer })
 }
 
 fn verified(accepted: &Accepted) -> Answer {
@@ -223,19 +220,20 @@ fn verified(accepted: &Accepted) -> Answer {
 fn planned(host: &Host, accepted: &Accepted) -> Answer {
     let mut answer = verified(accepted);
     let mut steps = Vec::new();
-    for (name, plan) in boot::plan(host, accepted) {
+    for (declaration, plan) in boot::plan(host, accepted) {
+        let (name, owns) = (declaration.name, declaration.owns);
         match plan {
             Ok(plan) => {
                 let actions: Vec<String> = plan.shown().map(ToString::to_string).collect();
                 answer.text += &format!("\n{name}: {}\n", plan.summary);
                 answer.text.extend(actions.iter().map(|action| format!("  {action}\n")));
                 answer.text += if actions.is_empty() { "  nothing to do\n" } else { "" };
-                steps.push(json!({ "name": name, "detail": plan.summary, "actions": actions }));
+                steps.push(json!({ "name": name, "detail": plan.summary, "actions": actions, "owns": owns }));
             }
             Err(failure) => {
                 answer.text += &format!("\n{name} would fail: {failure}\n");
                 answer.status = failure.code.exit_status();
-                steps.push(json!({ "name": name, "detail": failure.message, "code": failure.code, "actions": [] }));
+                steps.push(json!({ "name": name, "detail": failure.message, "code": failure.code, "actions": [], "owns": owns }));
             }
         }
     }

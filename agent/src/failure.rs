@@ -2,7 +2,11 @@
 
 use std::{fmt, io};
 
-use nodeprep_manifest::{Problem, envelope::Refusal, report::Code};
+use nodeprep_manifest::{
+    Problem,
+    envelope::Refusal,
+    report::{Code, Status, StepReport},
+};
 
 /// The result of anything that the agent does.
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -38,6 +42,11 @@ impl Failure {
     /// For `map_err`: a broken rule at `place`.
     pub(crate) fn rule(code: Code, place: &str) -> impl FnOnce(Problem) -> Self {
         move |problem| Self::new(code, problem.at(place).to_string())
+    }
+
+    /// The report of the `step` that it ends.
+    pub(crate) fn report(self, step: &str) -> StepReport {
+        StepReport { code: Some(self.code), ..StepReport::new(step, Status::Failed, self.message) }
     }
 
     /// Adds a program's last lines, if it printed any.

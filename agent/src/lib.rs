@@ -1,26 +1,19 @@
 //! Prepares an EKS node from a signed manifest, and lets it join only if that worked.
 //!
-//! Each [step](steps) observes the node and returns a list of [actions](action::Action). The
-//! [engine](engine) carries the list out, then asks the step again: a step is proven when it has
-//! nothing left to do. [`boot`] puts the steps in order and owns the gate.
+//! A step declares what it needs, provides and owns, observes the node, and decides on a list of
+//! actions. The [`engine`] orders the steps, carries the lists out and proves each step. [`boot`]
+//! owns the gate.
+//!
+//! Imports go one way: [`sys`] < [`platform`] < [`engine`] < `steps`, `join` < [`boot`] < [`cli`].
 
-pub mod accept;
-pub mod action;
 pub mod boot;
-mod check;
 pub mod cli;
-mod engine;
+pub mod engine;
 mod failure;
-mod hooks;
-pub mod host;
-pub mod install;
+mod join;
 mod logging;
-mod outcome;
-pub mod paths;
-mod plan;
-mod power;
-pub mod steps;
-mod units;
+pub mod platform;
+mod steps;
+pub mod sys;
 
 pub use failure::{Failure, Result};
-pub use plan::Plan;

@@ -13,7 +13,7 @@ forget() {
     [[ -L /var/lib/dbus/machine-id ]] || rm -f /var/lib/dbus/machine-id
     rm -rf /var/lib/systemd/{random-seed,credential.secret} /var/lib/{dhcp,dhclient}/*.lease* \
         /var/lib/containerd/io.containerd.grpc.v1.introspection/uuid /etc/eks/nodeadm/udev-net-manager/* \
-        /var/lib/nodeprep/{instances,manifest.json,report.json}
+        /var/lib/nodeprep/{instances,reboots,manifest.json,report.json,*.copied}
 
     # Installing the iSCSI tools gives the machine a name, which no two nodes may share.
     if [[ -e /lib/open-iscsi/startup-checks.sh ]]; then

@@ -63,13 +63,6 @@ impl From<Refusal> for Error {
     }
 }
 
-impl From<nodeprep_agent::Failure> for Error {
-    fn from(failure: nodeprep_agent::Failure) -> Self {
-        let problem = Problem::new(failure.message, "check the path, and try again");
-        if failure.code.exit_status() == 1 { Self::Failed(problem) } else { Self::Invalid(problem) }
-    }
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

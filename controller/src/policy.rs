@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use nodeprep_manifest::{
-    Keeper, Secret, Source,
-    store::{self, Address, Location},
+    Secret, SecretService, Source, region,
+    store::{Address, Location},
 };
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ impl<'a> Scope<'a> {
         let role = groups.iter().filter_map(|group| group.compute.node_role.as_deref()).chain(auto_role).next();
         let part = |index| role.and_then(|role| role.split(':').nth(index));
         let region = fleet.cluster.region.as_deref();
-        let partition = region.map(store::partition).or(part(1)).unwrap_or("aws");
+        let partition = region.map(region::partition).or(part(1)).unwrap_or("aws");
         Self {
             fleet,
             groups,
@@ -324,21 +324,21 @@ pub fn node(fleet: &Fleet, groups: &[&Group]) -> (Option<Value>, Vec<String>) {
         .collect();
     scope.allow("Fetch", &["s3 GetObject"], &objects, None);
 
-    let secrets: BTreeSet<&Secret> = groups.iter().flat_map(|group| group.manifest.secrets()).collect();
-    for (keeper, name, action) in [
-        (Keeper::Ssm, "Parameters", "ssm GetParameter"),
-        (Keeper::SecretsManager, "Secrets", "secretsmanager GetSecretValue"),
+    let secrets: BTreeSet<Secret> = groups.iter().flat_map(|group| group.manifest.secrets()).collect();
+    for (service, name, action) in [
+        (SecretService::Ssm, "Parameters", "ssm GetParameter"),
+        (SecretService::SecretsManager, "Secrets", "secretsmanager GetSecretValue"),
     ] {
-        let arn = |secret: &&Secret| match (keeper, secret.id.as_str()) {
+        let arn = |secret: &Secret| match (service, secret.id.as_str()) {
             (_, arn) if arn.starts_with("arn:") => arn.into(),
             // A version or label may follow the name.
-            (Keeper::Ssm, id) => {
+            (SecretService::Ssm, id) => {
                 scope.arn("ssm", &format!("parameter/{}", id.split(':').next().unwrap_or(id).trim_start_matches('/')))
             }
             // Secrets Manager adds six characters of its own.
-            (Keeper::SecretsManager, id) => scope.arn("secretsmanager", &format!("secret:{id}-??????")),
+            (SecretService::SecretsManager, id) => scope.arn("secretsmanager", &format!("secret:{id}-??????")),
         };
-        let arns: BTreeSet<String> = secrets.iter().filter(|secret| secret.keeper == keeper).map(arn).collect();
+        let arns: BTreeSet<String> = secrets.iter().filter(|secret| secret.service == service).map(arn).collect();
         scope.allow(name, &[action], &Vec::from_iter(arns), None);
     }
     ((!objects.is_empty() || !secrets.is_empty()).then(|| scope.finish()), managed.into())

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use nodeprep_agent::paths;
 use nodeprep_manifest::{
-    Connection, Digest, MAX_MANIFEST_BYTES, Manifest, Os, Problem, Proxy,
+    Connection, Digest, MAX_MANIFEST_BYTES, Manifest, Problem, Proxy,
     envelope::Envelope,
+    image::Join,
     keys::{Algorithm, PublicKey, SigningKey},
     kubelet::{self, Registration},
+    layout::paths,
     settings::{Fetch, Settings},
     store::Address,
     text,
@@ -155,12 +156,12 @@ impl Draft {
     fn unplaced(supply: &Supply, group: &Group) -> Result<Self, Problem> {
         let connection = group.bootstraps_itself().then(|| supply.cluster.connection()).transpose()?;
         let mut manifest = group.manifest.clone();
-        manifest.bootstrap = connection.clone().filter(|_| manifest.os.has_bootstrap_sh());
+        manifest.bootstrap = connection.clone().filter(|_| manifest.os.image().join == Join::BootstrapSh);
         if let Some(proxy) = &mut manifest.proxy {
             supply.cluster.direct()?.iter().for_each(|entry| proxy.bypass(entry));
         }
         let (digest, registration) = (Digest::of(manifest.payload()), registration(group));
-        if manifest.os == Os::Bottlerocket {
+        if !manifest.os.image().runs_agent() {
             let mut settings = bottlerocket::settings(&manifest, digest, &registration, connection.as_ref());
             group.raw_bottlerocket.iter().for_each(|raw| merge(&mut settings, raw));
             let contents = bottlerocket::contents(digest, settings);
@@ -174,7 +175,7 @@ impl Draft {
                 region,
                 pins: supply.agents.iter().map(|(name, agent)| (name.clone(), agent.digest)).collect(),
             });
-        let node_config = (manifest.os == Os::Al2023)
+        let node_config = (manifest.os.image().join == Join::Nodeadm)
             .then(|| node_config(group, kubelet::node_config(&manifest, digest, &registration, connection.as_ref())));
         let settings = Settings {
             manifest: Some(paths::DELIVERED_MANIFEST.into()),
@@ -188,7 +189,8 @@ impl Draft {
             labels: registration.labels,
             fetch: Fetch::default(),
         };
-        let proxies_eks_part = manifest.proxy.is_some() && manifest.os.has_bootstrap_sh() && connection.is_none();
+        let proxies_eks_part =
+            manifest.proxy.is_some() && manifest.os.image().join == Join::BootstrapSh && connection.is_none();
         let keys = supply.trust.clone();
         let contents = Contents { settings, keys, node_config, pull, proxies_eks_part, ..Contents::default() };
         let mut draft = Self { manifest, digest, connection, stored_at: None, contents };
@@ -210,7 +212,7 @@ impl Draft {
     /// Moves the envelope to the store if it does not fit. The choice must not depend on the
     /// signature, which a plan does not have, so it is made with a stand-in of the greatest length.
     fn placed(mut self, supply: &Supply, group: &Group) -> Result<Self, Problem> {
-        if self.manifest.os == Os::Bottlerocket {
+        if !self.manifest.os.image().runs_agent() {
             return self.user_data(None).map(|_| self);
         }
         let stand_in: Vec<u8> = ["a", "b", "c"].iter().flat_map(|seed| *Digest::of(seed).as_bytes()).take(72).collect();
@@ -256,7 +258,7 @@ impl Draft {
     fn carrying(&self, envelope: Option<&Envelope>) -> Contents {
         Contents {
             envelope: envelope
-                .filter(|_| self.stored_at.is_none() && self.manifest.os != Os::Bottlerocket)
+                .filter(|_| self.stored_at.is_none() && self.manifest.os.image().runs_agent())
                 .map(Envelope::to_json),
             ..self.contents.clone()
         }

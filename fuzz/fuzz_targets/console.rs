@@ -7,7 +7,7 @@
 mod console;
 
 use console::{Said, read};
-use nodeprep_manifest::report::Report;
+use nodeprep_manifest::{console::summary, report::Report};
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|output: &[u8]| {
@@ -16,6 +16,6 @@ libfuzzer_sys::fuzz_target!(|output: &[u8]| {
     let step = json!({ "name": "a", "status": "failed", "duration_ms": 0, "detail": detail, "code": "io" });
     let report: Report =
         serde_json::from_value(json!({ "result": "failed", "failed_step": "a", "steps": [step] })).unwrap();
-    let said = read(&[output, b"\n", report.console_line().as_bytes()].concat()).said;
+    let said = read(&[output, b"\n", summary(&report).as_bytes()].concat()).said;
     assert!(matches!(said, Said::Failed { step, code, .. } if step == "a" && code == "io"));
 });

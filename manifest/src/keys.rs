@@ -34,6 +34,11 @@ impl Algorithm {
     }
 }
 
+/// Whether a file of this name, in a directory of keys, is one. A backup, a note or a hidden file is not.
+pub fn is_key_file(name: &str) -> bool {
+    !name.starts_with('.') && [".pub", ".pem"].iter().any(|ending| name.to_lowercase().ends_with(ending))
+}
+
 /// A key that checks signatures.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PublicKey {

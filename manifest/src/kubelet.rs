@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Connection, Digest, Kubelet, Manifest, MaxPods, Problem, rules};
+use crate::{Connection, Digest, Manifest, MaxPods, Problem, rules};
 
 /// The label that names a node's group.
 pub const GROUP_LABEL: &str = "nodeprep/group";
@@ -125,6 +125,12 @@ pub fn node_config(
         Some(MaxPods::Expression(expression)) => kubelet["maxPodsExpression"] = json!(expression),
         None => {}
     }
+    // nodeadm sizes kubelet's reserved memory by its own limit, which only an expression changes.
+    if let Some(count) = config.get("maxPods").and_then(Value::as_u64)
+        && kubelet.get("maxPodsExpression").is_none()
+    {
+        kubelet["maxPodsExpression"] = json!(count.to_string());
+    }
     if !config.is_empty() {
         kubelet["config"] = config.into();
     }
@@ -147,10 +153,4 @@ pub fn node_config(
     }
     document.sort_all_objects();
     document
-}
-
-/// Whether the manifest turns `protectKernelDefaults` on or off, whatever the image says.
-pub fn protects_kernel_defaults(settings: &Kubelet) -> Option<bool> {
-    let flag = settings.flags.iter().rev().find_map(|flag| flag.strip_prefix("--protect-kernel-defaults"));
-    flag.map(|value| value != "=false").or_else(|| settings.config.get("protectKernelDefaults")?.as_bool())
 }

@@ -4,23 +4,37 @@
 //! It does no I/O and reads no clock.
 
 pub mod certs;
+pub mod console;
 mod digest;
 pub mod envelope;
+pub mod image;
 pub mod keys;
 pub mod kubelet;
+pub mod layout;
 mod model;
 mod problem;
+pub mod region;
 pub mod report;
 pub mod rules;
 mod secret;
+pub mod section;
+pub mod sections;
 pub mod settings;
 pub mod store;
-mod system;
 pub mod text;
-mod validate;
+mod words;
 
 pub use digest::Digest;
-pub use model::*;
-pub use problem::Problem;
-pub use secret::{Keeper, Secret};
-pub use system::{File, Module, Proxy, Source};
+pub use image::Os;
+pub use model::{Connection, FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest, OnFailure};
+pub use problem::{Problem, Problems};
+pub use secret::{Secret, SecretService};
+pub use sections::{
+    disks::{Disk, Filesystem, KNOWN_BINDS},
+    files::{File, Source},
+    kubelet::{Kubelet, MaxPods},
+    mirrors::Mirror,
+    modules::Module,
+    proxy::Proxy,
+    scripts::{Phase, Script, When},
+};

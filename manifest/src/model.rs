@@ -7,7 +7,29 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{File, Module, Proxy, Secret};
+use crate::{
+    Problem, Secret,
+    image::{Join, Os},
+    problem::Problems,
+    rules,
+    section::{Claim, Entry, Overlap, Section, is_default},
+    sections::{
+        certs::Certs,
+        containerd::Containerd,
+        disks::{Disk, Disks},
+        files::{File, Files},
+        hugepages::Hugepages,
+        kernel_args::KernelArgs,
+        kubelet::Kubelet,
+        mirrors::{Mirror, Mirrors},
+        modules::{Module, Modules},
+        packages::Packages,
+        proxy::Proxy,
+        scripts::{Script, Scripts},
+        services::Services,
+        sysctl::Sysctl,
+    },
+};
 
 /// The payload format that this crate reads and writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -16,7 +38,7 @@ pub const FORMAT_VERSION: u32 = 1;
 pub const MAX_MANIFEST_BYTES: usize = 16 << 20;
 
 /// Everything that a node of one group must be before it joins.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     /// Always [`FORMAT_VERSION`].
@@ -75,41 +97,99 @@ pub struct Manifest {
     /// What the node does when a required step fails.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_failure: OnFailure,
+    /// Arguments for the kernel's command line.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernel_args: Vec<String>,
+    /// How many huge pages are reserved, by their size.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hugepages: BTreeMap<String, u32>,
 }
 
 impl Manifest {
     /// A manifest that asks for nothing but the gate and the hand-over.
     pub fn new(cluster: &str, group: &str, os: Os) -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            cluster: cluster.into(),
-            group: group.into(),
-            region: None,
-            expires: None,
-            os,
-            bootstrap: None,
-            certs: BTreeMap::new(),
-            mirrors: BTreeMap::new(),
-            disks: BTreeMap::new(),
-            scripts: Vec::new(),
-            kubelet: Kubelet::default(),
-            proxy: None,
-            containerd: None,
-            files: BTreeMap::new(),
-            packages: Vec::new(),
-            modules: BTreeMap::new(),
-            sysctl: BTreeMap::new(),
-            services: Vec::new(),
-            on_failure: OnFailure::default(),
+        Self { version: FORMAT_VERSION, cluster: cluster.into(), group: group.into(), os, ..Self::default() }
+    }
+
+    /// The one list of sections. Every field is named, so that a new one does not compile until it has its place.
+    fn sections(&self) -> Vec<Box<dyn Section + '_>> {
+        let Self {
+            version: _,
+            cluster: _,
+            group: _,
+            region: _,
+            expires: _,
+            os: _,
+            bootstrap: _,
+            on_failure: _,
+            certs,
+            mirrors,
+            disks,
+            proxy,
+            containerd,
+            files,
+            packages,
+            modules,
+            sysctl,
+            kernel_args,
+            hugepages,
+            scripts,
+            services,
+            kubelet,
+        } = self;
+        vec![
+            Box::new(Certs(certs)),
+            Box::new(Mirrors(mirrors)),
+            Box::new(Disks(disks)),
+            Box::new(proxy.as_ref()),
+            Box::new(Containerd(containerd.as_ref())),
+            Box::new(Files(files)),
+            Box::new(Packages(packages)),
+            Box::new(Modules(modules)),
+            Box::new(Sysctl(sysctl)),
+            Box::new(KernelArgs(kernel_args)),
+            Box::new(Hugepages(hugepages)),
+            Box::new(Scripts(scripts)),
+            Box::new(Services(services)),
+            Box::new(kubelet),
+        ]
+    }
+
+    /// Everything that is wrong with it, each with its field.
+    pub fn problems(&self) -> Vec<Problem> {
+        let (mut problems, image) = (Problems::default(), self.os.image());
+        problems.check("cluster", rules::cluster_name(&self.cluster));
+        problems.check("group", rules::group_name(&self.group));
+        problems.each("region", &self.region, rules::region);
+        problems.each("expires", &self.expires, rules::day);
+        if let Some(connection) = &self.bootstrap {
+            problems.require("bootstrap", image.join == Join::BootstrapSh, "this image has no bootstrap.sh");
+            problems.check("bootstrap", rules::cluster_endpoint(&connection.endpoint));
+            problems.check("bootstrap", rules::cluster_ca(&connection.certificate_authority));
+            problems.check("bootstrap", rules::service_cidr(&connection.service_cidr));
         }
+        for section in self.sections() {
+            section.check(image, &mut problems);
+        }
+        let mut problems = problems.into_vec();
+        problems.extend(self.overlaps().iter().map(Overlap::problem));
+        problems
+    }
+
+    /// The paths that have two owners.
+    pub fn overlaps(&self) -> Vec<Overlap> {
+        let claims: Vec<Claim> = self.sections().iter().flat_map(|section| section.claims(self.os.image())).collect();
+        Overlap::all(&claims)
+    }
+
+    /// All that its sections ask for.
+    pub fn entries(&self) -> Vec<Entry> {
+        self.sections().iter().flat_map(|section| section.entries()).collect()
     }
 
     /// Every secret that it refers to.
-    pub fn secrets(&self) -> BTreeSet<&Secret> {
-        let of_proxy = self.proxy.iter().flat_map(|proxy| &proxy.credentials);
-        let of_mirrors = self.mirrors.values().flat_map(Mirror::secrets);
-        let of_scripts = self.scripts.iter().flat_map(|script| script.secret_env.values());
-        of_proxy.chain(of_mirrors).chain(self.files.values().filter_map(File::secret)).chain(of_scripts).collect()
+    pub fn secrets(&self) -> BTreeSet<Secret> {
+        self.sections().iter().flat_map(|section| section.secrets()).collect()
     }
 
     /// The bytes that are signed and digested. Equal manifests give equal bytes.
@@ -122,71 +202,7 @@ impl Manifest {
     }
 }
 
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-/// Declares an enum whose variants are spelt the same in fleet files, JSON and messages.
-#[macro_export]
-macro_rules! words {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        pub enum $name { $($(#[$doc])* #[serde(rename = $word)] $variant,)+ }
-
-        impl $name {
-            /// Every spelling.
-            pub const WORDS: &[&str] = &[$($word),+];
-
-            /// This variant's spelling.
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word,)+ }
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = $crate::Problem;
-
-            fn from_str(word: &str) -> Result<Self, Self::Err> {
-                match word {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err($crate::Problem::new(format!("`{word}` is not known"), format!("use one of: {}", Self::WORDS.join(", ")))),
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-    };
-}
-
-words! {
-    /// An EKS image family.
-    #[derive(Default)]
-    Os {
-        /// Amazon Linux 2023, which joins through nodeadm.
-        #[default]
-        Al2023 = "al2023",
-        /// Amazon Linux 2, which joins through `bootstrap.sh`.
-        Al2 = "al2",
-        /// Ubuntu's EKS image, which joins through `bootstrap.sh` and runs kubelet as a snap.
-        Ubuntu = "ubuntu",
-        /// Bottlerocket, which runs no agent and takes settings as TOML.
-        Bottlerocket = "bottlerocket",
-    }
-}
-
-impl Os {
-    /// Whether it joins through `bootstrap.sh`.
-    pub fn has_bootstrap_sh(self) -> bool {
-        matches!(self, Self::Al2 | Self::Ubuntu)
-    }
-}
-
-words! {
+crate::words! {
     /// What a node does when it may not join.
     #[derive(Default)]
     OnFailure {
@@ -208,174 +224,4 @@ pub struct Connection {
     pub certificate_authority: String,
     /// The range of Kubernetes service addresses.
     pub service_cidr: String,
-}
-
-/// Where containerd pulls one registry's images from.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Mirror {
-    /// URLs, tried in order. A path is a pull-through prefix.
-    pub endpoints: Vec<String>,
-    /// Whether the registry itself is tried last.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub fallback: bool,
-    /// PEM certificates that vouch for the endpoints, beside the system's roots.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ca: Option<String>,
-    /// The PEM certificate that containerd shows to the endpoints.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub client_cert: Option<String>,
-    /// That certificate's private key.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub client_key: Option<Secret>,
-    /// `user:password` for the endpoints.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub credentials: Option<Secret>,
-}
-
-impl Mirror {
-    /// The secrets that it needs.
-    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        self.client_key.iter().chain(&self.credentials)
-    }
-}
-
-/// A file system on the instance-store disks, or on one EBS volume.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Disk {
-    /// Where it is mounted.
-    pub mount: String,
-    /// What it is formatted as.
-    pub filesystem: Filesystem,
-    /// Absolute paths of directories that move onto it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub bind: Vec<String>,
-    /// Whether the node may join without it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub optional: bool,
-    /// The volume's device in the block device mapping, such as `sdf`. Without one, it is the instance store.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub volume: Option<String>,
-    /// Whether the volume is only mounted, with the file system that it came with.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub never_format: bool,
-}
-
-words! {
-    /// A file system type.
-    #[derive(Default)]
-    Filesystem {
-        /// XFS.
-        #[default]
-        Xfs = "xfs",
-        /// ext4.
-        Ext4 = "ext4",
-    }
-}
-
-/// A directory that the fleet file can bind by a short name.
-#[derive(Debug, Clone, Copy)]
-pub struct KnownBind {
-    /// Its name in the fleet file.
-    pub name: &'static str,
-    /// Its path on the node.
-    pub path: &'static str,
-    /// The service, other than kubelet, that keeps files open there.
-    pub owner: Option<&'static str>,
-}
-
-/// Every directory that has a short name.
-pub const KNOWN_BINDS: &[KnownBind] = &[
-    KnownBind { name: "kubelet", path: "/var/lib/kubelet", owner: None },
-    KnownBind { name: "containerd", path: "/var/lib/containerd", owner: Some("containerd.service") },
-    KnownBind { name: "pod-logs", path: "/var/log/pods", owner: None },
-    KnownBind { name: "docker", path: "/var/lib/docker", owner: Some("docker.service") },
-    KnownBind { name: "soci", path: "/var/lib/soci-snapshotter-grpc", owner: Some("soci-snapshotter.service") },
-];
-
-/// A script that runs as root before the node joins.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Script {
-    /// Names it in the report and the journal.
-    pub name: String,
-    /// Its text.
-    pub run: String,
-    /// How often it runs.
-    pub when: When,
-    /// Where in the boot it runs.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub phase: Phase,
-    /// A script that proves it worked, run on every boot.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub check: Option<String>,
-    /// The limit for one attempt.
-    pub timeout_seconds: u32,
-    /// Further attempts after a failure.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub retries: u32,
-    /// Whether the node may join when it fails.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub optional: bool,
-    /// Further environment variables.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<String, String>,
-    /// Environment variables whose values are secrets.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub secret_env: BTreeMap<String, Secret>,
-    /// Whether the node reboots once the script has succeeded.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub reboot: bool,
-}
-
-words! {
-    /// How often a script runs.
-    When {
-        /// Until it has succeeded on this instance with this content.
-        Once = "once",
-        /// Until it has succeeded on this boot.
-        EveryBoot = "every-boot",
-    }
-}
-
-words! {
-    /// Where in the boot a script runs.
-    #[derive(Default)]
-    Phase {
-        /// Before every other step.
-        Early = "early",
-        /// While an image is built; on an image that lacks it, before the main scripts.
-        Bake = "bake",
-        /// After every other step but the services.
-        #[default]
-        Main = "main",
-        /// Once kubelet runs, so outside the gate.
-        Joined = "joined",
-    }
-}
-
-/// kubelet's settings, on top of the image's own.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Kubelet {
-    /// The most pods that the node takes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub max_pods: Option<MaxPods>,
-    /// Part of a KubeletConfiguration.
-    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
-    pub config: serde_json::Map<String, serde_json::Value>,
-    /// Command-line flags, each `--name` or `--name=value`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub flags: Vec<String>,
-}
-
-/// A pod limit.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum MaxPods {
-    /// A fixed number.
-    Count(u32),
-    /// A CEL expression that nodeadm evaluates.
-    Expression(String),
 }

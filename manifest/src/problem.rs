@@ -31,3 +31,38 @@ impl fmt::Display for Problem {
 }
 
 impl std::error::Error for Problem {}
+
+/// The problems of a whole manifest, each with its place.
+#[derive(Debug, Default)]
+pub struct Problems(Vec<Problem>);
+
+impl Problems {
+    /// Notes the problem, if `result` is one.
+    pub fn check<T>(&mut self, place: &str, result: Result<T, Problem>) {
+        self.0.extend(result.err().map(|problem| problem.at(place)));
+    }
+
+    /// Holds each value against `rule`.
+    pub fn each<'a, T>(
+        &mut self,
+        place: &str,
+        values: impl IntoIterator<Item = &'a String>,
+        rule: impl Fn(&str) -> Result<T, Problem>,
+    ) {
+        for value in values {
+            self.check(place, rule(value));
+        }
+    }
+
+    /// For what no fleet file can lead to.
+    pub fn require(&mut self, place: &str, holds: bool, what: &str) {
+        if !holds {
+            self.0.push(Problem::new(what, "build the manifest again with `nodeprep build`").at(place));
+        }
+    }
+
+    /// All of them.
+    pub fn into_vec(self) -> Vec<Problem> {
+        self.0
+    }
+}

@@ -1,4 +1,4 @@
-//! The boot report, and the line that sums it up on the serial console.
+//! The boot report.
 //!
 //! Readers ignore fields that they do not know, so reports can grow.
 
@@ -85,7 +85,9 @@ crate::words! {
         ServiceFailed = "service-failed",
         /// A kernel parameter has a value with which kubelet refuses to start.
         KernelDefaults = "kernel-defaults",
-        /// A script asked for a reboot, after which the run carries on.
+        /// The kernel cannot reserve the huge pages.
+        NoMemory = "no-memory",
+        /// A script or the kernel's arguments asked for a reboot, after which the run carries on.
         Rebooting = "rebooting",
         /// `check` found that the node no longer matches its manifest.
         Differs = "differs",
@@ -93,6 +95,16 @@ crate::words! {
         NoIdentity = "no-identity",
         /// EKS's bootstrap failed.
         BootstrapFailed = "bootstrap-failed",
+        /// containerd does not start, or keeps exiting.
+        ContainerdFailed = "containerd-failed",
+        /// kubelet does not start, or keeps exiting.
+        KubeletFailed = "kubelet-failed",
+        /// kubelet cannot reach the API server.
+        ApiUnreachable = "api-unreachable",
+        /// The API server refuses the node.
+        ApiRefused = "api-refused",
+        /// The Node is not registered, and no daemon says why.
+        JoinTimeout = "join-timeout",
         /// Another agent holds the lock.
         Busy = "busy",
         /// The run has not finished: it is under way, or was killed.
@@ -101,6 +113,11 @@ crate::words! {
 }
 
 impl Code {
+    /// Whether it is a failure to join that waiting may mend. The agent and kubelet keep trying.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::ApiUnreachable | Self::ApiRefused | Self::JoinTimeout)
+    }
+
     /// The exit status: 2 for invalid input, 3 for what is not trusted, 4 for a difference, else 1.
     pub fn exit_status(self) -> u8 {
         match self {
@@ -125,7 +142,7 @@ crate::words! {
     Outcome {
         /// Every required step is proven, and the gate is open.
         Ready = "ready",
-        /// The gate is shut.
+        /// The gate is shut, or the node does not join.
         #[default]
         Failed = "failed",
     }
@@ -166,6 +183,9 @@ pub struct Report {
     /// The machine that it ran on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeFacts>,
+    /// Present once kubelet has registered the Node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joined: Option<Joined>,
 }
 
 /// What one step did.
@@ -185,6 +205,13 @@ pub struct StepReport {
     /// Its actions, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<ActionReport>,
+}
+
+impl StepReport {
+    /// One with no duration, code or action.
+    pub fn new(name: &str, status: Status, detail: String) -> Self {
+        Self { name: name.into(), status, duration_ms: 0, detail, code: None, actions: Vec::new() }
+    }
 }
 
 /// One action of a step.
@@ -209,8 +236,14 @@ pub struct NodeFacts {
     pub uptime_seconds: u64,
 }
 
-/// EC2 keeps only the console's last 64 KB, and a line may be cut, so the summary stays short.
-const CONSOLE_DETAIL_CHARS: usize = 900;
+/// The node's registration with its cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joined {
+    /// The Node's name.
+    pub node: String,
+    /// When kubelet registered it, counted from the start of the kernel.
+    pub after_ms: u64,
+}
 
 impl Report {
     /// The step that kept the node out.
@@ -224,28 +257,5 @@ impl Report {
             Outcome::Ready => 0,
             Outcome::Failed => self.failure().and_then(|step| step.code).map_or(1, Code::exit_status),
         }
-    }
-
-    /// One line of printable ASCII, as `key=value` pairs; `detail` is a JSON string and comes last.
-    pub fn console_line(&self) -> String {
-        let manifest = self.manifest.map_or("none".into(), |digest| digest.to_string());
-        let head = format!("nodeprep: result={} manifest={manifest}", self.result);
-        let Some(step) = self.failure() else {
-            let count = |status| self.steps.iter().filter(|step| step.status == status).count();
-            return format!(
-                "{head} changed={} failed={} duration_ms={}",
-                count(Status::Changed),
-                count(Status::Failed),
-                self.duration_ms
-            );
-        };
-        let mut detail: String = step.detail.replace(|c: char| c != '\n' && c != ' ' && !c.is_ascii_graphic(), "?");
-        if detail.len() > CONSOLE_DETAIL_CHARS {
-            // The cause is at the start, and a script's last words are at the end.
-            let half = CONSOLE_DETAIL_CHARS / 2;
-            detail.replace_range(half..detail.len() - half, " ... ");
-        }
-        let code = step.code.map_or("unknown", Code::as_str);
-        format!("{head} step={} code={code} detail={}", step.name, serde_json::Value::from(detail))
     }
 }

@@ -8,7 +8,7 @@ use crate::{Problem, rules};
 
 crate::words! {
     /// A service that keeps secrets, by its name in ARNs and signatures.
-    Keeper {
+    SecretService {
         /// Systems Manager's Parameter Store.
         Ssm = "ssm",
         /// Secrets Manager.
@@ -20,8 +20,8 @@ crate::words! {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Secret {
-    /// Who keeps it.
-    pub keeper: Keeper,
+    /// The service that holds it.
+    pub service: SecretService,
     /// Its name or ARN there.
     pub id: String,
     /// The field to take, if the secret is a JSON object.
@@ -41,9 +41,9 @@ impl FromStr for Secret {
     /// The text is never repeated: it may be the secret itself.
     fn from_str(text: &str) -> Result<Self, Problem> {
         let parse = || {
-            let (keeper, rest) = text.split_once(':')?;
+            let (service, rest) = text.split_once(':')?;
             let (id, field) = rest.split_once('#').map_or((rest, None), |(id, field)| (id, Some(field)));
-            let secret = Self { keeper: keeper.parse().ok()?, id: id.into(), field: field.map(Into::into) };
+            let secret = Self { service: service.parse().ok()?, id: id.into(), field: field.map(Into::into) };
             let is_name = |name: &str| (1..=2048).contains(&name.len()) && rules::made_of(name, "/_+=.@:!-");
             let holds = is_name(id)
                 && field.is_none_or(is_name)
@@ -61,7 +61,7 @@ impl FromStr for Secret {
 
 impl fmt::Display for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.keeper, self.id)?;
+        write!(f, "{}:{}", self.service, self.id)?;
         self.field.iter().try_for_each(|field| write!(f, "#{field}"))
     }
 }

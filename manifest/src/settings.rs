@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Digest, OnFailure, Proxy,
     kubelet::{Registration, Taint},
-    model::is_default,
     rules::{self, Verdict},
+    section::is_default,
 };
 
 /// The agent's defaults on one node. None of this is signed.

@@ -1,8 +1,8 @@
-//! Places in a store, and the partition that a region belongs to.
+//! Places in a store.
 
 use std::{fmt, str::FromStr};
 
-use crate::{Problem, rules};
+use crate::{Problem, region::s3_host, rules};
 
 /// An object, or a prefix of objects: `s3://bucket/key`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ impl Location {
 impl FromStr for Location {
     type Err = Problem;
 
-    /// Keys stay within the characters that every version of curl signs alike.
+    /// Keys stay within the characters that a signature takes as they are.
     fn from_str(text: &str) -> Result<Self, Problem> {
         let rest = text.strip_prefix("s3://").unwrap_or_default().trim_end_matches('/');
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
@@ -115,37 +115,4 @@ impl fmt::Display for Address {
             Self::Web(url) => f.write_str(url),
         }
     }
-}
-
-/// The start of a region's name, its partition and its DNS suffix.
-const PARTITIONS: [(&str, &str, &str); 7] = [
-    ("cn-", "aws-cn", "amazonaws.com.cn"),
-    ("us-gov-", "aws-us-gov", "amazonaws.com"),
-    ("eusc-", "aws-eusc", "amazonaws.eu"),
-    ("us-iso-", "aws-iso", "c2s.ic.gov"),
-    ("us-isob-", "aws-iso-b", "sc2s.sgov.gov"),
-    ("eu-isoe-", "aws-iso-e", "cloud.adc-e.uk"),
-    ("us-isof-", "aws-iso-f", "csp.hci.ic.gov"),
-];
-
-fn lookup(region: &str) -> (&'static str, &'static str) {
-    PARTITIONS
-        .iter()
-        .find(|(start, ..)| region.starts_with(start))
-        .map_or(("aws", "amazonaws.com"), |&(_, name, suffix)| (name, suffix))
-}
-
-/// The partition that ARNs name in `region`.
-pub fn partition(region: &str) -> &'static str {
-    lookup(region).0
-}
-
-/// S3's host name in `region`.
-pub fn s3_host(region: &str) -> String {
-    service_host("s3", region)
-}
-
-/// The host name of an AWS service in `region`.
-pub fn service_host(service: &str, region: &str) -> String {
-    format!("{service}.{region}.{}", lookup(region).1)
 }

@@ -1,50 +1,33 @@
-//! Waits for kubelet, for the scripts that need it.
-
-use std::{
-    net::{Ipv4Addr, TcpStream},
-    thread::sleep,
-    time::{Duration, Instant},
-};
+//! Holds the `joined` scripts back unless kubelet runs.
 
 use nodeprep_manifest::report::Code;
 
-use super::{Context, kubelet};
 use crate::{
-    Failure, Plan, Result,
-    action::Action,
-    host::{Host, systemd},
+    Failure, Result,
+    engine::{Declaration, Plan, Spec, Step},
+    platform::Host,
+    sys::systemd::{self, Unit},
 };
 
-/// The bootstrap may still have its EC2 call and its pause image ahead of it.
-const UNIT_WAIT: Duration = Duration::from_secs(600);
-/// kubelet opens its health port once it has begun to register. An image may have moved the port, so this wait may lapse.
-const PORT_WAIT: Duration = Duration::from_secs(60);
-const HEALTH_PORT: u64 = 10248;
+pub struct Joined<'a>(pub Spec<'a>);
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let manifest = context.manifest();
-    let port = manifest.kubelet.config.get("healthzPort").and_then(|port| port.as_u64()).unwrap_or(HEALTH_PORT);
-    let mut plan = Plan::about("the scripts that follow need a running kubelet");
-    plan.in_place = context.host.has_systemd();
-    plan.push(Action::AwaitKubelet(kubelet::unit(manifest.os), port.try_into().ok().filter(|&port| port != 0)));
-    Ok(plan)
-}
+impl Step for Joined<'_> {
+    type Facts = Unit;
 
-pub(crate) fn wait(host: &Host, unit: &str, port: Option<u16>) -> Result<()> {
-    if !within(UNIT_WAIT, || Ok(systemd::unit(host, unit)?.active()))? {
-        let message = format!("{unit} has not started in 10 minutes; see the bootstrap's output on the console");
-        return Err(Failure::new(Code::BootstrapFailed, message));
+    fn declare(&self) -> Declaration {
+        Declaration::named("joined")
     }
-    within(PORT_WAIT, || Ok(port.is_none_or(|port| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()))).map(drop)
-}
 
-fn within(limit: Duration, holds: impl Fn() -> Result<bool>) -> Result<bool> {
-    let start = Instant::now();
-    while !holds()? {
-        if start.elapsed() > limit {
-            return Ok(false);
+    fn observe(&self, host: &Host) -> Result<Unit> {
+        systemd::unit(host, self.0.image().kubelet_unit)
+    }
+
+    fn decide(&self, kubelet: Unit) -> Result<Plan> {
+        let summary = "the scripts that follow need a running kubelet";
+        if kubelet.is_known() && !kubelet.active() {
+            let message = format!("{summary}, and it is {}; see `nodeprep-agent status`", kubelet.active_state);
+            return Err(Failure::new(Code::KubeletFailed, message));
         }
-        sleep(Duration::from_secs(1));
+        Ok(Plan { in_place: kubelet.active(), ..Plan::about(summary) })
     }
-    Ok(true)
 }

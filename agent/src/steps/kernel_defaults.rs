@@ -1,37 +1,60 @@
-//! Names the kernel parameters with which kubelet would exit at once, before it does so unseen.
+//! Names the kernel parameters with which kubelet would exit at once, before it does so.
 
-use nodeprep_manifest::{kubelet, report::Code, rules};
+use nodeprep_manifest::{
+    report::Code,
+    sections::{kubelet::KERNEL_DEFAULTS, sysctl},
+};
+use serde_json::Value;
 
-use super::{Context, sysctl};
-use crate::{Failure, Plan, Result};
+use crate::{
+    Failure, Result,
+    engine::{Declaration, Plan, Resource, Spec, Step},
+    platform::Host,
+    sys::kernel,
+};
 
-/// kubelet's configuration on AL2023, and on the images with `bootstrap.sh`.
-const CONFIGS: [&str; 2] = ["/etc/kubernetes/kubelet/config.json", "/etc/kubernetes/kubelet/kubelet-config.json"];
+pub struct KernelDefaults<'a>(pub Spec<'a>);
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let root = &context.host.root;
-    let image_says = |path: &&str| {
-        let config = root.peek(path).and_then(|json| serde_json::from_str::<serde_json::Value>(&json).ok());
-        config.is_some_and(|config| config["protectKernelDefaults"] == true)
-    };
-    let protects = || {
-        kubelet::protects_kernel_defaults(&context.manifest().kubelet).unwrap_or_else(|| CONFIGS.iter().any(image_says))
-    };
-    if !context.host.has_systemd() || !protects() {
-        return Ok(Plan::default());
+pub struct Facts {
+    /// Whether the image's own configuration has kubelet insist on them.
+    is_protected_by_image: bool,
+    /// The running kernel's value of each.
+    values: [Option<String>; KERNEL_DEFAULTS.len()],
+}
+
+impl Step for KernelDefaults<'_> {
+    type Facts = Facts;
+
+    /// A script or a service may set them too.
+    fn declare(&self) -> Declaration {
+        let needs = &[Resource::Sysctl, Resource::Scripts, Resource::Services];
+        Declaration { needs, ..Declaration::named("kernel-defaults") }
     }
-    let wrong = |(name, wanted): (&str, &str)| {
-        let found = sysctl::get(root, name).filter(|found| found != wanted)?;
-        Some((format!("{name}={found}"), format!("\"{name}\" = {wanted}")))
-    };
-    let (found, remedies): (Vec<_>, Vec<_>) = rules::KERNEL_DEFAULTS.into_iter().filter_map(wrong).unzip();
-    if found.is_empty() {
-        return Ok(Plan::default());
+
+    fn observe(&self, host: &Host) -> Result<Facts> {
+        let config = host.root.peek(self.0.image().kubelet_config).unwrap_or_default();
+        let config: Value = serde_json::from_str(&config).unwrap_or_default();
+        let read = |(name, _)| kernel::get(&host.root, &sysctl::path(name)).filter(|_| host.is_booted());
+        Ok(Facts { is_protected_by_image: config["protectKernelDefaults"] == true, values: KERNEL_DEFAULTS.map(read) })
     }
-    let message = format!(
-        "kubelet refuses to start with {}; under [node.sysctl], add {}, and keep scripts from undoing it",
-        found.join(", "),
-        remedies.join(" and ")
-    );
-    Err(Failure::new(Code::KernelDefaults, message))
+
+    fn decide(&self, facts: Facts) -> Result<Plan> {
+        let (mut found, mut remedies) = (Vec::new(), Vec::new());
+        for ((name, wanted), value) in KERNEL_DEFAULTS.into_iter().zip(facts.values) {
+            if let Some(value) = value.filter(|value| value != wanted) {
+                found.push(format!("{name}={value}"));
+                remedies.push(format!("\"{name}\" = {wanted}"));
+            }
+        }
+        let is_protected = self.0.manifest.kubelet.protects_kernel_defaults().unwrap_or(facts.is_protected_by_image);
+        if found.is_empty() || !is_protected {
+            return Ok(Plan::default());
+        }
+        let message = format!(
+            "kubelet refuses to start with {}; under [node.sysctl], add {}, and keep scripts from undoing it",
+            found.join(", "),
+            remedies.join(" and ")
+        );
+        Err(Failure::new(Code::KernelDefaults, message))
+    }
 }

@@ -2,49 +2,73 @@
 
 use std::collections::BTreeMap;
 
-use nodeprep_manifest::{Os, Problem, report::Code, rules, text};
+use nodeprep_manifest::{image::Join, layout::units, report::Code, sections::scripts};
 
-use super::{Context, scripts};
-use crate::{Failure, Plan, Result, host::Root, units};
+use crate::{
+    Failure, Result,
+    engine::{Declaration, Plan, Resource, Spec, Step},
+    platform::{
+        Host,
+        state::{LABEL_FLAG, ScriptRecord},
+    },
+    sys::{FileState, systemd},
+};
 
-/// Holds kubelet's flag for the hook.
-const FLAG: &str = "/run/nodeprep/label-flag";
-/// Room for a hundred of the longest labels.
-pub(super) const MAX_BYTES: u64 = 40_000;
+pub struct Labels<'a>(pub Spec<'a>);
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let (host, manifest) = (context.host, context.manifest());
-    let mut labels = BTreeMap::new();
-    for script in &manifest.scripts {
-        let kept = host.root.read(&scripts::labels_file(context, script)?)?.unwrap_or_default();
-        labels.extend(parse(&kept).map_err(Failure::rule(Code::BadLabel, &script.name))?);
-    }
-    let list = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
-    let mut plan = Plan::about(&list);
-    plan.own_file(&host.root, FLAG, (!list.is_empty()).then(|| format!("--node-labels={list}")))?;
-    // nodeadm wrote kubelet's flags before any script ran. The other images have this hook anyway.
-    if manifest.os == Os::Al2023 {
-        let hook = (!list.is_empty()).then(|| units::hook(host, units::KUBELET_HOOK));
-        plan.unit_file(&host.root, &units::drop_in(units::KUBELET, "hook"), hook)?;
-    }
-    Ok(plan)
+pub struct Facts {
+    /// What each script wrote.
+    written: Vec<Vec<u8>>,
+    flag: FileState,
+    drop_in: FileState,
+    hook: String,
 }
 
-/// kubelet's flag, if a script set a label.
-pub fn flag(root: &Root) -> Option<String> {
-    root.peek(FLAG)
+impl Labels<'_> {
+    /// nodeadm wrote kubelet's flags before any script ran. The other images have the hook anyway.
+    fn owns_hook(&self) -> bool {
+        self.0.image().join == Join::Nodeadm
+    }
+
+    fn drop_in(&self) -> String {
+        units::drop_in(self.0.image().kubelet_unit, "hook")
+    }
 }
 
-/// Lines of `key=value`. An error gives the line's number but not its text, which a secret may have strayed into.
-pub(super) fn parse(bytes: &[u8]) -> Result<BTreeMap<String, String>, Problem> {
-    let label = |(index, line): (usize, &str)| {
-        let refuse =
-            |remedy: String| Problem::new(format!("line {} of $NODEPREP_LABELS is no label", index + 1), remedy);
-        let (key, value) = line.split_once('=').ok_or_else(|| refuse("write one `key=value` on each line".into()))?;
-        let (key, value) = (key.trim(), value.trim());
-        rules::label_key(key).map_err(|problem| refuse(format!("for its key, {}", problem.remedy)))?;
-        rules::label_value(value).map_err(|problem| refuse(format!("for its value, {}", problem.remedy)))?;
-        Ok((key.to_owned(), value.to_owned()))
-    };
-    text::decode(bytes)?.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()).map(label).collect()
+impl Step for Labels<'_> {
+    type Facts = Facts;
+
+    fn declare(&self) -> Declaration {
+        Declaration {
+            needs: &[Resource::Scripts, Resource::Daemons],
+            provides: &[Resource::Labels],
+            owns: self.owns_hook().then(|| self.drop_in()).into_iter().collect(),
+            ..Declaration::named("labels")
+        }
+        .owning(Vec::new(), &[LABEL_FLAG])
+    }
+
+    fn observe(&self, host: &Host) -> Result<Facts> {
+        let read = |script| Ok(host.root.read(&ScriptRecord::of(host, script)?.labels())?.unwrap_or_default());
+        Ok(Facts {
+            written: self.0.manifest.scripts.iter().map(read).collect::<Result<_>>()?,
+            flag: host.root.observe(LABEL_FLAG)?,
+            drop_in: host.root.observe(self.drop_in())?,
+            hook: systemd::hook(host, units::KUBELET_HOOK),
+        })
+    }
+
+    fn decide(&self, facts: Facts) -> Result<Plan> {
+        let mut labels = BTreeMap::new();
+        for (script, written) in self.0.manifest.scripts.iter().zip(&facts.written) {
+            labels.extend(scripts::labels(written).map_err(Failure::rule(Code::BadLabel, &script.name))?);
+        }
+        let list = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
+        let (mut plan, has_labels) = (Plan::about(&list), !labels.is_empty());
+        plan.file(&facts.flag, has_labels.then_some(&format!("--node-labels={list}")));
+        if self.owns_hook() {
+            plan.unit_file(&facts.drop_in, has_labels.then_some(&facts.hook));
+        }
+        Ok(plan)
+    }
 }

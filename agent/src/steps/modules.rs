@@ -1,47 +1,88 @@
 //! Loads kernel modules, or keeps them from loading.
 
-use nodeprep_manifest::Module;
-
-use super::{Context, HEADER, sysctl::as_kernel_reads};
-use crate::{
-    Plan, Result,
-    action::Action,
-    host::{Command, Root},
+use nodeprep_manifest::{
+    Module,
+    layout::HEADER,
+    section::Section,
+    sections::modules::{self, LOADED_AT_BOOT, SETTINGS},
 };
 
-const LOADED_AT_BOOT: &str = "/etc/modules-load.d/nodeprep.conf";
-const SETTINGS: &str = "/etc/modprobe.d/nodeprep.conf";
+use crate::{
+    Result,
+    engine::{Declaration, Plan, Resource, Spec, Step, actions::Run},
+    platform::Host,
+    sys::{Command, FileState, Root, kernel},
+};
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let (root, modules) = (&context.host.root, &context.manifest().modules);
-    let about =
-        |(name, module): (&String, &Module)| format!("{} {name}", if module.blocked { "block" } else { "load" });
-    let mut plan = Plan::about(modules.iter().map(about).collect::<Vec<_>>().join(", "));
-    let (mut loaded, mut settings) = (String::new(), String::new());
-    for (name, module) in modules {
-        if module.blocked {
-            // `blacklist` alone stops only loading by alias.
-            settings += &format!("install {name} /bin/false\nblacklist {name}\n");
-            continue;
+pub struct Modules<'a>(pub Spec<'a>);
+
+pub struct Facts {
+    settings: FileState,
+    loaded_at_boot: FileState,
+    /// For each module that is loaded or built in, what it shows of the options that it is given.
+    shown: Vec<Option<Vec<Option<String>>>>,
+}
+
+impl Step for Modules<'_> {
+    type Facts = Facts;
+
+    fn declare(&self) -> Declaration {
+        Declaration {
+            needs: &[Resource::Packages, Resource::Kernel],
+            provides: &[Resource::Modules],
+            can_be_baked: true,
+            ..Declaration::named("modules")
         }
-        loaded += &format!("{name}\n");
-        if !module.options.is_empty() {
-            let options: String = module.options.iter().map(|(key, value)| format!(" {key}={value}")).collect();
-            settings += &format!("options {name}{options}\n");
+        .owning(modules::Modules(&self.0.manifest.modules).claims(self.0.image()), &[])
+    }
+
+    fn observe(&self, host: &Host) -> Result<Facts> {
+        let root = &host.root;
+        let look = |(name, module): (&String, &Module)| {
+            let read = |key| root.peek(&format!("/sys/module/{name}/parameters/{key}").replace('-', "_"));
+            is_present(root, name).then(|| module.options.keys().map(read).collect())
+        };
+        Ok(Facts {
+            settings: root.observe(SETTINGS)?,
+            loaded_at_boot: root.observe(LOADED_AT_BOOT)?,
+            shown: self.0.manifest.modules.iter().map(look).collect(),
+        })
+    }
+
+    fn decide(&self, facts: Facts) -> Result<Plan> {
+        let modules = &self.0.manifest.modules;
+        let (mut about, mut loaded, mut settings) = (Vec::new(), String::new(), String::new());
+        for (name, module) in modules {
+            if module.blocked {
+                about.push(format!("block {name}"));
+                // `blacklist` alone stops only loading by alias.
+                settings += &format!("install {name} /bin/false\nblacklist {name}\n");
+                continue;
+            }
+            about.push(format!("load {name}"));
+            loaded += &format!("{name}\n");
+            if !module.options.is_empty() {
+                settings += &format!("options {name}{}\n", module.option_words());
+            }
         }
-    }
-    for (path, text) in [(SETTINGS, settings), (LOADED_AT_BOOT, loaded)] {
-        plan.own_file(root, path, (!text.is_empty()).then(|| HEADER.to_owned() + &text))?;
-    }
-    for (name, module) in modules.iter().filter(|_| !context.is_baking) {
-        let is_there = is_present(root, name);
-        let is_wrong = is_there && (module.blocked || !has_options(root, name, module));
-        plan.actions.extend(is_wrong.then(|| Action::Modprobe(Command::new(["modprobe", "--remove", name]))));
-        if !module.blocked && (is_wrong || !is_there) {
-            plan.push(Action::Modprobe(Command::new(["modprobe", name])));
+        let mut plan = Plan::about(about.join(", "));
+        for (file, text) in [(&facts.settings, settings), (&facts.loaded_at_boot, loaded)] {
+            plan.file(file, (!text.is_empty()).then(|| format!("{HEADER}{text}")).as_deref());
         }
+        if self.0.is_baking {
+            return Ok(plan);
+        }
+        for ((name, module), shown) in modules.iter().zip(facts.shown) {
+            let is_wrong = shown.as_ref().is_some_and(|shown| module.blocked || !has_options(module, shown));
+            if is_wrong {
+                plan.push(Run::booted(Command::new(["modprobe", "--remove", name])));
+            }
+            if !module.blocked && (is_wrong || shown.is_none()) {
+                plan.push(Run::booted(Command::new(["modprobe", name])));
+            }
+        }
+        Ok(plan)
     }
-    Ok(plan)
 }
 
 /// Whether the module is loaded, or built into the kernel.
@@ -56,14 +97,11 @@ fn is_present(root: &Root, name: &str) -> bool {
 }
 
 /// A parameter that the module does not show is taken on trust.
-fn has_options(root: &Root, name: &str, module: &Module) -> bool {
+fn has_options(module: &Module, shown: &[Option<String>]) -> bool {
     let plain = |value: &str| match value.trim() {
         "Y" | "y" => "1".into(),
         "N" | "n" => "0".into(),
-        other => as_kernel_reads(other),
+        other => kernel::as_kernel_reads(other),
     };
-    module.options.iter().all(|(key, value)| {
-        let shown = root.peek(&format!("/sys/module/{name}/parameters/{key}").replace('-', "_"));
-        shown.is_none_or(|shown| plain(&shown) == plain(value))
-    })
+    module.options.values().zip(shown).all(|(value, shown)| shown.as_ref().is_none_or(|it| plain(it) == plain(value)))
 }

@@ -1,66 +1,85 @@
-//! Sends containerd, kubelet, the bootstrap and the agent's own children through the proxy.
+//! Sends the image's daemons, kubelet and the bootstrap through the proxy.
 
-use nodeprep_manifest::{Os, Proxy};
+use nodeprep_manifest::layout::{paths, units};
 
-use super::{Context, certs, kubelet, restart::Debt};
-use crate::{Plan, Result, action::Action, host::secrets, paths, units};
+use crate::{
+    Result,
+    engine::{Declaration, Plan, ProxyEnvironment, Resource, Spec, Step},
+    platform::Host,
+    sys::{FileState, pending::Pending},
+};
 
-/// The units beside kubelet's that reach the network. Services do not read `/etc/environment`.
-pub(super) const UNITS: [&str; 6] = [
-    units::CONTAINERD,
-    "docker.service",
-    "soci-snapshotter.service",
-    "sandbox-image.service",
-    "nodeadm-config.service",
-    units::NODEADM_RUN,
-];
+pub struct Proxy<'a>(pub Spec<'a>);
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let (root, proxy) = (&context.host.root, context.manifest().proxy.as_ref());
-    let mut plan = Plan::about(proxy.map(summary).unwrap_or_default());
-    let variables = environment(context, &mut plan)?;
-    let first_change = plan.actions.len();
-    let lines: String = variables.iter().map(|(name, value)| format!("{name}=\"{value}\"\n")).collect();
-    plan.private_file(root, paths::PROXY_ENV, proxy.map(|_| lines.into()))?;
-
-    let drop_in = proxy.map(|proxy| match proxy.credentials {
-        // Anyone can read a unit's `Environment=`.
-        Some(_) => format!("[Service]\nEnvironmentFile={}\n", paths::PROXY_ENV),
-        None => variables.iter().fold("[Service]\n".to_owned(), |text, (name, value)| {
-            text + &format!("Environment=\"{name}={}\"\n", value.replace('%', "%%"))
-        }),
-    });
-    let os = context.manifest().os;
-    let is_on_image = |unit: &&str| match *unit {
-        "sandbox-image.service" => os == Os::Al2,
-        unit => !unit.starts_with("nodeadm-") || os == Os::Al2023,
-    };
-    for unit in UNITS.into_iter().filter(is_on_image).chain([kubelet::unit(os)]) {
-        plan.unit_file(root, &units::drop_in(unit, "proxy"), drop_in.clone())?;
-    }
-    if plan.actions.len() > first_change {
-        plan.actions.insert(first_change, Action::Later(Debt::NewProxy));
-    }
-    Ok(plan)
+pub struct Facts {
+    environment: ProxyEnvironment,
+    environment_file: FileState,
+    /// One for each unit that reaches the network. Services do not read `/etc/environment`.
+    drop_ins: Vec<FileState>,
+    /// The file that keeps the VPC's ranges, with its text; or why they are not known.
+    ranges: Option<Result<(FileState, String), String>>,
 }
 
-/// The variables for a program that reaches the network. An image is built with its builder's own.
-///
-/// The rules, and the encoding of the credentials, admit no character that would need quoting.
-pub(super) fn environment(context: Context, plan: &mut Plan) -> Result<Vec<(String, String)>> {
-    let Some(proxy) = context.manifest().proxy.as_ref().filter(|_| !context.is_baking) else { return Ok(Vec::new()) };
-    let mut variables = proxy.variables();
-    if let Some(secret) = &proxy.credentials
-        && let Some(value) = context.secret(plan, secret)?
-    {
-        variables = secrets::with_login(proxy, secret, &value)?.variables();
-    }
-    // The AWS CLI brings roots of its own, which lack the proxy's.
-    let bundle = certs::bundle(context.host).filter(|_| !context.manifest().certs.is_empty());
-    variables.extend(bundle.map(|path| ("AWS_CA_BUNDLE".into(), path.into())));
-    Ok(variables)
-}
+impl Step for Proxy<'_> {
+    type Facts = Facts;
 
-fn summary(proxy: &Proxy) -> String {
-    format!("go through {}", proxy.https.as_ref().or(proxy.http.as_ref()).map_or("no proxy", String::as_str))
+    fn declare(&self) -> Declaration {
+        let ranges = format!("{}/*/vpc-ranges", paths::INSTANCES);
+        Declaration { provides: &[Resource::UnitFiles], ..Declaration::named("proxy") }
+            .owning(Vec::new(), &[paths::PROXY_ENV, &units::drop_in("*", "proxy"), &ranges])
+    }
+
+    fn observe(&self, host: &Host) -> Result<Facts> {
+        let image = self.0.image();
+        let units = image.daemons.iter().chain(image.bootstrap_units).chain([&image.kubelet_unit]);
+        let mut ranges = None;
+        if self.0.manifest.proxy.is_some() && host.is_live() {
+            ranges = Some(match host.vpc_ranges() {
+                Ok(found) => Ok((host.root.observe(host.vpc_ranges_path()?)?, found.join("\n") + "\n")),
+                Err(why) => Err(why.into()),
+            });
+        }
+        Ok(Facts {
+            environment: ProxyEnvironment::observe(host, self.0)?,
+            environment_file: host.root.observe(paths::PROXY_ENV)?,
+            drop_ins: units.map(|unit| host.root.observe(units::drop_in(unit, "proxy"))).collect::<Result<_>>()?,
+            ranges,
+        })
+    }
+
+    fn decide(&self, facts: Facts) -> Result<Plan> {
+        let (proxy, mut plan) = (self.0.manifest.proxy.as_ref(), Plan::default());
+        if let Some(proxy) = proxy {
+            let url = proxy.https.as_ref().or(proxy.http.as_ref());
+            plan.summary = format!("go through {}", url.map_or("no proxy", String::as_str));
+        }
+        match &facts.ranges {
+            Some(Ok((file, text))) => drop(plan.file(file, Some(text))),
+            Some(Err(why)) => {
+                plan.summary += &format!("; so do the VPC's addresses, since the metadata service named none: {why}");
+            }
+            None => {}
+        }
+
+        let variables = facts.environment.variables(&mut plan)?;
+        let lines: String = variables.iter().map(|(name, value)| format!("{name}=\"{value}\"\n")).collect();
+        let drop_in = proxy.map(|proxy| match proxy.credentials {
+            // Anyone can read a unit's `Environment=`.
+            Some(_) => format!("[Service]\nEnvironmentFile={}\n", paths::PROXY_ENV),
+            None => variables.iter().fold("[Service]\n".to_owned(), |text, (name, value)| {
+                text + &format!("Environment=\"{name}={}\"\n", value.replace('%', "%%"))
+            }),
+        });
+        let mut changes = Plan::default();
+        changes.file_with_mode(&facts.environment_file, proxy.map(|_| lines.as_bytes()), 0o600);
+        for file in &facts.drop_ins {
+            changes.unit_file(file, drop_in.as_deref());
+        }
+        if !changes.actions.is_empty() {
+            let daemons = Pending::restart_all(self.0.image().daemons);
+            plan.defer(daemons, "restart containerd and other daemons that lack the proxy");
+        }
+        plan.append(changes);
+        Ok(plan)
+    }
 }

@@ -3,87 +3,120 @@
 //! A file in `sysctl.d` can lose to the image's `/etc/sysctl.conf`, so each boot also writes
 //! `/proc/sys` and reads it back.
 
-use std::{collections::BTreeSet, fs};
+use std::collections::BTreeSet;
 
-use nodeprep_manifest::{report::Code, text::count};
+use nodeprep_manifest::{
+    layout::HEADER,
+    report::Code,
+    section::Section,
+    sections::sysctl::{self, FILE},
+    text::count,
+};
 
-use super::Context;
-use crate::{Failure, Plan, Result, action::Action, host::Root};
+use crate::{
+    Failure, Result,
+    engine::{Action, Context, Declaration, Plan, Resource, Spec, Step, actions::display},
+    platform::Host,
+    sys::{Access, FileState, kernel},
+};
 
-const FILE: &str = "/etc/sysctl.d/99-zz-nodeprep.conf";
 /// EKS's image reserves ports of its own, so the manifest's are added to them.
 const RESERVED_PORTS: &str = "net.ipv4.ip_local_reserved_ports";
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let (host, wanted) = (context.host, &context.manifest().sysctl);
-    let mut plan = Plan::about(if wanted.is_empty() { String::new() } else { count(wanted.len(), "kernel parameter") });
-    let lines =
-        wanted.iter().filter(|(name, _)| *name != RESERVED_PORTS).map(|(name, value)| format!("{name} = {value}\n"));
-    let file = (!wanted.is_empty()).then(|| super::HEADER.to_owned() + &lines.collect::<String>());
-    plan.own_file(&host.root, FILE, file)?;
-    for (name, value) in wanted.iter().filter(|_| !context.is_baking) {
-        let found = if host.has_systemd() { get(&host.root, name) } else { None };
-        let value = match found {
-            Some(found) if is_satisfied(name, value, &found) => continue,
-            Some(found) if name == RESERVED_PORTS && !found.is_empty() => format!("{found},{value}"),
+pub struct Sysctl<'a>(pub Spec<'a>);
+
+pub struct Facts {
+    file: FileState,
+    /// The running kernel's value of each parameter, if there is such a kernel and parameter.
+    values: Vec<Option<String>>,
+}
+
+impl Step for Sysctl<'_> {
+    type Facts = Facts;
+
+    fn declare(&self) -> Declaration {
+        Declaration {
+            needs: &[Resource::Modules],
+            provides: &[Resource::Sysctl],
+            can_be_baked: true,
+            ..Declaration::named("sysctl")
+        }
+        .owning(sysctl::Sysctl(&self.0.manifest.sysctl).claims(self.0.image()), &[])
+    }
+
+    fn observe(&self, host: &Host) -> Result<Facts> {
+        let read = |name: &String| {
+            let path = sysctl::path(name);
+            if self.0.is_baking || !host.is_booted() || !host.root.exists(&path) {
+                return Ok(None);
+            }
             // Such as `vm.drop_caches`, which can only be written.
-            None if host.has_systemd() && host.root.exists(&path(name)) => {
-                let message = format!("{name} cannot be read back, so it cannot be proven; set it from a script");
-                return Err(Failure::new(Code::NotProven, message));
-            }
-            _ => value.clone(),
+            let message = format!("{name} cannot be read back, so it cannot be proven; set it from a script");
+            kernel::get(&host.root, &path).map(Some).ok_or(Failure::new(Code::NotProven, message))
         };
-        plan.push(Action::Tune(name.clone(), value));
-    }
-    Ok(plan)
-}
-
-fn path(name: &str) -> String {
-    let swapped: String = name
-        .chars()
-        .map(|c| {
-            if c == '.' {
-                '/'
-            } else if c == '/' {
-                '.'
-            } else {
-                c
-            }
+        Ok(Facts {
+            file: host.root.observe(FILE)?,
+            values: self.0.manifest.sysctl.keys().map(read).collect::<Result<_>>()?,
         })
-        .collect();
-    format!("/proc/sys/{swapped}")
-}
-
-/// The running kernel's value.
-pub(super) fn get(root: &Root, name: &str) -> Option<String> {
-    Some(root.peek(&path(name))?.trim().into())
-}
-
-pub(crate) fn set(root: &Root, name: &str, value: &str) -> Result<()> {
-    if !root.exists(&path(name)) {
-        let message = format!("this kernel has no {name}; check its spelling, or load its module in `[node.modules]`");
-        return Err(Failure::new(Code::WrongImage, message));
     }
-    fs::write(root.resolve(&path(name))?, format!("{value}\n")).map_err(|error| {
-        Failure::new(Code::Io, format!("the kernel refuses {name} = {value}: {error}; check the value"))
-    })
+
+    fn decide(&self, facts: Facts) -> Result<Plan> {
+        let wanted = &self.0.manifest.sysctl;
+        if wanted.is_empty() {
+            let mut plan = Plan::default();
+            plan.file(&facts.file, None);
+            return Ok(plan);
+        }
+        let mut plan = Plan::about(count(wanted.len(), "kernel parameter"));
+        let lasting = wanted.iter().filter(|(name, _)| *name != RESERVED_PORTS);
+        let lines: String = lasting.map(|(name, value)| format!("{name} = {value}\n")).collect();
+        plan.file(&facts.file, Some(&format!("{HEADER}{lines}")));
+        if self.0.is_baking {
+            return Ok(plan);
+        }
+        for ((name, value), found) in wanted.iter().zip(facts.values) {
+            let value = match found {
+                Some(found) if is_satisfied(name, value, &found) => continue,
+                Some(found) if name == RESERVED_PORTS && !found.is_empty() => format!("{found},{value}"),
+                _ => value.clone(),
+            };
+            plan.push(Set { name: name.clone(), value });
+        }
+        Ok(plan)
+    }
+}
+
+struct Set {
+    name: String,
+    value: String,
+}
+
+display!(Set, |Self { name, value }| "set {name} = {value}");
+
+impl Action for Set {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        let (root, path) = (&context.host.root, sysctl::path(&self.name));
+        if !root.exists(&path) {
+            let remedy = "check its spelling, or load its module in `[node.modules]`";
+            return Err(Failure::new(Code::WrongImage, format!("this kernel has no {}; {remedy}", self.name)));
+        }
+        kernel::set(root, &path, &self.name, &self.value)
+    }
+
+    fn access(&self) -> Access {
+        Access::Booted
+    }
 }
 
 fn is_satisfied(name: &str, wanted: &str, found: &str) -> bool {
     if name == RESERVED_PORTS {
         return ports(wanted).zip(ports(found)).is_some_and(|(wanted, found)| wanted.is_subset(&found));
     }
-    let words = |text: &str| text.split_whitespace().map(as_kernel_reads).collect::<Vec<_>>();
-    words(wanted) == words(found)
-}
-
-/// A number in decimal, however it was written; any other word as it is.
-pub(super) fn as_kernel_reads(word: &str) -> String {
-    let number = match word.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16),
-        None => u64::from_str_radix(word, if word.starts_with('0') { 8 } else { 10 }),
-    };
-    number.map_or_else(|_| word.into(), |number| number.to_string())
+    let words = |text: &str| text.split_whitespace().map(kernel::as_kernel_reads).collect::<Vec<_>>();
+    let (wanted, found) = (words(wanted), words(found));
+    // Writing the first numbers of a vector leaves the others as they are. Text is replaced whole.
+    let is_vector = found.iter().all(|word| word.parse::<i128>().is_ok());
+    if is_vector { found.starts_with(&wanted) } else { found == wanted }
 }
 
 /// The ports of a list like `80,8000-8010`.
@@ -98,7 +131,7 @@ fn ports(list: &str) -> Option<BTreeSet<u16>> {
 
 #[cfg(test)]
 mod tests {
-    use super::{RESERVED_PORTS, is_satisfied, path};
+    use super::{RESERVED_PORTS, is_satisfied};
 
     #[test]
     fn a_value_counts_as_the_kernel_prints_it() {
@@ -106,6 +139,14 @@ mod tests {
         assert!(!is_satisfied("vm.swappiness", "1", "10"));
         assert!(is_satisfied(RESERVED_PORTS, "81,82", "80-83,10250"));
         assert!(!is_satisfied(RESERVED_PORTS, "81,84", "80-83"));
-        assert_eq!(path("net.ipv4.conf.eth0/100.rp_filter"), "/proc/sys/net/ipv4/conf/eth0.100/rp_filter");
+    }
+
+    #[test]
+    fn only_the_given_fields_of_a_vector_are_compared() {
+        assert!(is_satisfied("kernel.printk", "3", "3\t4\t1\t7"));
+        assert!(is_satisfied("kernel.sem", "250 32000", "250\t32000\t500\t32000"));
+        assert!(!is_satisfied("kernel.printk", "3 5", "3\t4\t1\t7"));
+        assert!(!is_satisfied("kernel.printk", "3 4 1 7 9", "3\t4\t1\t7"));
+        assert!(!is_satisfied("kernel.core_pattern", "|/bin/dump", "|/bin/dump %p"));
     }
 }

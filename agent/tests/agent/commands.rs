@@ -1,5 +1,7 @@
 //! `run`, `plan`, `verify`, `status`, `gate` and `install`.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use crate::node::{Node, READY, REPORT, everything, key};
@@ -111,4 +113,32 @@ fn install_refuses_a_private_key_or_a_folder_without_keys() {
         assert_eq!(node.agent(&["install", "--trust", node.path(trust).to_str().unwrap()]).status, 2, "{trust}");
     }
     assert_eq!(node.snapshot(), before);
+}
+
+#[test]
+fn a_run_writes_only_what_its_steps_own() {
+    for os in ["al2023", "al2", "ubuntu"] {
+        let mut fields = everything();
+        fields.as_object_mut().unwrap().extend(crate::system::system().as_object().unwrap().clone());
+        fields["files"] = crate::files::file("/etc/motd", "ours")["files"].clone();
+        fields["kubelet"] = json!({ "config": { "clusterDNS": ["169.254.20.10"] } });
+        (fields["os"], fields["containerd"], fields["kernel_args"]) = (os.into(), "a = 1".into(), json!(["audit=1"]));
+        let node = Node::with(fields);
+        node.write("/etc/os-release", if os == "ubuntu" { "ID=ubuntu" } else { "ID=amzn" });
+        let plan = node.agent(&["plan"]).succeeds();
+        let owned = plan.steps().iter().flat_map(|step| step["owns"].as_array().unwrap());
+        let owned: Vec<_> = owned.map(|path| glob::Pattern::new(path.as_str().unwrap()).unwrap()).collect();
+        let mut written = node.changes(|| node.prepare());
+        assert!(written.len() > 15);
+        written.retain(|path| !owned.iter().any(|own| Path::new(path).ancestors().any(|it| own.matches_path(it))));
+        assert_eq!(written, [READY, "/var/lib/nodeprep/manifest.json"], "{os}");
+    }
+}
+
+#[test]
+fn the_report_of_an_earlier_boot_does_not_say_ready() {
+    let node = Node::with(json!({}));
+    node.prepare();
+    node.remove(READY);
+    assert_eq!(node.agent(&["status"]).status, 1);
 }

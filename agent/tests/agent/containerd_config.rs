@@ -28,7 +28,7 @@ fn an_unset_path_is_set_where_each_version_reads_it() {
         ("[plugins.cri]\nsandbox_image = 'pause'\n".into(), "cri"),
         (format!("version = 2\n[plugins.'{V2}'.registry]\nconfig_path = ''\n[plugins.'{V2}'.registry.mirrors]\n"), V2),
         (format!("version = 2\nplugins = {{ '{V2}' = {{ sandbox_image = 'pause' }} }}\n"), V2),
-        (format!("version = 3\nplugins.'{V3}'.snapshotter = 'soci'\n"), V3),
+        (format!("version = 3\nplugins.'{V3}'.snapshotter = 'native'\n"), V3),
     ] {
         assert_eq!(config_path(&prepared(&config), CONFIG, plugin), DIR, "{config}");
     }

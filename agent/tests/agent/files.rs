@@ -92,3 +92,38 @@ fn a_signed_manifest_still_cannot_write_the_gate_or_the_keys() {
         Node::with(file(path, "x")).refuses(&[], "manifest-invalid", 2);
     }
 }
+
+#[test]
+fn without_a_mode_the_replaced_files_stays_through_every_later_version() {
+    for (wish, before, after) in [
+        (json!({ "mode": 0o644 }), 0o600, 0o600),
+        (json!({ "mode": 0o600, "keep_mode": true }), 0o640, 0o640),
+        (json!({ "mode": 0o755, "keep_mode": true }), 0o640, 0o750),
+        (json!({ "mode": 0o644, "owner": "0:0" }), 0o600, 0o644),
+    ] {
+        for path in ["/etc/plain", "/etc/linked"] {
+            let node = Node::with(json!({}));
+            node.write("/etc/plain", "theirs");
+            node.set_mode("/etc/plain", before);
+            node.link("/etc/linked", "plain");
+            for text in ["one", "two"] {
+                let mut entry = wish.clone();
+                entry["source"] = json!({ "text": text });
+                node.deliver(json!({ "files": { path: entry, "/etc/new": entry } }));
+                node.prepare();
+                assert_eq!(
+                    (node.mode(path), json!(node.mode("/etc/new"))),
+                    (after, wish["mode"].clone()),
+                    "{path} {wish}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_signed_manifest_with_two_owners_of_a_path_is_refused() {
+    let mut fields = file("/etc/containerd/certs.d/docker.io/hosts.toml", "x");
+    fields["mirrors"] = crate::node::mirror()["mirrors"].clone();
+    assert!(Node::with(fields).refuses(&[], "manifest-invalid", 2).contains("both own"));
+}

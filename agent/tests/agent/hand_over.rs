@@ -81,3 +81,32 @@ fn nodeadm_gets_a_drop_in_only_if_it_reads_them_and_lacks_our_settings() {
     node.prepare();
     assert!(!node.has(drop_in), "it is of the earlier manifest");
 }
+
+#[test]
+fn the_snaps_own_flag_gives_way_to_a_setting_for_as_long_as_there_is_one() {
+    let (node, args) = (Node::with(json!({})), "/var/snap/kubelet-eks/current/args");
+    node.write(args, "--cluster-dns=\"10.100.0.10\"\n--cgroup-driver \"systemd\"\n");
+    for (config, has_flag) in [(json!({ "clusterDNS": ["169.254.20.10"] }), false), (json!({}), true)] {
+        node.deliver(json!({ "os": "ubuntu", "kubelet": { "config": config } }));
+        node.prepare();
+        node.agent(&["hook", "kubelet"]).succeeds();
+        let text = node.read(args);
+        assert_eq!((text.contains("--cluster-dns"), text.matches("--node-labels").count()), (has_flag, 1), "{text}");
+        assert!(text.contains("--cgroup-driver \"systemd\""));
+    }
+}
+
+#[test]
+fn what_ekss_own_node_config_would_override_gets_the_last_word() {
+    let (node, drop_in) = (Node::with(json!({})), "/etc/kubernetes/kubelet/config.json.d/50-nodeprep.conf");
+    let config = json!({ "clusterDNS": ["169.254.20.10"], "podPidsLimit": 9 });
+    let digest = node.deliver(json!({ "kubelet": { "max_pods": "max_pods - 2", "config": config } }));
+    node.write("/etc/eks/kubelet/environment", &format!("ARGS=--node-labels=nodeprep/manifest={}", digest.short()));
+    node.write("/etc/kubernetes/kubelet/config.json", r#"{ "maxPods": 15 }"#);
+    node.prepare();
+    let written: Value = serde_json::from_str(&node.read(drop_in)).unwrap();
+    assert_eq!([&written["maxPods"], &written["clusterDNS"]], [&json!(15), &config["clusterDNS"]]);
+    node.deliver(json!({}));
+    node.prepare();
+    assert!(!node.has(drop_in));
+}

@@ -140,3 +140,22 @@ fn dropping_a_mirror_keeps_the_images_link() {
     node.prepare();
     assert_eq!((node.has(HOSTS), node.has(&format!("{DIR}/docker.io"))), (false, true));
 }
+
+#[test]
+fn a_registry_is_looked_up_in_lower_case() {
+    let node = Node::with(json!({ "mirrors": { "Docker.io": { "endpoints": ["https://m.corp"] } } }));
+    node.prepare();
+    assert!(node.has(HOSTS));
+}
+
+#[test]
+fn soci_which_would_pass_the_mirrors_by_stops_the_node() {
+    for config in [
+        "version = 2\nplugins.'io.containerd.grpc.v1.cri'.containerd.snapshotter = 'soci'",
+        "version = 3\nplugins.'io.containerd.cri.v1.images'.snapshotter = 'soci'",
+    ] {
+        let node = Node::with(mirror());
+        node.write("/etc/containerd/config.toml", config);
+        assert!(node.refuses(&[], "containerd-config", 1).contains("FastImagePull"));
+    }
+}

@@ -137,3 +137,15 @@ fn a_baked_image_without_a_manifest_says_so_on_the_console() {
     let last = console.lines().last().unwrap();
     assert!(last.starts_with("nodeprep: result=failed manifest=none step=verify code=no-manifest"), "{console}");
 }
+
+#[test]
+fn only_pub_and_pem_files_count_among_the_images_keys() {
+    let (node, current) = (Node::with(json!({})), key());
+    node.write("/etc/nodeprep/trust.d/README", "Our keys.\n");
+    node.prepare();
+    node.remove("/run/nodeprep/ready");
+    node.write("/etc/nodeprep/trust.d/old.pub.bak", &node.key.public().pem());
+    assert!(node.refuses(&[], "bad-settings", 2).contains("old.pub.bak holds the image's only key"));
+    node.write("/etc/nodeprep/trust.d/new.PEM", &current.public().pem());
+    node.refuses(&[], "untrusted-signer", 3);
+}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::future::join_all;
 use nodeprep_aws::{Aws, ec2::Version};
 use nodeprep_manifest::kubelet::GROUP_LABEL;
 use serde::Serialize;
@@ -9,12 +10,16 @@ use serde::Serialize;
 use super::{
     CANARY_TAG,
     decide::{placement, remedy},
+    diagnosis::{causes, console},
     journal::Journal,
     kubernetes::Kubernetes,
     rollout::pool::{Machine, Pool},
     world::{World, contents},
 };
 use crate::{Result, fleet::Kind};
+
+/// `diagnose` reads them all.
+const MOST_CONSOLES: usize = 3;
 
 /// One group.
 #[derive(Debug, Serialize)]
@@ -83,7 +88,19 @@ pub async fn observe(aws: &Aws, api: Option<&Kubernetes<'_>>, world: &World, gro
     for pool in &pools {
         status.issues.extend(pool.launch_failure(aws).await.map(|why| format!("the last launch failed: {why}")));
     }
+    status.issues.extend(failures(aws, &machines).await);
     Ok(status)
+}
+
+/// What the agent says on those machines that are not known to be Ready.
+async fn failures(aws: &Aws, machines: &[Machine]) -> Vec<String> {
+    let doubted = machines.iter().filter(|machine| !machine.is_ready()).filter_map(Machine::instance);
+    let read = async |id| {
+        let output = aws.console(id).await.ok()??;
+        let failure = causes::agent_failure(id, &console::read(&output).said)?;
+        Some(format!("{failure}\n  {}", failure.remedy))
+    };
+    join_all(doubted.take(MOST_CONSOLES).map(read)).await.into_iter().flatten().collect()
 }
 
 fn sum_up(

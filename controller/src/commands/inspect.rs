@@ -1,13 +1,12 @@
 //! `nodeprep inspect`.
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
-use nodeprep_agent::accept::read_keys;
 use nodeprep_manifest::{
-    MAX_MANIFEST_BYTES, Manifest, MaxPods, OnFailure, Source, certs,
+    MAX_MANIFEST_BYTES, Manifest, OnFailure,
     envelope::{Envelope, Expected},
+    keys::{PublicKey, is_key_file},
     settings::Settings,
-    text::count,
 };
 use serde_json::json;
 use time::OffsetDateTime;
@@ -119,93 +118,32 @@ impl Inspect {
     }
 }
 
+/// The keys in files, and in the `.pub` and `.pem` files of directories, as on a node.
+fn read_keys(places: &[PathBuf]) -> Result<Vec<PublicKey>> {
+    let mut keys = Vec::new();
+    for place in places {
+        let Ok(entries) = fs::read_dir(place) else {
+            let bytes = files::read(place, 1 << 20).map_err(Error::Invalid)?;
+            keys.extend(PublicKey::read_all(&bytes).map_err(Error::in_file(place))?);
+            continue;
+        };
+        let named = entries.flatten().filter(|entry| is_key_file(&entry.file_name().to_string_lossy()));
+        keys.extend(read_keys(&Vec::from_iter(named.map(|entry| entry.path()).filter(|path| path.is_file())))?);
+    }
+    Ok(keys)
+}
+
 fn describe(manifest: &Manifest, settings: &Settings) -> Vec<(&'static str, String)> {
-    let optional = |optional: bool| if optional { ", not required" } else { "" };
     let mut rows = vec![("for", format!("cluster {}, group {}, on {}", manifest.cluster, manifest.group, manifest.os))];
     rows.extend(manifest.expires.iter().map(|day| ("expires", format!("after {day}"))));
     rows.extend(
         manifest.bootstrap.iter().map(|cluster| ("joins", format!("{} through bootstrap.sh", cluster.endpoint))),
     );
-    for (name, pem) in &manifest.certs {
-        match certs::read(pem.as_bytes()) {
-            Ok(found) => rows.extend(
-                found.iter().map(|one| ("cert", format!("{name}: {}, until {}", one.subject, one.not_after.date()))),
-            ),
-            Err(problem) => rows.push(("cert", format!("{name}: {}", problem.what))),
-        }
+    rows.extend(manifest.entries().into_iter().flat_map(|entry| entry.rows));
+    if manifest.on_failure == OnFailure::Poweroff {
+        rows.push(("failure", "powers the node off".into()));
     }
-    for (registry, mirror) in &manifest.mirrors {
-        let last = if mirror.fallback { "then upstream" } else { "never upstream" };
-        let secrets: String = mirror.secrets().map(|secret| format!(", with {secret}")).collect();
-        rows.push(("mirror", format!("{registry}: {}, {last}{secrets}", mirror.endpoints.join(", then "))));
-    }
-    for (name, disk) in &manifest.disks {
-        let binds: String = disk.bind.iter().map(|path| format!(", {path}")).collect();
-        rows.push((
-            "disk",
-            format!(
-                "{name}: {} on {} at {}{binds}{}",
-                disk.filesystem,
-                disk.volume
-                    .as_ref()
-                    .map_or("the instance store".into(), |device| format!("the volume at /dev/{device}")),
-                disk.mount,
-                optional(disk.optional)
-            ),
-        ));
-    }
-    rows.extend(describe_system(manifest));
-    for script in &manifest.scripts {
-        let mut lines = count(script.run.lines().count(), "line");
-        lines.extend(script.secret_env.values().map(|secret| format!(", with {secret}")));
-        lines += if script.reboot { ", then a reboot" } else { "" };
-        rows.push((
-            "script",
-            format!("{}: {lines}, {}, {} phase{}", script.name, script.when, script.phase, optional(script.optional)),
-        ));
-    }
-    let kubelet = &manifest.kubelet;
-    rows.extend(kubelet.max_pods.iter().map(|limit| match limit {
-        MaxPods::Count(count) => ("kubelet", format!("max_pods = {count}")),
-        MaxPods::Expression(expression) => ("kubelet", format!("max_pods = {expression}")),
-    }));
-    rows.extend(kubelet.config.iter().map(|(key, value)| ("kubelet", format!("{key} = {value}"))));
-    rows.extend(kubelet.flags.iter().map(|flag| ("kubelet", flag.clone())));
     rows.extend(settings.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
     rows.extend(settings.taints.iter().map(|taint| ("taint", taint.to_string())));
-    rows
-}
-
-fn describe_system(manifest: &Manifest) -> Vec<(&'static str, String)> {
-    let mut rows = Vec::new();
-    if let Some(proxy) = &manifest.proxy {
-        let urls = [("https", &proxy.https), ("http", &proxy.http)];
-        rows.extend(urls.iter().filter_map(|(scheme, url)| Some(("proxy", format!("{scheme}: {}", url.as_ref()?)))));
-        rows.extend(proxy.credentials.iter().map(|secret| ("proxy", format!("with {secret}"))));
-        rows.push(("direct", proxy.no_proxy.join(", ")));
-    }
-    rows.extend(
-        manifest
-            .containerd
-            .iter()
-            .map(|text| ("config", format!("containerd: {}", count(text.lines().count(), "line")))),
-    );
-    for (path, file) in &manifest.files {
-        let source = match &file.source {
-            Source::Text(text) => count(text.lines().count(), "line"),
-            Source::Base64(_) => "binary".into(),
-            Source::Download { url, sha256 } => format!("{url}, hash {}", sha256.short()),
-            Source::Secret(secret) => format!("the secret {secret}"),
-        };
-        rows.push(("file", format!("{path}: {source}, {:04o} {}", file.mode, file.owner.as_deref().unwrap_or("root"))));
-    }
-    rows.extend(manifest.packages.iter().map(|name| ("package", name.clone())));
-    for (name, module) in &manifest.modules {
-        let options: String = module.options.iter().map(|(key, value)| format!(" {key}={value}")).collect();
-        rows.push(("module", format!("{name}{options}{}", if module.blocked { ", blocked" } else { "" })));
-    }
-    rows.extend(manifest.sysctl.iter().map(|(name, value)| ("sysctl", format!("{name} = {value}"))));
-    rows.extend(manifest.services.iter().map(|name| ("service", name.clone())));
-    rows.extend((manifest.on_failure == OnFailure::Poweroff).then(|| ("failure", "powers the node off".into())));
     rows
 }

@@ -1,6 +1,6 @@
 //! EKS Auto Mode's NodeClass and NodePool. No agent runs there, so there is no manifest and no gate.
 
-use nodeprep_manifest::{Filesystem, KNOWN_BINDS, Problem, text};
+use nodeprep_manifest::{Filesystem, KNOWN_BINDS, Problem, image::Join, text};
 use serde_json::{Value, json};
 
 use super::{
@@ -69,7 +69,7 @@ fn refuse(group: &Group, findings: &mut Findings) {
     for (key, is_set, why) in [
         ("ami", group.ami.is_some(), own_image),
         ("release", compute.release.as_ref().is_some_and(|release| release != "latest"), own_image),
-        ("os", manifest.os.has_bootstrap_sh(), own_image),
+        ("os", manifest.os.image().join == Join::BootstrapSh, own_image),
         ("signing.expires", manifest.expires.is_some(), "nothing is signed"),
         ("volumes", !compute.volumes.is_empty(), "its nodes have one data volume, which is `root_volume`"),
         ("metadata.hop_limit", compute.hop_limit != 1, "it is always 1"),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{
     Findings, Format, IMAGE_GIB, Job,
     folder::File,
-    object_name, role_name, root_device,
+    object_name, role_name,
     yaml::{self, Notes},
 };
 use crate::{
@@ -143,7 +143,7 @@ fn pool(job: &Job, group: &Group) -> Value {
         })
     };
     // On Bottlerocket `root_volume` is the second volume.
-    let data = (os == Os::Bottlerocket).then(|| (root_device(os).to_owned(), &compute.root_volume));
+    let data = (os == Os::Bottlerocket).then(|| (os.image().root_device.to_owned(), &compute.root_volume));
     let root = if data.is_some() { &Volume { size_gib: Some(8), ..Volume::default() } } else { &compute.root_volume };
     let others = data.into_iter().chain(launch::volumes(group)).map(|(device, own)| volume(Some(device), own));
     let mut tags = compute.tags.clone();

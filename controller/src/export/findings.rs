@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::{Os, Problem};
+use nodeprep_manifest::Problem;
 
 use super::{Job, folder};
 use crate::{
@@ -100,7 +100,7 @@ impl<'a> Findings<'a> {
 
     /// `build` leaves an Ubuntu node's bootstrap to EKS unless it is told otherwise, and EKS has none.
     pub(super) fn need_ubuntu_image(&mut self, group: &Group) {
-        let is_missing = group.manifest.os == Os::Ubuntu && !group.bootstraps_itself();
+        let is_missing = !group.manifest.os.image().is_from_eks && !group.bootstraps_itself();
         self.need(is_missing, group, "ami", "EKS has no Ubuntu image, so name one of Canonical's or your own");
     }
 

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 
 pub use findings::Findings;
 use folder::File;
-use nodeprep_manifest::{Disk, Os};
+use nodeprep_manifest::{Disk, image::Join};
 
 use crate::{
     fleet::{Fleet, Group, Kind},
@@ -89,7 +89,7 @@ pub fn stored(supply: &crate::release::Supply, group: &Group) -> Vec<crate::rele
 
 /// Whether the agent itself calls `bootstrap.sh`. That is signed, so no export may change it.
 fn agent_bootstraps(group: &Group) -> bool {
-    group.manifest.os.has_bootstrap_sh() && group.bootstraps_itself()
+    group.manifest.os.image().join == Join::BootstrapSh && group.bootstraps_itself()
 }
 
 /// The group for a tool that tells nodes their cluster and taints itself. A second list of taints
@@ -103,15 +103,6 @@ fn joined_by_others(group: &Group) -> Group {
 /// The disk on the instance store, by name.
 fn instance_store(group: &Group) -> Option<(&String, &Disk)> {
     group.manifest.disks.iter().find(|(_, disk)| disk.volume.is_none())
-}
-
-/// Where `root_volume` is attached. An image that is made from one of EKS's keeps its device.
-fn root_device(os: Os) -> &'static str {
-    match os {
-        Os::Al2023 | Os::Al2 => "/dev/xvda",
-        Os::Ubuntu => "/dev/sda1",
-        Os::Bottlerocket => "/dev/xvdb",
-    }
 }
 
 /// `node` of `arn:aws:iam::111122223333:role/path/node`.

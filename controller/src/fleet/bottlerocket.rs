@@ -32,6 +32,8 @@ pub fn check(manifest: &Manifest, tree: &Node, top: &Node, found: &mut Diagnosti
         ("scripts", !manifest.scripts.is_empty()),
         ("files", !manifest.files.is_empty()),
         ("packages", !manifest.packages.is_empty()),
+        ("kernel_args", !manifest.kernel_args.is_empty()),
+        ("hugepages", !manifest.hugepages.is_empty()),
         ("services", !manifest.services.is_empty()),
         ("containerd", manifest.containerd.is_some()),
         ("kubelet.flags", !manifest.kubelet.flags.is_empty()),

@@ -9,6 +9,7 @@ use toml::{
 };
 
 use super::{
+    credentials,
     diagnostics::{Diagnostics, Place, closest, suggest},
     keys,
     shape::{Key, Rule, Shape},
@@ -235,7 +236,9 @@ fn takes(shape: &Shape, value: &DeValue) -> bool {
 }
 
 fn string(rule: Rule, text: &str) -> Result<Value, Problem> {
-    rule(text).map(|()| Value::Text(text.into()))
+    rule(text)?;
+    credentials::check(text.as_bytes())?;
+    Ok(Value::Text(text.into()))
 }
 
 fn day(text: &str) -> Result<Value, Problem> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use nodeprep_manifest::{Os, Problem, rules, store};
+use nodeprep_manifest::{Os, Problem, region, rules};
 use serde_json::Value;
 
 use super::{
@@ -147,7 +147,7 @@ pub(super) fn auto_mode(top: &Node, found: &mut Diagnostics) -> Option<AutoMode>
 
 fn check_partition(tree: &Node, key: &str, top: &Node, found: &mut Diagnostics) {
     let Some((arn, region)) = tree.text(key).zip(top.text("cluster.region")) else { return };
-    let partition = store::partition(region);
+    let partition = region::partition(region);
     if arn.split(':').nth(1) != Some(partition) {
         found.error(
             tree.place_of(key),
@@ -268,7 +268,8 @@ pub(super) fn check(group: &Group, tree: &Node, auto_mode: Option<&AutoMode>, fo
         "`ami` and `release` both choose the image",
         "keep one of them",
     );
-    let is_left_to_others = group.kind == Kind::Template && group.ami.is_none() && group.manifest.os != Os::Ubuntu;
+    let is_left_to_others =
+        group.kind == Kind::Template && group.ami.is_none() && group.manifest.os.image().is_from_eks;
     refuse_if(
         is_left_to_others && compute.release.is_some(),
         "release",
@@ -277,7 +278,7 @@ pub(super) fn check(group: &Group, tree: &Node, auto_mode: Option<&AutoMode>, fo
     );
     let is_dated = compute.release.as_deref().is_some_and(|release| release != "latest");
     refuse_if(
-        is_dated && group.manifest.os == Os::Ubuntu,
+        is_dated && !group.manifest.os.image().is_from_eks,
         "release",
         "Ubuntu's images have no EKS release",
         "pin one with `ami`",

@@ -162,9 +162,9 @@ fn mask(text: &mut String, span: Range<usize>) {
     text.replace_range(span, &masked);
 }
 
-/// The bodies of private keys, and the user names, passwords and queries of URLs.
+/// Keys, the bodies of those in PEM, and the user names, passwords and queries of URLs.
 fn secrets(text: &str) -> Vec<Range<usize>> {
-    let mut found = Vec::new();
+    let mut found = Vec::from_iter(super::credentials::spans(text));
     let after = |marker: &'static str| text.match_indices(marker).map(move |(at, _)| at + marker.len());
     for start in after("PRIVATE KEY-----") {
         let is_opening = text[..start].rsplit("-----").nth(1).is_some_and(|tag| tag.starts_with("BEGIN"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nodeprep_manifest::{Disk, Problem, rules};
+use nodeprep_manifest::{Disk, Problem, sections};
 
 use super::{
     Compute,
@@ -19,8 +19,10 @@ pub fn read(node: &Node, compute: &Compute, found: &mut Diagnostics) -> BTreeMap
     for (name, entry) in node.entries("disks") {
         let Some(disk) = disk(name, entry, compute, found) else { continue };
         let place = entry.get("bind").map_or(entry.place_of("mount"), |bind| bind.at);
-        let is_sound = found.check(place, rules::disk_layout(&disk)).is_some()
-            && found.check(entry.at, disks.values().try_for_each(|other| rules::disks_apart(&disk, other))).is_some();
+        let is_sound = found.check(place, sections::disks::layout(&disk)).is_some()
+            && found
+                .check(entry.at, disks.values().try_for_each(|other| sections::disks::apart(&disk, other)))
+                .is_some();
         disks.extend(is_sound.then(|| (name.clone(), disk)));
     }
     disks

@@ -1,6 +1,9 @@
 //! Every key of the fleet file. This one description drives the checks, the suggestions and the JSON Schema.
 
-use nodeprep_manifest::{Filesystem, OnFailure, Os, Phase, When, rules};
+use nodeprep_manifest::{
+    Filesystem, OnFailure, Os, Phase, When, rules,
+    sections::{files, hugepages, kernel_args, kubelet, mirrors, modules, packages, proxy, scripts, sysctl},
+};
 
 use super::{
     Capacity, Delivery, Kind,
@@ -121,7 +124,7 @@ const ROLLOUT: Shape = Table(&[
     key("max_unavailable", Integer(1, 100), "How many nodes are replaced at a time; by default 1"),
     key("canary", Integer(0, 100), "How many nodes prove a change before any other gets it; by default 1"),
     key("soak", Word(values::soak), "How long they must stay Ready; by default 1m"),
-    key("judge", Text(rules::script_text), "A shell command, run where nodeprep runs, that must pass for them too"),
+    key("judge", Text(scripts::text), "A shell command, run where nodeprep runs, that must pass for them too"),
 ]);
 
 const RAW: Shape = Table(&[
@@ -134,7 +137,7 @@ const RAW: Shape = Table(&[
 const NODE: Shape = Table(&[
     key("on_failure", Choice(OnFailure::WORDS), "What a node does when a step fails; by default it stays up, unjoined"),
     key("certs", Named(rules::entry_name, &CERT), "Certificates to trust"),
-    key("mirrors", Named(rules::registry, &MIRROR), "containerd mirrors, by registry or `_default`"),
+    key("mirrors", Named(mirrors::registry, &MIRROR), "containerd mirrors, by registry or `_default`"),
     key("disks", Named(rules::entry_name, &DISK), "File systems on the instance store or on volumes"),
     key("kubelet", KUBELET, "kubelet's settings"),
     key("scripts", Sequence(&SCRIPT), "Scripts, run in order"),
@@ -144,10 +147,16 @@ const NODE: Shape = Table(&[
         Table(&[key("config", Text(rules::plain_text), "TOML, merged over the image's own")]),
         "containerd's settings",
     ),
-    key("files", Named(rules::file_path, &NODE_FILE), "Files, by path"),
-    key("packages", List(&Word(rules::package)), "Packages for dnf, yum or apt"),
-    key("modules", Named(rules::module_word, &MODULE), "Kernel modules to load, or to block"),
-    key("sysctl", Named(rules::sysctl_name, &Either(&[ANY_INTEGER, Word(rules::sysctl_value)])), "Kernel parameters"),
+    key("files", Named(files::path, &NODE_FILE), "Files, by path"),
+    key("packages", List(&Word(packages::name)), "Packages for dnf, yum or apt"),
+    key("modules", Named(modules::word, &MODULE), "Kernel modules to load, or to block"),
+    key("sysctl", Named(sysctl::name, &Either(&[ANY_INTEGER, Word(sysctl::value)])), "Kernel parameters"),
+    key("kernel_args", List(&Word(kernel_args::argument)), "Arguments for the kernel; the node reboots once for them"),
+    key(
+        "hugepages",
+        Named(hugepages::size, &Integer(0, u32::MAX as i64)),
+        "Numbers of huge pages by size, such as `2Mi`",
+    ),
     key("services", List(&Word(rules::service)), "Units that are enabled, started, and seen to be active"),
 ]);
 
@@ -157,9 +166,9 @@ const SECRET: Key =
 const REFERENCE: Shape = Table(&[SECRET]);
 
 const PROXY: Shape = Table(&[
-    key("https", Word(rules::proxy_url), "The proxy's URL, for HTTPS"),
-    key("http", Word(rules::proxy_url), "The same, for plain HTTP"),
-    key("no_proxy", List(&Word(rules::no_proxy)), "What is reached directly, beside what an EKS node always needs"),
+    key("https", Word(proxy::url), "The proxy's URL, for HTTPS"),
+    key("http", Word(proxy::url), "The same, for plain HTTP"),
+    key("no_proxy", List(&Word(proxy::no_proxy)), "What is reached directly, beside what an EKS node always needs"),
     key("credentials", REFERENCE, "A secret that holds `user:password`"),
 ]);
 
@@ -167,16 +176,16 @@ const NODE_FILE: Shape = Table(&[
     key("content", Exact(rules::plain_text), "Its text"),
     key("file", PATH, "A file to copy"),
     key("verbatim", Flag, "Whether text keeps its CRLF and byte-order mark; by default not"),
-    key("url", Word(rules::download_url), "Where the node fetches it: https, http or s3"),
+    key("url", Word(files::download_url), "Where the node fetches it: https, http or s3"),
     key("sha256", Word(values::sha256), "The hash of what is at `url`"),
     SECRET,
-    key("mode", Word(values::mode), "By default \"0644\", and \"0600\" for a secret"),
-    key("owner", Word(rules::owner), "`user` or `user:group`; by default root"),
+    key("mode", Word(values::mode), "By default that of the file that it replaces, or else one that suits its source"),
+    key("owner", Word(files::owner), "`user` or `user:group`; by default that of the file that it replaces, or root"),
     key("restart", List(&Word(rules::service)), "Units to restart, if they run, when it changes"),
 ]);
 
 const MODULE: Shape = Table(&[
-    key("options", Named(rules::module_word, &Either(&[ANY_INTEGER, Word(rules::module_option)])), "Its parameters"),
+    key("options", Named(modules::word, &Either(&[ANY_INTEGER, Word(modules::option)])), "Its parameters"),
     key("blocked", Flag, "Whether it is kept from loading"),
 ]);
 
@@ -186,7 +195,7 @@ const CERT: Shape = Table(&[
 ]);
 
 const MIRROR: Shape = Table(&[
-    key("endpoints", List(&Word(rules::mirror_endpoint)), "URLs, tried in order; a path is a pull-through prefix"),
+    key("endpoints", List(&Word(mirrors::endpoint)), "URLs, tried in order; a path is a pull-through prefix"),
     key("fallback", Flag, "Whether the registry itself is tried last; by default not"),
     key("ca", PATH, "A file with the endpoints' CA, which only these pulls trust"),
     key("client_cert", PATH, "A file with the certificate that containerd shows to them"),
@@ -214,20 +223,19 @@ const DISK: Shape = Table(&[
 const KUBELET: Shape = Table(&[
     key("max_pods", Either(&[Integer(1, 10_000), Word(values::not_empty)]), "A number, or on AL2023 a CEL expression"),
     key("config", Free, "Part of a KubeletConfiguration"),
-    key("flags", List(&Word(rules::kubelet_flag)), "Flags, each `--name=value`"),
+    key("flags", List(&Word(kubelet::flag)), "Flags, each `--name=value`"),
 ]);
 
 const SCRIPT: Shape = Table(&[
     key("name", Word(rules::entry_name), "Names it in the report; a later script of the same name takes its place"),
-    key("run", Text(rules::script_text), "Its text; without a #! line it runs in `bash -eo pipefail`")
-        .instead_of("file"),
+    key("run", Text(scripts::text), "Its text; without a #! line it runs in `bash -eo pipefail`").instead_of("file"),
     key("file", PATH, "A file with its text").instead_of("run"),
     key("when", Choice(When::WORDS), "Once for each instance and content, or on every boot"),
     key("phase", Choice(Phase::WORDS), "When in the boot it runs; by default main"),
-    key("check", Text(rules::script_text), "A script that proves it worked, run on every boot"),
+    key("check", Text(scripts::text), "A script that proves it worked, run on every boot"),
     key("timeout", Word(values::timeout), "The limit for one attempt; by default 5m"),
-    key("retries", Integer(0, rules::MAX_RETRIES as i64), "Further attempts after a failure; by default none"),
+    key("retries", Integer(0, scripts::MAX_RETRIES as i64), "Further attempts after a failure; by default none"),
     key("required", Flag, "Whether a failure keeps the node out; by default yes"),
-    key("env", Named(rules::env_name, &Either(&[Text(rules::plain_text), REFERENCE])), "Environment variables"),
+    key("env", Named(scripts::env_name, &Either(&[Text(rules::plain_text), REFERENCE])), "Environment variables"),
     key("reboot", Flag, "Whether the node reboots after it, once, with the gate shut"),
 ]);

@@ -1,6 +1,6 @@
 //! Reads one `[node.mirrors]` entry.
 
-use nodeprep_manifest::{Mirror, Problem, rules};
+use nodeprep_manifest::{Mirror, Problem, sections};
 
 use super::{
     diagnostics::Diagnostics,
@@ -43,15 +43,11 @@ pub fn read(
             found.warn(item.at, Problem::new(what, "name the ECR path in the pods' images, or mirror elsewhere"));
         }
     }
-    if registry == "_default" && !mirror.fallback {
-        let what = "`_default` without `fallback` also catches EKS's own images in ECR, such as the CNI and kube-proxy";
-        found.warn(entry.at, Problem::new(what, "make sure that the mirror serves them, or set `fallback = true`"));
-    }
     // A value that was given but could not be read has its own message.
     let is_read = entry.get("client_cert").is_some() == mirror.client_cert.is_some()
         && entry.get("client_key").is_some() == mirror.client_key.is_some();
     if is_read {
-        found.check(entry.at, rules::mirror_access(&mirror));
+        found.check(entry.at, sections::mirrors::access(&mirror));
     }
     mirror
 }

@@ -7,6 +7,7 @@
 mod bottlerocket;
 mod check;
 mod compute;
+mod credentials;
 mod diagnostics;
 mod disks;
 mod keys;
@@ -16,6 +17,7 @@ mod mirrors;
 mod node;
 mod node_config;
 mod node_files;
+mod owners;
 mod proxy;
 mod scripts;
 mod shape;
@@ -28,8 +30,8 @@ use std::path::{Path, PathBuf};
 pub use compute::{AutoMode, Compute, Judge, Placement, Size, Volume};
 pub use diagnostics::{Diagnostics, Place, redacted, suggest};
 use nodeprep_manifest::{
-    Connection, Manifest, Os, Problem, Secret, certs, keys::PublicKey, kubelet::Registration, rules, store::Address,
-    text, words,
+    Connection, Manifest, Problem, Secret, certs, keys::PublicKey, kubelet::Registration, rules, store::Address, text,
+    words,
 };
 use serde_json::{Value, json};
 use time::OffsetDateTime;
@@ -175,7 +177,7 @@ pub struct Group {
 impl Group {
     /// Whether it runs the agent, and the file does not say how that gets there.
     pub fn lacks_delivery(&self) -> bool {
-        self.delivery.is_none() && self.manifest.os != Os::Bottlerocket
+        self.delivery.is_none() && self.manifest.os.image().runs_agent()
     }
 
     /// Whether our user data is all that a node gets, with no part of EKS's merged in.

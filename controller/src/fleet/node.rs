@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use nodeprep_manifest::{
     Kubelet, MAX_MANIFEST_BYTES, Manifest, MaxPods, Os, Problem, Script, Source,
     certs::{self, Certificate},
-    rules,
+    sections,
 };
 use time::OffsetDateTime;
 
 use super::{
     Compute,
     diagnostics::{Diagnostics, Place},
-    disks, mirrors, node_files, proxy, scripts, system,
+    disks, mirrors, node_files, owners, proxy, scripts, system,
     tree::Node,
 };
 use crate::files;
@@ -58,7 +58,14 @@ impl NodeReader {
             if !room.takes(ca.iter().chain(&client_cert).map(String::len).sum(), entry.at, found) {
                 return;
             }
-            manifest.mirrors.insert(registry.clone(), mirrors::read(registry, entry, ca, client_cert, found));
+            // containerd looks a registry up in lower case.
+            let name = registry.to_lowercase();
+            if manifest.mirrors.insert(name.clone(), mirrors::read(&name, entry, ca, client_cert, found)).is_some() {
+                found.error(
+                    entry.at,
+                    Problem::new(format!("`{name}` has two mirrors, spelt differently"), "keep one of them"),
+                );
+            }
         }
         manifest.disks = disks::read(node, compute, found);
         for (path, entry) in node.entries("files") {
@@ -83,6 +90,7 @@ impl NodeReader {
         manifest.proxy = node.get("proxy").and_then(|entry| proxy::read(entry, found));
         manifest.on_failure = node.parsed("on_failure").unwrap_or_default();
         system::read(node, manifest, found);
+        owners::check(node, manifest, found);
     }
 }
 
@@ -157,12 +165,12 @@ fn kubelet(entry: &Node, os: Os, found: &mut Diagnostics) -> Kubelet {
         let verdict = if is_number {
             Err(Problem::new("`max_pods` is out of range", "give a whole number above 0"))
         } else {
-            rules::max_pods_expression_on(os)
+            sections::kubelet::max_pods_expression_on(os.image())
         };
         found.check(entry.place_of("max_pods"), verdict);
     }
     for (item, flag) in entry.items("flags").iter().filter_map(|item| Some((item, item.as_text()?))) {
-        found.check(item.at, rules::kubelet_flag_on(os, flag));
+        found.check(item.at, sections::kubelet::flag_on(os.image(), flag));
     }
     let flag =
         entry.items("flags").iter().find(|item| item.as_text().is_some_and(|flag| flag.starts_with("--max-pods")));

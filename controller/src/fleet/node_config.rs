@@ -1,6 +1,6 @@
 //! Checks `raw.node_config`. nodeadm ignores a field that it does not know, so a slip must be caught here.
 
-use nodeprep_manifest::{Manifest, Os, Problem, rules};
+use nodeprep_manifest::{Manifest, Problem, image::Join, sections};
 use serde_json::Value;
 
 use super::{
@@ -20,8 +20,8 @@ const FIELDS: [(&str, &[&str]); 7] = [
 ];
 
 /// The content of `spec`, whether or not that level was written.
-pub fn read(raw: &Node, manifest: &Manifest, found: &mut Diagnostics) -> Value {
-    if manifest.os != Os::Al2023 {
+pub fn read(raw: &Node, manifest: &Manifest, has_eks_part: bool, found: &mut Diagnostics) -> Value {
+    if manifest.os.image().join != Join::Nodeadm {
         let what = format!("`raw.node_config` needs nodeadm, which {} lacks", manifest.os);
         found
             .error(raw.at, Problem::new(what, "use `[node.kubelet]` and `[node.containerd]`, or drop it with `false`"));
@@ -40,7 +40,7 @@ pub fn read(raw: &Node, manifest: &Manifest, found: &mut Diagnostics) -> Value {
         }
     }
     for (item, flag) in spec.items("kubelet.flags").iter().filter_map(|item| Some((item, item.as_text()?))) {
-        found.check(item.at, rules::kubelet_flag(flag));
+        found.check(item.at, sections::kubelet::flag(flag));
     }
     let has_array = manifest.disks.values().any(|disk| disk.volume.is_none());
     if let Some(strategy) = spec.get("instance.localStorage.strategy").filter(|_| has_array) {
@@ -50,9 +50,22 @@ pub fn read(raw: &Node, manifest: &Manifest, found: &mut Diagnostics) -> Value {
     if let Some(config) = spec.get("containerd.config").filter(|_| manifest.containerd.is_some()) {
         found.error(config.at, Problem::new("`[node.containerd]` sets this too", "keep that one"));
     }
+    let fast_pull =
+        spec.get("featureGates.FastImagePull").filter(|_| spec.flag("featureGates.FastImagePull") == Some(true));
+    if let Some(gate) = fast_pull.filter(|_| !manifest.mirrors.is_empty()) {
+        let what = "with `FastImagePull`, SOCI fetches layers by itself, and would pass `[node.mirrors]` by";
+        found.error(gate.at, Problem::new(what, "keep one of them"));
+    }
+    if let Some(expression) = spec.get("kubelet.maxPodsExpression").filter(|_| has_eks_part) {
+        let what = "EKS's own part of the user data sets a number, which wins over this expression";
+        found.error(
+            expression.at,
+            Problem::new(what, "give it as `max_pods` in `[node.kubelet]`, which the agent upholds"),
+        );
+    }
     let variables = spec.entries("instance.environment").flat_map(|(_, unit)| unit.raw_entries());
     for (_, value) in variables.filter(|(name, _)| matches!(&*name.to_lowercase(), "https_proxy" | "http_proxy")) {
-        found.check(value.at, value.as_text().map_or(Ok(()), rules::proxy_url));
+        found.check(value.at, value.as_text().map_or(Ok(()), sections::proxy::url));
     }
     spec.json()
 }

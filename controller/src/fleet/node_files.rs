@@ -1,8 +1,15 @@
 //! Reads one `[node.files]` entry.
 
-use nodeprep_manifest::{File, MAX_MANIFEST_BYTES, Problem, Source, rules, text};
+use std::os::unix::fs::MetadataExt;
+
+use nodeprep_manifest::{
+    File, MAX_MANIFEST_BYTES, Problem, Source, rules,
+    sections::{self, files::USUAL_MODE},
+    text,
+};
 
 use super::{
+    credentials,
     diagnostics::Diagnostics,
     tree::{Node, Value},
     values,
@@ -56,16 +63,32 @@ pub fn read(path: &str, entry: &Node, found: &mut Diagnostics) -> Option<File> {
             found.check(at, bytes.and_then(inline))?
         }
     };
-    let usual = if matches!(source, Source::Secret(_)) { 0o600 } else { 0o644 };
-    let mode = entry.text("mode").and_then(values::mode_bits).unwrap_or(usual);
-    let file = File { source, mode, owner: entry.string("owner"), restart: entry.distinct("restart") };
-    found.check(entry.place_of("mode"), rules::file_mode(&file)).map(|()| file)
+    let is_executable =
+        |name| found.path_from(entry.place_of("file"), name).metadata().is_ok_and(|it| it.mode() & 0o100 != 0);
+    let usual = match &source {
+        Source::Secret(_) => 0o600,
+        // A bucket is private, and what comes from it may be meant to stay so.
+        Source::Download { url, .. } if url.starts_with("s3://") => 0o600,
+        _ if entry.text("file").is_some_and(is_executable) => 0o755,
+        _ => USUAL_MODE,
+    };
+    let given = entry.text("mode").and_then(values::mode_bits);
+    let (mode, owner, restart) = (given.unwrap_or(usual), entry.string("owner"), entry.distinct("restart"));
+    let mut file = File { source, mode, owner, restart, keep_mode: false };
+    // Each wish is spelt with as little as says it, so that older agents take all that they can honour.
+    match (given.is_none() && file.secret().is_none(), file.keeps_mode()) {
+        (true, false) => file.keep_mode = true,
+        (false, true) => file.owner = Some("0:0".into()),
+        _ => {}
+    }
+    found.check(entry.place_of("mode"), sections::files::mode(&file)).map(|()| file)
 }
 
 /// Text is cleaned as scripts are, so that a checkout on Windows gives the same digest. Only UTF-8
 /// without NUL counts as text: anything else may be a program or a database, and stays as it is.
 fn inlined(bytes: Vec<u8>, is_verbatim: bool) -> Result<Source, Problem> {
     rules::plain_text(&String::from_utf8_lossy(&bytes).replace('\0', ""))?;
+    credentials::check(&bytes)?;
     if let Ok(found) = str::from_utf8(&bytes)
         && !found.contains('\0')
     {

@@ -1,9 +1,6 @@
 //! Reads `[node.proxy]`, and warns of the calls that a node makes before it can use one.
 
-use nodeprep_manifest::{
-    Os, Problem, Proxy,
-    store::{Address, service_host},
-};
+use nodeprep_manifest::{Problem, Proxy, image::Join, region::service_host, store::Address};
 
 use super::{
     Delivery, Group,
@@ -57,7 +54,7 @@ pub fn check(group: &Group, tree: &Node, top: &Node, found: &mut Diagnostics) {
     let ec2 = service_host("ec2", region);
     let skips_call =
         group.raw_node_config.as_ref().is_some_and(|spec| spec["featureGates"]["InstanceIdNodeName"] == true);
-    if group.manifest.os == Os::Al2023 && !proxy.is_direct(&ec2) && !skips_call {
+    if group.manifest.os.image().join == Join::Nodeadm && !proxy.is_direct(&ec2) && !skips_call {
         let what = "nodeadm calls EC2 before any user data runs, so before the node has a proxy's CA or credentials";
         let remedy = format!(
             "if the proxy needs either, add an EC2 VPC endpoint and put \"{ec2}\" in `no_proxy`; or set `raw.node_config.featureGates.InstanceIdNodeName = true`, which needs an access entry of type EC2"
@@ -65,7 +62,7 @@ pub fn check(group: &Group, tree: &Node, top: &Node, found: &mut Diagnostics) {
         found.warn(tree.place_of("node.proxy"), Problem::new(what, remedy));
     }
     let Some(secret) = &proxy.credentials else { return };
-    let keeper = service_host(secret.keeper.as_str(), secret.region().unwrap_or(region));
+    let keeper = service_host(secret.service.as_str(), secret.region().unwrap_or(region));
     let store = top.parsed::<Address>("delivery.store").filter(|_| group.delivery == Some(Delivery::Pulled));
     for host in store.map(|store| store.host(region)).into_iter().chain([keeper]).filter(|host| !proxy.is_direct(host))
     {

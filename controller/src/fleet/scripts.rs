@@ -1,8 +1,9 @@
 //! Reads one `[[node.scripts]]` entry, and warns of the ways in which scripts fail unseen.
 
-use nodeprep_manifest::{MAX_MANIFEST_BYTES, Phase, Problem, Script, When, rules, text};
+use nodeprep_manifest::{MAX_MANIFEST_BYTES, Phase, Problem, Script, When, sections, text};
 
 use super::{
+    credentials,
     diagnostics::{Diagnostics, Place},
     tree::Node,
     values,
@@ -42,7 +43,7 @@ pub fn read(entry: &Node, found: &mut Diagnostics) -> Option<Script> {
             let bytes = files::read(&found.path_from(source.at, file), MAX_MANIFEST_BYTES);
             let checked = |bytes: Vec<u8>| {
                 text::decode(&bytes)
-                    .and_then(|run| rules::script_text(&run).map(|()| run))
+                    .and_then(|run| sections::scripts::text(&run).and(credentials::check(run.as_bytes())).map(|()| run))
                     .map_err(|problem| problem.at(file))
             };
             found.check(source.at, bytes.and_then(checked))?
@@ -81,7 +82,10 @@ pub fn read(entry: &Node, found: &mut Diagnostics) -> Option<Script> {
         secret_env,
         reboot: entry.flag("reboot") == Some(true),
     };
-    found.check(entry.get("reboot").map_or(entry.place_of("phase"), |reboot| reboot.at), rules::script_timing(&script));
+    found.check(
+        entry.get("reboot").map_or(entry.place_of("phase"), |reboot| reboot.at),
+        sections::scripts::timing(&script),
+    );
     Some(script)
 }
 

@@ -1,6 +1,6 @@
-//! Reads packages, services, modules, kernel parameters and containerd's settings.
+//! Reads packages, services, modules, the kernel's settings and containerd's settings.
 
-use nodeprep_manifest::{Manifest, Module, Problem, kubelet, rules};
+use nodeprep_manifest::{Manifest, Module, Problem, rules, sections};
 
 use super::{diagnostics::Diagnostics, tree::Node};
 
@@ -19,11 +19,15 @@ pub fn read(node: &Node, manifest: &mut Manifest, found: &mut Diagnostics) {
         }
         manifest.modules.insert(name.clone(), module);
     }
+    manifest.kernel_args = node.strings("kernel_args");
+    found.check(node.place_of("kernel_args"), sections::kernel_args::length(&manifest.kernel_args));
+    manifest.hugepages =
+        node.entries("hugepages").filter_map(|(size, it)| Some((size.clone(), it.as_number()?))).collect();
     manifest.sysctl = node.word_map("sysctl");
-    let is_protected = kubelet::protects_kernel_defaults(&manifest.kubelet) != Some(false);
+    let is_protected = manifest.kubelet.protects_kernel_defaults() != Some(false);
     for (name, entry) in node.entries("sysctl") {
         let Some(value) = manifest.sysctl.get(name) else { continue };
-        let needed = rules::KERNEL_DEFAULTS.iter().find(|(known, needed)| known == name && needed != value);
+        let needed = sections::kubelet::KERNEL_DEFAULTS.iter().find(|(known, needed)| known == name && needed != value);
         if let Some((_, needed)) = needed.filter(|_| is_protected) {
             let what = format!("kubelet refuses to start unless {name} is {needed}");
             found.error(entry.at, Problem::new(what, "remove it; hardening guides exempt Kubernetes nodes"));
@@ -50,6 +54,13 @@ fn containerd(text: &str, has_mirrors: bool) -> rules::Verdict {
     let plugins = table.get("plugins").and_then(toml::Value::as_table).cloned().unwrap_or_default();
     if plugins.contains_key("io") {
         return Err(Problem::new("TOML splits a plugin's name at its dots", "put the name in quotes"));
+    }
+    let snapshotter = |plugin: &toml::Value| plugin.get("containerd").unwrap_or(plugin).get("snapshotter").cloned();
+    if has_mirrors && plugins.values().filter_map(snapshotter).any(|name| name.as_str() == Some("soci")) {
+        return Err(Problem::new(
+            "SOCI fetches layers by itself, and would pass `[node.mirrors]` by",
+            "keep one of them",
+        ));
     }
     for registry in plugins.values().filter_map(|plugin| plugin.get("registry")?.as_table()) {
         let hosts = registry.get("configs").and_then(toml::Value::as_table);

@@ -142,7 +142,11 @@ impl Node {
     }
 
     pub fn number<T: TryFrom<i64>>(&self, path: &str) -> Option<T> {
-        if let Value::Integer(number) = self.get(path)?.value { number.try_into().ok() } else { None }
+        self.get(path)?.as_number()
+    }
+
+    pub fn as_number<T: TryFrom<i64>>(&self) -> Option<T> {
+        if let Value::Integer(number) = self.value { number.try_into().ok() } else { None }
     }
 
     pub fn flag(&self, path: &str) -> Option<bool> {

@@ -4,6 +4,7 @@ use nodeprep_manifest::{
     Digest, KNOWN_BINDS, Problem, Secret,
     kubelet::{Effect, Taint},
     rules::{self, Verdict},
+    sections,
     store::Address,
 };
 
@@ -45,7 +46,7 @@ pub fn directory(text: &str) -> &str {
 }
 
 pub fn mount_point(text: &str) -> Verdict {
-    rules::mount_point(directory(text))
+    sections::disks::mount_point(directory(text))
 }
 
 /// The path of a `bind` entry.
@@ -56,7 +57,7 @@ pub fn bind_path(text: &str) -> &str {
 pub fn bind(text: &str) -> Verdict {
     let path = bind_path(text);
     if path.starts_with('/') {
-        return rules::mount_point(path);
+        return sections::disks::mount_point(path);
     }
     let names: Vec<&str> = KNOWN_BINDS.iter().map(|known| known.name).collect();
     let or_path = if closest(text, names.iter().copied()).is_some() { "" } else { ", or an absolute path" };
@@ -67,7 +68,7 @@ pub fn seconds(text: &str) -> Result<u32, Problem> {
     let duration = humantime::parse_duration(text).ok().filter(|duration| duration.subsec_nanos() == 0);
     duration
         .and_then(|duration| duration.as_secs().try_into().ok())
-        .filter(|seconds| rules::TIMEOUT_SECONDS.contains(seconds))
+        .filter(|seconds| sections::scripts::TIMEOUT_SECONDS.contains(seconds))
         .ok_or_else(|| {
             Problem::new(
                 format!("`{text}` is not a time from 1s to 24h"),

@@ -16,10 +16,10 @@ mod read;
 use std::{collections::BTreeMap, io::Write};
 
 use flate2::{Compression, write::GzEncoder};
-use nodeprep_agent::{install, paths};
 use nodeprep_manifest::{
     Digest, OnFailure, Problem, Proxy,
     keys::PublicKey,
+    layout::{paths, units},
     settings::{Fetch, Settings},
     store::Address,
     text,
@@ -81,9 +81,7 @@ impl Pull {
             Address::S3(place) => include_str!("get_s3.sh")
                 .replace("@AGENTS_PATH@", &format!("{}/{}", place.bucket, place.key))
                 .replace("@AGENTS_URL@", &place.url(region))
-                .replace("@REGION@", region)
-                // curl before 8.0 does not send this header, which S3 requires.
-                .replace("@EMPTY_SHA256@", &Digest::of("").hex()),
+                .replace("@REGION@", region),
             Address::Web(_) => include_str!("get_https.sh").into(),
         };
         // The rules admit no quote in any of these.
@@ -152,13 +150,13 @@ fn mime(contents: &Contents, digest: &str, packed: bool) -> String {
         let lines = template.split_inclusive('\n').filter(|line| !line.starts_with("# shellcheck"));
         lines
             .collect::<String>()
-            .replace("@GATE_PATHS@", &install::gate_paths().join(" "))
-            .replace("@GATE_LINES@", &words(install::GATE))
-            .replace("@PROXY_LINES@", &words(install::EKS_PART_PROXY))
+            .replace("@GATE_PATHS@", &units::gate_paths().join(" "))
+            .replace("@GATE_LINES@", &words(units::GATE))
+            .replace("@PROXY_LINES@", &words(units::EKS_PART_PROXY))
             .replace("  @ON_FAILURE@\n", on_failure)
             .replace("@READY@", paths::READY)
             .replace("@AGENT@", paths::AGENT)
-            .replace("@ENABLED@", install::ENABLED)
+            .replace("@ENABLED@", units::ENABLED)
             .replace("@PARTS_SPENT@", paths::PARTS_SPENT)
             .replace("@DELIVERED@", &format!("{}/delivered", paths::RUNTIME))
             .replace("@MARK@", &format!("{MARK} {digest}"))

@@ -4,8 +4,7 @@ use std::io::Read;
 
 use flate2::read::GzDecoder;
 use mailparse::ParsedMail;
-use nodeprep_agent::paths;
-use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, keys::PublicKey, text};
+use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, keys::PublicKey, layout::paths, text};
 
 use super::{Contents, END, MARK, NODE_CONFIG_TYPE, Pull, UNPACK, bottlerocket};
 
@@ -44,7 +43,8 @@ fn pull(hook: &str) -> Option<Pull> {
     Some(Pull {
         pins: between("\npins='", '\'')?.split(' ').map(pin).collect::<Option<_>>()?,
         agents: between("cannot fetch the agent from ", ' ')?.trim_end_matches(':').parse().ok()?,
-        region: between("--aws-sigv4 aws:amz:", ':').map(Into::into),
+        // Stored user data may leave the signing to curl.
+        region: between("\n  region=", '\n').or(between("--aws-sigv4 aws:amz:", ':')).map(Into::into),
     })
 }
 

@@ -1,5 +1,9 @@
 //! The keys of `[node]` that describe the system: what they become, and what is refused.
 
+use std::collections::BTreeMap;
+
+use nodeprep_manifest::{File, text::base64};
+use rcgen::KeyPair;
 use serde_json::{Value, json};
 
 use crate::folder::{AMI, Folder, ca, finds, says, script};
@@ -48,6 +52,15 @@ fn each_slip_is_named_with_its_remedy() {
         ("defaults.raw.node_config.instance.enviroment = {}", "did you mean `environment`"),
         ("defaults = { os = 'al2', raw.node_config = {} }", "needs nodeadm"),
         ("defaults = { node.disks.a = {}, raw.node_config.instance.localStorage.strategy = 'RAID0' }", "keep one"),
+        ("node.kernel_args = ['audit=1 nosmt']", "in each entry"),
+        ("node.hugepages.2M = 512", "did you mean \"2Mi\""),
+        ("defaults = { os = 'bottlerocket', node.kernel_args = ['audit=1'] }", "raw.bottlerocket"),
+        ("node.mirrors = { 'a.io'.endpoints = ['https://m'], 'A.io'.endpoints = ['https://n'] }", "spelt differently"),
+        ("defaults.raw.node_config.kubelet.maxPodsExpression = 'max_pods - 2'", "`max_pods`"),
+        (
+            "defaults = { node.mirrors._default.endpoints = ['https://m'], raw.node_config.featureGates.FastImagePull = true }",
+            "SOCI",
+        ),
         ("defaults.raw.bottlerocket = {}", "os = \"bottlerocket\""),
     ] {
         finds(&Folder::with(line).mistakes(), &[&["nodeprep.toml:2:", remedy]]);
@@ -199,4 +212,99 @@ fn every_example_is_valid_and_rehearses() {
             Folder::empty().run_words(&["try", "--file", file.to_str().unwrap()]).exits(0);
         }
     }
+}
+
+#[test]
+fn two_owners_of_a_path_are_refused_at_the_files_line() {
+    let mirror = "node.mirrors.'R.corp:5000'.endpoints = ['https://m']";
+    let import = "[plugins.\"io.containerd.grpc.v1.cri\"]";
+    for (other, path, owner) in [
+        (mirror, "/etc/containerd/certs.d/r.corp:5000/hosts.toml", "`mirrors"),
+        (mirror, "/etc/containerd/certs.d/r.corp_5000_/hosts.toml", "`mirrors"),
+        (mirror, "/etc/containerd/certs.d", "as a directory"),
+        (mirror, "/etc/containerd/config.d/a.toml", "`mirrors`"),
+        ("node.sysctl.'vm.swappiness' = 1", "/etc/sysctl.d/99-zz-nodeprep.conf", "`sysctl`"),
+        ("", "/etc/modprobe.d/nodeprep.conf", "`modules`"),
+        ("node.modules.sctp = {}", "/etc/modules-load.d/nodeprep.conf", "`modules`"),
+        ("node.kernel_args = ['audit=1']", "/etc/default/grub.d/zz-nodeprep.cfg", "`kernel_args`"),
+        ("node.certs.corp.file = 'corp.pem'", "/etc/pki/tls/certs/ca-bundle.crt", "`certs`"),
+        ("node.disks.a.mount = '/mnt/a'", "/mnt/a", "`disks"),
+    ] {
+        let folder = Folder::with(&format!("{other}\nnode.files.'{path}'.content = '{import}'"));
+        folder.write("corp.pem", ca());
+        let mistakes = folder.mistakes();
+        assert!(!mistakes.is_empty(), "{path}");
+        mistakes.iter().for_each(|mistake| says(mistake, &["nodeprep.toml:3:", path, owner]));
+    }
+    let both = "node.hugepages.2Mi = 1\nnode.sysctl.'vm.nr_hugepages' = 2";
+    finds(&Folder::with(both).mistakes(), &[&["`hugepages", "`sysctl", "both own"]]);
+    with_image("node.disks.a.mount = '/mnt/a'\nnode.files.'/mnt/a/file'.content = ''").run("validate").exits(0);
+}
+
+#[test]
+fn a_files_mode_follows_its_source_and_yields_to_the_file_that_it_replaces() {
+    let folder = with_image(&format!(
+        "[node.files]
+         '/plain'.file = 'plain'
+         '/program'.file = 'program'
+         '/owned' = {{ file = 'plain', owner = 'a' }}
+         '/given' = {{ file = 'program', mode = '0644' }}
+         '/object' = {{ url = 's3://bucket/a', sha256 = '{HASH}' }}
+         '/secret'.secret = 'ssm:/a'"
+    ));
+    for (name, mode) in [("plain", 0o600), ("program", 0o700)] {
+        folder.write(name, "text");
+        std::fs::set_permissions(folder.path(name), std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+    }
+    folder.build();
+    let files: BTreeMap<String, File> = serde_json::from_value(folder.payload("default")["files"].clone()).unwrap();
+    let found = files.iter().map(|(path, file)| (path.as_str(), file.mode, file.keeps_mode()));
+    let expected = [
+        ("/given", 0o644, false),
+        ("/object", 0o600, true),
+        ("/owned", 0o644, true),
+        ("/plain", 0o644, true),
+        ("/program", 0o755, true),
+        ("/secret", 0o600, false),
+    ];
+    assert_eq!(Vec::from_iter(found), expected);
+    assert!(!files["/plain"].keep_mode, "an older agent takes it");
+}
+
+#[test]
+fn a_key_in_any_form_is_refused_and_not_repeated() {
+    let [p256, ed25519] =
+        [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ED25519].map(|it| KeyPair::generate_for(it).unwrap());
+    let (aws, azure) = ("Ab3/".repeat(10), format!("{}Ab==", "Ab3+".repeat(21)));
+    let pem = base64(p256.serialize_pem());
+    for (text, secret) in [
+        (format!("aws_secret_access_key = {aws}"), &aws),
+        (format!("export AWS_SECRET_ACCESS_KEY=\"{aws}\""), &aws),
+        (format!("AKIA{},{aws}", "A".repeat(16)), &aws),
+        (format!("AccountName=a;AccountKey={azure}"), &azure),
+        (format!("client-key-data: {pem}"), &pem),
+    ] {
+        for line in
+            [format!("node.files.'/a'.content = '{text}'"), "node.files.'/a'.file = 'a'".into(), script("a", &text)]
+        {
+            let folder = with_image(&line);
+            folder.write("a", &text);
+            let answer = folder.run("validate").exits(2);
+            assert!(answer.stderr.contains("ssm:/NAME") && !answer.stderr.contains(&secret[..30]), "{answer:?}");
+        }
+    }
+    let certificate = rcgen::CertificateParams::default().self_signed(&p256).unwrap().der().to_vec();
+    let harmless = format!("aws_secret_access_key = $FROM_SSM\ncommit = {}", "a1".repeat(20)).into_bytes();
+    for (bytes, status) in [(p256.serialize_der(), 2), (ed25519.serialize_der(), 2), (certificate, 0), (harmless, 0)] {
+        let folder = with_image("node.files.'/a'.file = 'a'");
+        folder.write("a", bytes);
+        folder.run("validate").exits(status);
+    }
+}
+
+#[test]
+fn a_pod_limit_also_sizes_nodeadms_reserved_memory() {
+    let folder = with_image("node.kubelet.max_pods = 58");
+    folder.build();
+    assert_eq!(node_config(&folder)["kubelet"]["maxPodsExpression"], "58");
 }

@@ -35,15 +35,14 @@ fn a_shell_script_that_can_fail_unseen_is_named() {
 #[test]
 fn risky_settings_are_pointed_out() {
     for (body, about) in [
-        ("node.mirrors._default.endpoints = ['https://m']".to_owned(), "ECR"),
-        ("node.mirrors.'a.io'.endpoints = ['http://m']".into(), "use https"),
+        ("node.mirrors.'a.io'.endpoints = ['http://m']".to_owned(), "use https"),
         ("signing.expires = 2001-02-03".into(), "has passed"),
         (script("a", "true") + "retries = 3", "15"),
         ("node.disks.scratch = {}\ngroups.a.node.disks.scrach = false".into(), "did you mean `scratch`"),
     ] {
         finds(&with_image(&body).warnings(), &[&[about]]);
     }
-    finds(&with_image("node.mirrors._default = { endpoints = ['https://m'], fallback = true }").warnings(), &[]);
+    finds(&with_image("node.mirrors._default.endpoints = ['https://m']").warnings(), &[]);
 }
 
 #[test]

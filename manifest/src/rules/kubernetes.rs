@@ -1,7 +1,7 @@
-//! Names, labels, taints and flags, as EKS and kubelet accept them.
+//! Names, labels and taints, as EKS and kubelet accept them.
 
-use super::{Verdict, expect, is_word, made_of};
-use crate::{Os, Problem};
+use super::basic::{Verdict, expect, is_word, made_of};
+use crate::Problem;
 
 /// An EKS cluster's name.
 pub fn cluster_name(name: &str) -> Verdict {
@@ -66,46 +66,4 @@ pub fn label_key(key: &str) -> Verdict {
 pub fn label_value(value: &str) -> Verdict {
     let remedy = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
     expect(value.is_empty() || is_word(value, "-_.", 63), value, "a label value", remedy)
-}
-
-/// A kubelet flag. Each bootstrap joins flags with spaces and splits them again.
-pub fn kubelet_flag(flag: &str) -> Verdict {
-    let name = flag.split_once('=').map_or(flag, |(name, _)| name);
-    let instead = match name {
-        "--node-labels" => Some("the group's `labels`"),
-        "--register-with-taints" => Some("the group's `taints`"),
-        "--config-dir" => Some("`config`"),
-        _ => None,
-    };
-    if let Some(instead) = instead {
-        return Err(Problem::new(format!("nodeprep sets `{name}` itself"), format!("use {instead}")));
-    }
-    let holds = name.strip_prefix("--").is_some_and(|word| is_word(word, "-", 80))
-        && flag.chars().all(|c| c.is_ascii_graphic() && !"\"'`\\$".contains(c));
-    let remedy = "write one `--name=value` for each entry, without spaces, quotes, `$` or `\\`; or use `config`";
-    expect(holds, flag, "a kubelet flag that survives the bootstrap", remedy)
-}
-
-/// What one image's bootstrap cannot carry: AL2 puts flags in a unit file, Ubuntu's snap in a shell array.
-pub fn kubelet_flag_on(os: Os, flag: &str) -> Verdict {
-    let unsafe_there = match os {
-        Os::Al2023 | Os::Bottlerocket => "",
-        Os::Al2 => "%",
-        Os::Ubuntu => "%<>|&;()[]{}*?!#~",
-    };
-    match flag.chars().find(|&c| unsafe_there.contains(c)) {
-        Some(c) => Err(Problem::new(
-            format!("bootstrap.sh on {os} cannot pass the `{c}` in `{flag}` on to kubelet"),
-            "put the setting in `config` instead",
-        )),
-        None => Ok(()),
-    }
-}
-
-/// Only nodeadm evaluates a `max_pods` expression.
-pub fn max_pods_expression_on(os: Os) -> Verdict {
-    match os {
-        Os::Al2023 => Ok(()),
-        _ => Err(Problem::new(format!("a `max_pods` expression needs nodeadm, which {os} lacks"), "give a number")),
-    }
 }

@@ -1,6 +1,6 @@
 //! The report, and its line on the console.
 
-use nodeprep_manifest::report::Report;
+use nodeprep_manifest::{console::summary, report::Report};
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -18,7 +18,7 @@ fn the_console_line_names_the_step_and_its_code() {
     let report = failed("exited with code 2\nsaid \"no\"");
     let detail = r#""exited with code 2\nsaid \"no\"""#;
     assert_eq!(
-        report.console_line(),
+        summary(&report),
         format!("nodeprep: result=failed manifest=none step=script:a code=script-failed detail={detail}")
     );
     assert_eq!(report.exit_status(), 1);
@@ -29,7 +29,7 @@ proptest! {
 
     #[test]
     fn any_output_leaves_one_short_ascii_line_with_both_ends(middle in prop::collection::vec(any::<char>(), 0..3000)) {
-        let line = failed(&format!("cause{}last words", String::from_iter(middle))).console_line();
+        let line = summary(&failed(&format!("cause{}last words", String::from_iter(middle))));
         prop_assert!(line.len() < 2048 && line.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
         let detail: String = serde_json::from_str(line.split_once("detail=").unwrap().1).unwrap();
         prop_assert!(detail.starts_with("cause") && detail.ends_with("last words"));

@@ -6,55 +6,82 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::certs::{self, Certificate};
+use nodeprep_manifest::{
+    certs::{self, Certificate},
+    image::{DEBIAN, TrustStore},
+};
 
-use crate::{action::Action, host::Root};
+use crate::{
+    engine::{
+        Plan,
+        actions::{Link, Write},
+    },
+    sys::Root,
+};
 
-pub(super) const ANCHORS: &str = "/usr/local/share/ca-certificates";
-pub(super) const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// The bundle, while it is being written.
-pub(super) const DRAFT: &str = "/etc/ssl/certs/.ca-certificates.crt.nodeprep-draft";
-const LINKS: &str = "/etc/ssl/certs";
+pub const DRAFT: &str = "/etc/ssl/certs/.ca-certificates.crt.nodeprep-draft";
+pub const LINKS: &str = "/etc/ssl/certs";
 /// Lists the distribution's roots that are trusted.
 const CHOICE: &str = "/etc/ca-certificates.conf";
 const SHIPPED: &str = "/usr/share/ca-certificates";
 /// Programs that the tool tells of each change, such as Java's.
 const HOOKS: &str = "/etc/ca-certificates/update.d";
 
-/// The actions that follow the writing of the `new` anchors, or `None` if the tool has to run.
-pub(super) fn additions(root: &Root, new: &BTreeMap<&String, &Certificate>) -> Option<Vec<Action>> {
-    root.list(HOOKS).ok().filter(Vec::is_empty)?;
-    let text = |path: String| {
-        let text = String::from_utf8(root.read(&path).ok()??).ok()?;
-        Some(if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" })
-    };
-    let choice = root.peek(CHOICE)?;
-    let chosen = choice.lines().filter(|line| !line.is_empty() && !line.starts_with(['#', '!']));
-    let shipped: String = chosen.map(|name| text(format!("{SHIPPED}/{name}"))).collect::<Option<_>>()?;
-    let mut local = BTreeMap::new();
-    for name in root.list(ANCHORS).ok()? {
-        root.metadata(&format!("{ANCHORS}/{name}")).filter(|found| found.is_file() && !new.contains_key(&name))?;
-        if name.ends_with(".crt") {
-            local.insert(name.clone(), text(format!("{ANCHORS}/{name}"))?);
+/// What the bundle is made of.
+pub struct Store {
+    /// The distribution's roots.
+    shipped: String,
+    /// The added ones, by path.
+    local: BTreeMap<String, String>,
+    /// The names in [`LINKS`].
+    links: BTreeSet<String>,
+}
+
+impl Store {
+    /// `None` if the tool has to run.
+    pub fn observe(root: &Root, store: &TrustStore, bundle: &str) -> Option<Self> {
+        if store.bundle != DEBIAN.trust_store.bundle || !root.list(HOOKS).ok()?.is_empty() {
+            return None;
         }
-    }
-    // Someone has changed the sources since the tool last ran, or has added to the bundle by hand.
-    let (before, found) = (local.values().fold(shipped.clone(), |all, pem| all + pem), root.peek(BUNDLE)?);
-    let roots = |bundle| certs::fingerprints(bundle).collect::<BTreeSet<_>>();
-    if before != found && roots(&before) != roots(&found) {
-        return None;
+        let text = |path: &str| {
+            let text = String::from_utf8(root.read(path).ok()??).ok()?;
+            Some(if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" })
+        };
+        let choice = root.peek(CHOICE)?;
+        let chosen = choice.lines().filter(|line| !line.is_empty() && !line.starts_with(['#', '!']));
+        let shipped: String = chosen.map(|name| text(&format!("{SHIPPED}/{name}"))).collect::<Option<_>>()?;
+        let mut local = BTreeMap::new();
+        for name in root.list(store.anchors).ok()? {
+            let path = format!("{}/{name}", store.anchors);
+            root.metadata(&path).filter(|found| found.is_file())?;
+            if name.ends_with(".crt") {
+                local.insert(path.clone(), text(&path)?);
+            }
+        }
+        // Someone has changed the sources since the tool last ran, or has added to the bundle by hand.
+        let expected = local.values().fold(shipped.clone(), |all, pem| all + pem);
+        let roots = |bundle| certs::fingerprints(bundle).collect::<BTreeSet<_>>();
+        if expected != bundle && roots(&expected) != roots(bundle) {
+            return None;
+        }
+        Some(Self { shipped, local, links: root.list(LINKS).ok()?.into_iter().collect() })
     }
 
-    let (mut actions, mut taken) = (Vec::new(), BTreeSet::new());
-    for (name, certificate) in new {
-        let (hash, pem_name) = (certificate.openssl_hash()?, format!("{}.pem", name.strip_suffix(".crt")?));
-        let is_free = |path: &String| root.entry(path).is_none() && taken.insert(path.clone());
-        let by_hash = (0..).map(|number| format!("{LINKS}/{hash}.{number}")).find(is_free)?;
-        actions.push(Action::Link { path: format!("{LINKS}/{pem_name}"), target: format!("{ANCHORS}/{name}") });
-        actions.push(Action::Link { path: by_hash, target: pem_name });
-        local.insert((*name).clone(), certificate.pem());
+    /// What follows the writing of the `new` anchors, or `None` if the tool has to run.
+    pub fn add(mut self, new: &BTreeMap<&str, &Certificate>) -> Option<Plan> {
+        let mut plan = Plan::default();
+        for (&path, certificate) in new {
+            if self.local.insert(path.into(), certificate.pem()).is_some() {
+                return None;
+            }
+            let (hash, name) = (certificate.openssl_hash()?, path.rsplit('/').next()?.strip_suffix(".crt")?);
+            let by_hash = (0..).map(|number| format!("{hash}.{number}")).find(|it| self.links.insert(it.clone()))?;
+            plan.push(Link { path: format!("{LINKS}/{name}.pem"), target: path.into() });
+            plan.push(Link { path: format!("{LINKS}/{by_hash}"), target: format!("{name}.pem") });
+        }
+        let content = self.local.values().fold(self.shipped, |all, pem| all + pem).into();
+        plan.push(Write { path: DEBIAN.trust_store.bundle.into(), content, mode: 0o644 });
+        Some(plan)
     }
-    let content = local.values().fold(shipped, |all, pem| all + pem).into();
-    actions.push(Action::Write { path: BUNDLE.into(), content, mode: 0o644 });
-    Some(actions)
 }

@@ -1,45 +1,114 @@
 //! Merges the manifest's settings over containerd's configuration.
 
-pub(super) mod config;
 mod settings;
 
-use config::{CRI_V2, Config, IMAGES_V3, RUNTIME_V3, unusable};
-use nodeprep_manifest::report::Code;
+use nodeprep_manifest::{
+    layout::units,
+    report::Code,
+    section::Section,
+    sections::containerd::{self, CRI_V2, IMAGES_V3, RUNTIME_V3},
+};
 use settings::Settings;
 
-use super::{Context, files, restart::Debt};
-use crate::{Failure, Plan, Result, action::Action, host::Root, units};
+use crate::{
+    Failure, Result,
+    engine::{
+        Declaration, Plan, Resource, Spec, Step,
+        actions::{Backup, Write},
+    },
+    platform::Host,
+    sys::{
+        FileState,
+        containerd::{Config, unusable},
+        systemd,
+    },
+};
 
-/// The settings, for the hook that runs before each start of containerd.
-pub const HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.toml";
+/// The settings, for [`Hook`].
+const HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.toml";
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let (host, wanted) = (context.host, context.manifest().containerd.as_ref());
-    let mut plan = wanted.map_or(Ok(Plan::default()), |text| merged(&host.root, text))?;
-    plan.actions.splice(..0, (!plan.actions.is_empty()).then_some(Action::Later(Debt::NewContainerdConfig)));
-    let data = plan.need_own_file(&host.root, HOOK_DATA, wanted.cloned())?;
-    plan.actions.splice(..0, data);
-    let hook = wanted.map(|_| units::hook(host, units::CONTAINERD_HOOK));
-    plan.unit_file(&host.root, &units::drop_in(units::CONTAINERD, "config"), hook)?;
-    Ok(plan)
+pub struct Containerd<'a>(pub Spec<'a>);
+
+pub struct Facts {
+    /// Read only if there are settings.
+    config: Option<Config>,
+    hook_data: FileState,
+    drop_in: FileState,
+    hook: String,
+}
+
+fn drop_in() -> String {
+    units::drop_in(units::CONTAINERD, "config")
+}
+
+impl Step for Containerd<'_> {
+    type Facts = Facts;
+
+    fn declare(&self) -> Declaration {
+        let claims = containerd::Containerd(self.0.manifest.containerd.as_ref()).claims(self.0.image());
+        Declaration { provides: &[Resource::ContainerdConfig, Resource::UnitFiles], ..Declaration::named("containerd") }
+            .owning(claims, &[HOOK_DATA, &drop_in()])
+    }
+
+    fn observe(&self, host: &Host) -> Result<Facts> {
+        Ok(Facts {
+            config: self.0.manifest.containerd.as_ref().map(|_| Config::read(&host.root)).transpose()?,
+            hook_data: host.root.observe(HOOK_DATA)?,
+            drop_in: host.root.observe(drop_in())?,
+            hook: systemd::hook(host, units::CONTAINERD_HOOK),
+        })
+    }
+
+    fn decide(&self, facts: Facts) -> Result<Plan> {
+        let (wanted, mut plan) = (self.0.manifest.containerd.as_deref(), Plan::default());
+        // The hook may run at any moment, so its data changes before the files that it would restore.
+        plan.file(&facts.hook_data, wanted);
+        if let Some((config, text)) = facts.config.zip(wanted) {
+            let merged = merge(&config, text)?;
+            if !merged.actions.is_empty() {
+                plan.defer_containerd_restart();
+            }
+            plan.summary = merged.summary.clone();
+            plan.append(merged);
+        }
+        plan.unit_file(&facts.drop_in, wanted.and(Some(&facts.hook)));
+        Ok(plan)
+    }
+}
+
+/// Keeps the settings in whatever configuration containerd is about to read.
+pub struct Hook;
+
+impl Step for Hook {
+    type Facts = Option<(Config, String)>;
+
+    fn declare(&self) -> Declaration {
+        Declaration { provides: &[Resource::ContainerdConfig], ..Declaration::named("containerd") }
+    }
+
+    fn observe(&self, host: &Host) -> Result<Self::Facts> {
+        let data = host.root.observe(HOOK_DATA)?;
+        data.exists().then(|| Ok((Config::read(&host.root)?, data.text().into()))).transpose()
+    }
+
+    fn decide(&self, facts: Self::Facts) -> Result<Plan> {
+        facts.map_or(Ok(Plan::default()), |(config, text)| merge(&config, &text))
+    }
 }
 
 /// The writes that give containerd the settings in `text`.
-pub fn merged(root: &Root, text: &str) -> Result<Plan> {
+fn merge(config: &Config, text: &str) -> Result<Plan> {
     let wanted = Settings::parse(text).map_err(|error| {
         Failure::new(Code::ManifestInvalid, format!("`containerd.config` is not TOML: {}", error.message()))
     })?;
-    let config = Config::read(root)?;
-    let main = &config.0[0];
+    let main = config.main();
     if main.plugin == CRI_V2 && (wanted.names(IMAGES_V3) || wanted.names(RUNTIME_V3)) {
         let why = format!("is of version 2, which would ignore `containerd.config`; write that for `{CRI_V2}`");
         return Err(unusable(&main.path, why));
     }
     let mut plan = Plan::about("merge settings over containerd's configuration");
-    for file in &config.0 {
-        let version = file.document.get("version").and_then(|version| version.as_integer());
-        let version = version.unwrap_or(if file.plugin == IMAGES_V3 { 3 } else { 2 });
-        let mut settings = wanted.migrated(version, &main.document);
+    for file in &config.files {
+        let mut settings = wanted.migrated(file.version(), &main.document);
         if file.path != main.path {
             // An import has the last word, and on containerd 1.x replaces a plugin's whole section.
             settings = settings.of_plugins_in(&file.document);
@@ -50,9 +119,14 @@ pub fn merged(root: &Root, text: &str) -> Result<Plan> {
             plan.in_place = true;
             continue;
         }
-        plan.actions.extend(files::keeping(root, &file.path));
-        let mode = root.mode(&file.path).unwrap_or(0o644);
-        plan.push(Action::Write { path: file.path.clone(), content: document.to_string().into(), mode });
+        if file.mode.is_some() && !file.has_backup {
+            plan.push(Backup(file.path.clone()));
+        }
+        plan.push(Write {
+            path: file.path.clone(),
+            content: document.to_string().into(),
+            mode: file.mode.unwrap_or(0o644),
+        });
     }
     Ok(plan)
 }

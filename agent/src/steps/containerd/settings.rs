@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use nodeprep_manifest::sections::containerd::{CRI_V2, IMAGES_V3, RUNTIME_V3};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
-use super::config::{CRI_V2, IMAGES_V3, RUNTIME_V3, table_at};
+use crate::sys::containerd::table_at;
 
 /// Each setting's value, by the keys that lead to it. A table with no keys is a setting too.
 #[derive(Debug, Default)]

@@ -3,10 +3,19 @@
 use nodeprep_manifest::{Disk, Filesystem, report::Code, text::count};
 
 use super::{
-    OURS, formatting,
+    OURS,
+    actions::{AwaitDevice, CopyCovered, Mount, Unmount},
+    copied, formatting,
     observe::{Array, Contents, Device, Storage},
 };
-use crate::{Failure, Plan, Result, action::Action, host::Command};
+use crate::{
+    Failure, Result,
+    engine::{
+        Plan,
+        actions::{Mark, Run},
+    },
+    sys::Command,
+};
 
 const ARRAY: &str = "/dev/md/nodeprep";
 
@@ -50,7 +59,9 @@ pub(super) fn decide(disk: &Disk, storage: &Storage) -> Result<(Plan, Layout)> {
         (Some(Array::Apart { held_by, size }), _) => {
             let usable = having(|contents| matches!(contents, Contents::Member | Contents::Blank));
             let mut plan = about(usable.len());
-            plan.actions.extend(held_by.iter().map(|device| mdadm(&["--stop", device], &[])));
+            if let Some(device) = held_by {
+                plan.push(mdadm(&["--stop", device], &[]));
+            }
             if members.len() >= *size {
                 plan.push(mdadm(&["--assemble", ARRAY], &members));
                 plan.partial = true;
@@ -106,21 +117,21 @@ pub(super) fn decide_volume(disk: &Disk, storage: &Storage) -> Result<(Plan, Lay
     }
 }
 
-fn mdadm(words: &[&str], disks: &[&Device]) -> Action {
-    Action::Run(Command::new(["mdadm"]).args(words.iter().copied()).args(disks.iter().map(|disk| &disk.path)))
+fn mdadm(words: &[&str], disks: &[&Device]) -> Run {
+    Run::tool(Command::new(["mdadm"]).args(words.iter().copied()).args(disks.iter().map(|disk| &disk.path)))
 }
 
 fn create(mut plan: Plan, disk: &Disk, storage: &Storage, disks: &[&Device]) -> Result<(Plan, Layout)> {
     refuse_to_cover(disk, storage)?;
-    plan.push(Action::Mark(formatting(disk)));
+    plan.push(Mark::Set(formatting(disk)));
     if let [only] = disks {
-        return Ok(format(plan, disk, &only.path));
+        return Ok(format(plan, disk, storage, &only.path));
     }
     let (name, size) = (format!("--name={OURS}"), format!("--raid-devices={}", disks.len()));
     // `--homehost=any`: a node's name changes, and the array must not become foreign with it.
     plan.push(mdadm(&["--create", ARRAY, "--run", "--level=0", "--homehost=any", &name, &size], disks));
-    plan.push(Action::AwaitDevice(ARRAY.into()));
-    Ok(format(plan, disk, ARRAY))
+    plan.push(AwaitDevice(ARRAY.into()));
+    Ok(format(plan, disk, storage, ARRAY))
 }
 
 fn reuse(mut plan: Plan, disk: &Disk, storage: &Storage, device: &Device) -> Result<(Plan, Layout)> {
@@ -140,7 +151,9 @@ fn reuse(mut plan: Plan, disk: &Disk, storage: &Storage, device: &Device) -> Res
         Contents::Member => refuse("is part of another array".into()),
         // Only our own mark shows that an array with no file system never held anything.
         Contents::Blank if !storage.half_formatted => refuse("has lost its file system".into()),
-        Contents::Blank | Contents::Ours(_) if storage.half_formatted && !mounted => Ok(format(plan, disk, path)),
+        Contents::Blank | Contents::Ours(_) if storage.half_formatted && !mounted => {
+            Ok(format(plan, disk, storage, path))
+        }
         Contents::Ours(found) if *found != disk.filesystem => {
             refuse(format!("already holds {found}, not {}", disk.filesystem))
         }
@@ -149,6 +162,10 @@ fn reuse(mut plan: Plan, disk: &Disk, storage: &Storage, device: &Device) -> Res
             Ok((plan, Layout::Existing))
         }
         Contents::Blank | Contents::Ours(_) => {
+            if let Some(file) = storage.mount_point.file.as_ref().filter(|_| !storage.mount_point.was_copied) {
+                let what = format!("a mount of {path} at {} would hide {file}", disk.mount);
+                return Err(Failure::new(Code::DiskInUse, format!("{what}; choose an empty directory as `mount`")));
+            }
             plan.push(mount(disk, path));
             plan.partial = true;
             Ok((plan, Layout::Unknown))
@@ -157,32 +174,36 @@ fn reuse(mut plan: Plan, disk: &Disk, storage: &Storage, device: &Device) -> Res
 }
 
 fn refuse_to_cover(disk: &Disk, storage: &Storage) -> Result<()> {
-    match &storage.mounted {
-        Some(other) => Err(Failure::new(
-            Code::DiskInUse,
-            format!("{other} is mounted at {} already; choose another `mount`", disk.mount),
-        )),
-        None => Ok(()),
-    }
+    let what = match (&storage.mounted, &storage.mount_point.nested) {
+        (Some(other), _) => format!("{other} is mounted at {} already", disk.mount),
+        (None, Some(nested)) => format!("a mount at {} would hide what is mounted at {nested}", disk.mount),
+        (None, None) => return Ok(()),
+    };
+    Err(Failure::new(Code::DiskInUse, format!("{what}; choose another `mount`")))
 }
 
 /// Formats and mounts. Instance-store disks and new volumes arrive trimmed, so discarding them again only costs time.
-fn format(mut plan: Plan, disk: &Disk, device: &str) -> (Plan, Layout) {
+fn format(mut plan: Plan, disk: &Disk, storage: &Storage, device: &str) -> (Plan, Layout) {
     let mkfs = match disk.filesystem {
         // The array's 512 KiB chunk is more than XFS takes for its log's stripe.
         Filesystem::Xfs => Command::new(["mkfs.xfs", "-q", "-f", "-K", "-l", "su=8b"]),
         Filesystem::Ext4 => Command::new(["mkfs.ext4", "-q", "-F", "-m", "0", "-E", "nodiscard,lazy_itable_init=1"]),
     };
-    plan.actions.extend([
-        Action::Run(mkfs.args(["-L", OURS, device])),
-        Action::Unmark(formatting(disk)),
-        mount(disk, device),
-    ]);
+    if let Some(staging) = &storage.staged {
+        plan.push(Unmount(staging.clone()));
+    }
+    plan.push(Run::tool(mkfs.args(["-L", OURS, device])));
+    if storage.mount_point.is_worth_copying {
+        plan.push(CopyCovered(mount(disk, device)));
+    }
+    plan.push(Mark::Note(copied(disk), disk.mount.clone()));
+    plan.push(Mark::Clear(formatting(disk)));
+    plan.push(mount(disk, device));
     (plan, Layout::Fresh)
 }
 
-fn mount(disk: &Disk, device: &str) -> Action {
-    Action::Mount { device: device.into(), target: disk.mount.clone(), filesystem: disk.filesystem }
+fn mount(disk: &Disk, device: &str) -> Mount {
+    Mount { device: device.into(), target: disk.mount.clone(), filesystem: disk.filesystem }
 }
 
 #[cfg(test)]

@@ -7,7 +7,10 @@ use super::{
     Contents::{Blank, Member},
     Device, Layout, Storage, decide, decide_volume, formatting,
 };
-use crate::action::Action;
+use crate::{
+    engine::{Action, Plan},
+    steps::disks::observe::MountPoint,
+};
 
 const XFS: Contents = Contents::Ours(Filesystem::Xfs);
 
@@ -33,15 +36,19 @@ fn apart(contents: &[Contents], size: usize) -> Storage {
     Storage { array: Some(Array::Apart { held_by: None, size }), ..found(contents) }
 }
 
+fn lines(plan: &Plan) -> Vec<String> {
+    plan.actions.iter().map(ToString::to_string).collect()
+}
+
 /// Each shown action, cut down to its verb and its devices.
 fn outline(disk: &Disk, storage: &Storage) -> (Vec<String>, Layout) {
     let (plan, layout) = decide(disk, storage).unwrap();
-    let brief = |action: &Action| {
+    let brief = |action: &dyn Action| {
         let starts = ["mkfs", "mount", "--create", "--assemble", "--stop", "--level", "--raid-devices", "/dev/"];
         let line = action.to_string();
         line.split(' ').filter(|word| starts.iter().any(|start| word.starts_with(start))).collect::<Vec<_>>().join(" ")
     };
-    (plan.shown().map(brief).collect(), layout)
+    (plan.shown().map(|action| brief(action)).collect(), layout)
 }
 
 #[track_caller]
@@ -51,7 +58,7 @@ fn plans(storage: Storage, actions: &[&str], layout: Layout) {
 
 #[track_caller]
 fn refuses(storage: Storage, code: Code, says: &str) {
-    let failure = decide(&wanted(), &storage).unwrap_err();
+    let failure = decide(&wanted(), &storage).err().unwrap();
     assert_eq!(failure.code, code, "{failure}");
     assert!(failure.message.contains(says), "{failure}");
 }
@@ -132,9 +139,23 @@ fn formatting_that_was_cut_off_is_finished() {
 /// The mark licenses formatting, so it must be gone before the file system can hold anything.
 #[test]
 fn the_formatting_mark_ends_before_the_mount() {
-    let actions = decide(&wanted(), &found(&[Blank, Blank])).unwrap().0.actions;
-    assert_eq!(actions[0], Action::Mark(formatting(&wanted())));
-    assert!(matches!(&actions[..], [.., Action::Unmark(mark), Action::Mount { .. }] if mark == &formatting(&wanted())));
+    let mount_point = MountPoint { is_worth_copying: true, ..MountPoint::default() };
+    let actions = lines(&decide(&wanted(), &Storage { mount_point, ..found(&[Blank, Blank]) }).unwrap().0);
+    let mark = formatting(&wanted());
+    assert_eq!(actions[0], format!("write {mark}"));
+    let [.., copy, _, unmark, mount] = &actions[..] else { panic!("{actions:?}") };
+    assert_eq!((&**copy, unmark), ("copy what is in /mnt/a onto /dev/md/nodeprep", &format!("remove {mark}")));
+    assert!(mount.starts_with("mount "));
+}
+
+#[test]
+fn no_mount_hides_a_file_that_is_not_on_the_disk_or_another_mount() {
+    let covered = MountPoint { is_worth_copying: true, file: Some("/mnt/a/cni".into()), ..MountPoint::default() };
+    refuses(Storage { mount_point: covered.clone(), ..found(&[XFS]) }, Code::DiskInUse, "would hide /mnt/a/cni");
+    let mount_point = MountPoint { was_copied: true, ..covered };
+    plans(Storage { mount_point, ..found(&[XFS]) }, &["mount /dev/d0"], Layout::Unknown);
+    let mount_point = MountPoint { nested: Some("/mnt/a/b".into()), ..MountPoint::default() };
+    refuses(Storage { mount_point, ..found(&[Blank]) }, Code::DiskInUse, "mounted at /mnt/a/b");
 }
 
 #[test]
@@ -184,7 +205,7 @@ fn a_volume_is_formatted_only_when_it_is_blank_and_may_be() {
 
 #[test]
 fn a_new_array_is_formatted_only_once_udev_has_linked_it() {
-    let (plan, _) = decide(&wanted(), &found(&[Blank, Blank])).unwrap();
-    let mkfs = plan.actions.iter().position(|action| action.to_string().contains("mkfs")).unwrap();
-    assert_eq!(plan.actions[mkfs - 1], Action::AwaitDevice("/dev/md/nodeprep".into()));
+    let actions = lines(&decide(&wanted(), &found(&[Blank, Blank])).unwrap().0);
+    let mkfs = actions.iter().position(|action| action.contains("mkfs")).unwrap();
+    assert_eq!(actions[mkfs - 1], "wait for /dev/md/nodeprep");
 }

@@ -1,22 +1,15 @@
 //! Finds the instance-store disks by their model, or a volume by its name, and reads what each holds.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    os::unix::fs::OpenOptionsExt,
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use nodeprep_manifest::{Disk, Filesystem, report::Code};
 
-use super::{OURS, formatting, volume};
+use super::{OURS, actions::staging, copied, formatting};
 use crate::{
     Failure, Result,
-    host::{Command, Host, Root, mounts},
+    platform::{Host, disks},
+    sys::{Command, Root, mounts},
 };
-
-const MODEL: &str = "Amazon EC2 NVMe Instance Storage";
 
 /// NVMe controllers are probed in the background early in the boot, normally within a second or two.
 const LATE_DISK_WAIT: Duration = Duration::from_secs(20);
@@ -61,6 +54,22 @@ pub(super) struct Storage {
     pub mounted: Option<String>,
     /// Whether an earlier run was cut off while formatting.
     pub half_formatted: bool,
+    /// Where that run left the file system mounted.
+    pub staged: Option<String>,
+    pub mount_point: MountPoint,
+}
+
+/// What a mount would cover. Empty once something is mounted there.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct MountPoint {
+    /// Whether it has entries, or a mode of its own as `/tmp` has.
+    pub is_worth_copying: bool,
+    /// One of the files below it.
+    pub file: Option<String>,
+    /// Whether our file system got its files when it was made.
+    pub was_copied: bool,
+    /// A mount point inside it.
+    pub nested: Option<String>,
 }
 
 pub(super) fn storage(host: &Host, disk: &Disk) -> Result<Storage> {
@@ -70,19 +79,20 @@ pub(super) fn storage(host: &Host, disk: &Disk) -> Result<Storage> {
         let blank = |number| Device { path: format!("/dev/INSTANCE-STORE-{number}"), contents: Contents::Blank };
         let contents = if disk.never_format { Contents::Ours(disk.filesystem) } else { Contents::Blank };
         let volume = disk.volume.as_ref().map(|name| vec![Device { path: format!("/dev/{name}"), contents }]);
-        return Ok(Storage { disks: volume.unwrap_or(vec![blank(1), blank(2)]), ..Storage::default() });
+        let (disks, mount_point) = (volume.unwrap_or(vec![blank(1), blank(2)]), mount_point(root, disk, &[])?);
+        return Ok(Storage { disks, mount_point, ..Storage::default() });
     }
-    let start = Instant::now();
+    let start = host.now();
     loop {
         let storage = look(host, disk)?;
         let members = storage.disks.iter().filter(|disk| disk.contents == Contents::Member).count();
         let expect_more = (storage.disks.is_empty() && !disk.optional)
             || matches!(storage.array, Some(Array::Apart { size, .. }) if members < size)
             || (storage.mounted.is_none() && controller_is_starting(root)?);
-        if !expect_more || !host.has_systemd() || start.elapsed() > LATE_DISK_WAIT {
+        if !expect_more || !host.is_booted() || host.now() - start > LATE_DISK_WAIT {
             return Ok(storage);
         }
-        sleep(Duration::from_millis(250));
+        host.sleep(Duration::from_millis(250));
     }
 }
 
@@ -96,7 +106,7 @@ fn controller_is_starting(root: &Root) -> Result<bool> {
         let dir = format!("/sys/class/nvme/{name}");
         let has_disk = root.list(&dir)?.iter().any(|entry| entry.starts_with("nvme"));
         let starting = matches!(attribute(root, format!("{dir}/state")).as_str(), "new" | "resetting" | "connecting");
-        if starting || (attribute(root, format!("{dir}/model")) == MODEL && !has_disk) {
+        if starting || (disks::is_instance_store(&attribute(root, format!("{dir}/model"))) && !has_disk) {
             return Ok(true);
         }
     }
@@ -112,8 +122,8 @@ fn look(host: &Host, disk: &Disk) -> Result<Storage> {
         .iter()
         .filter(|name| of(name, "hidden") != "1")
         .filter(|name| match &disk.volume {
-            Some(wanted) => volume::is_mapped_as(host, name, &of(name, "device/model"), wanted),
-            None => name.starts_with("nvme") && of(name, "device/model") == MODEL,
+            Some(wanted) => disks::is_volume(host, name, &of(name, "device/model"), wanted),
+            None => name.starts_with("nvme") && disks::is_instance_store(&of(name, "device/model")),
         })
         .collect();
     names.sort_by_cached_key(|name| of(name, "device/serial"));
@@ -139,7 +149,21 @@ fn look(host: &Host, disk: &Disk) -> Result<Storage> {
                 .find(|name| of(name, "dev") == mount.device)
                 .map_or(format!("device {}", mount.device), |name| format!("/dev/{name}"))
         });
+    if storage.mounted.is_none() {
+        storage.mount_point = mount_point(root, disk, &table)?;
+    }
+    storage.staged = table.iter().map(|mount| &mount.target).find(|target| **target == staging(&disk.mount)).cloned();
     Ok(storage)
+}
+
+fn mount_point(root: &Root, disk: &Disk, table: &[mounts::Mount]) -> Result<MountPoint> {
+    let dir = &disk.mount;
+    Ok(MountPoint {
+        is_worth_copying: !root.list(dir)?.is_empty() || root.mode(dir).is_some_and(|mode| mode != 0o755),
+        file: root.first_file_in(dir)?,
+        was_copied: !disk.never_format && root.peek(&copied(disk)).as_ref() == Some(dir),
+        nested: mounts::nested(root, table, dir)?,
+    })
 }
 
 fn array(host: &Host, members: &[&str], table: &[mounts::Mount]) -> Result<Array> {
@@ -148,15 +172,15 @@ fn array(host: &Host, members: &[&str], table: &[mounts::Mount]) -> Result<Array
     let is_running = |name: &String| {
         !matches!(attribute(root, format!("/sys/block/{name}/md/array_state")).as_str(), "" | "clear" | "inactive")
     };
-    if holder().filter(is_running).is_none() && host.has_systemd() {
+    if holder().filter(is_running).is_none() && host.is_booted() {
         // udev assembles arrays too. If the wait fails, the look below still tells the truth.
-        let _ = Command::new(["udevadm", "settle", "--timeout=20"]).run(None);
+        let _ = host.execute(&Command::new(["udevadm", "settle", "--timeout=20"]), None);
     }
     match holder() {
         Some(name) if is_running(&name) => Ok(Array::Running(device(host, &name, table, false)?)),
         held_by => {
             let examined =
-                Command::new(["mdadm", "--examine", "--export", &format!("/dev/{}", members[0])]).succeed(None)?;
+                host.succeed(&Command::new(["mdadm", "--examine", "--export", &format!("/dev/{}", members[0])]), None)?;
             let size = pairs(&examined.output).get("MD_DEVICES").and_then(|size| size.parse().ok());
             // An array of unknown size is never taken for complete, nor for lost.
             Ok(Array::Apart { held_by: held_by.map(|name| format!("/dev/{name}")), size: size.unwrap_or(usize::MAX) })
@@ -176,7 +200,7 @@ fn device(host: &Host, name: &str, table: &[mounts::Mount], adopts: bool) -> Res
             (ours @ (Contents::Ours(_) | Contents::Member), ..) => ours,
             (_, Some(target), _) => Contents::Foreign(format!("is mounted at {target}")),
             (_, _, Some(holder)) => Contents::Foreign(format!("is part of /dev/{holder}")),
-            (Contents::Blank, ..) if host.is_live() => claimable(&path)?,
+            (Contents::Blank, ..) if host.is_live() => claimable(host, &path)?,
             (other, ..) => other,
         }
     };
@@ -184,10 +208,8 @@ fn device(host: &Host, name: &str, table: &[mounts::Mount], adopts: bool) -> Res
 }
 
 /// `blkid` also finds nothing on a disk that it cannot read, or that a program holds raw.
-fn claimable(path: &str) -> Result<Contents> {
-    use std::io::Read;
-    let opened = File::options().read(true).custom_flags(nix::libc::O_EXCL).open(path);
-    match opened.and_then(|mut disk| disk.read_exact(&mut [0; 4096])) {
+fn claimable(host: &Host, path: &str) -> Result<Contents> {
+    match host.read_exclusively(path) {
         Ok(()) => Ok(Contents::Blank),
         Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => {
             Ok(Contents::Foreign("is held by another program".into()))
@@ -201,7 +223,7 @@ fn signature(host: &Host, path: &str, adopts: bool) -> Result<Contents> {
     if !host.is_live() {
         return Ok(Contents::Blank);
     }
-    let probe = Command::new(["blkid", "-p", "-o", "export", path]).run(None)?;
+    let probe = host.execute(&Command::new(["blkid", "-p", "-o", "export", path]), None)?;
     match probe.code() {
         Some(0) => Ok(classify(&pairs(&probe.output), adopts)),
         Some(2) => Ok(Contents::Blank),

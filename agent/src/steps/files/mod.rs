@@ -1,171 +1,179 @@
 //! Puts the manifest's files in place, and takes back those that it no longer has.
 
-mod owner;
-mod placement;
+mod actions;
+mod attributes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::{Digest, File, Source, report::Code, text};
-use placement::Content;
-pub use placement::Placement;
+use actions::{Content, Place, Restore};
+use nodeprep_manifest::{Digest, File, Source, report::Code, section::Section, sections::files, text};
 
-use super::{Context, restart::Debt, services};
 use crate::{
-    Failure, Plan, Result,
-    action::Action,
-    host::{Attributes, Root},
+    Failure, Result,
+    engine::{
+        Declaration, Plan, Resource, Secrets, Spec, Step,
+        actions::{Backup, Mark, Remove, Write},
+    },
+    platform::Host,
+    sys::{
+        Attributes,
+        backup::{self, Entry},
+        pending::Pending,
+    },
 };
 
 /// The digest of each file that the agent has written, by path.
 const LEDGER: &str = "/var/lib/nodeprep/files.json";
-/// What stood at those paths before.
-const ORIGINALS: &str = "/var/lib/nodeprep/originals";
-
-/// Present from before packages are installed until the files have been looked at again.
-pub(super) const RECHECK: &str = "/run/nodeprep/owed/files";
 
 type Ledger = BTreeMap<String, Digest>;
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let (root, files) = (&context.host.root, &context.manifest().files);
-    let saved = root.read(LEDGER)?.map(|json| serde_json::from_slice::<Ledger>(&json).ok());
-    let is_damaged = saved == Some(None);
-    // Of a damaged ledger, only the files whose originals are kept are known to be ours.
-    let replaced = files.keys().filter(|path| root.entry(&original(path)).is_some());
-    let salvaged = || replaced.filter_map(|path| Some((path.clone(), digest_of(root, path)?))).collect();
-    let before: Ledger = saved.map(|ledger| ledger.unwrap_or_else(salvaged)).unwrap_or_default();
-    let wanted: Vec<_> = files.iter().filter(|(_, file)| !(context.is_baking && file.secret().is_some())).collect();
-    let mut plan = Plan::about(match wanted[..] {
-        [] => String::new(),
-        [(path, _)] => path.clone(),
-        _ => text::count(wanted.len(), "file"),
-    });
+pub struct Files<'a> {
+    spec: Spec<'a>,
+    /// Whether this is the turn after the packages, one of which may have overwritten a file.
+    is_again: bool,
+}
 
-    let (mut ledger, mut writes, mut restarts) = (before.clone(), Vec::new(), BTreeSet::new());
-    for (path, file) in wanted {
-        let Some((digest, placement)) = placement(context, &mut plan, path, file)? else { continue };
-        let found = root.entry(path);
-        if found.as_ref().is_some_and(|found| !found.is_file() && !found.is_symlink()) {
-            let message = format!("{path} is a directory or a device, and is left alone; give the path of a file");
-            return Err(Failure::new(Code::Io, message));
-        }
-        let fits = |found: &std::fs::Metadata| {
-            let (found, wanted) = (Attributes::of(found), placement.attributes);
-            found.mode == wanted.mode && wanted.owner.is_none_or(|owner| found.owner == Some(owner))
+#[derive(Default)]
+pub struct Facts {
+    ledger: Ledger,
+    is_ledger_damaged: bool,
+    /// For each wanted file: what is at its path, and the attributes that it is to have.
+    found: Vec<(Option<Entry>, Attributes)>,
+    /// For each file that is in the ledger alone: what is at its path, and its backup.
+    dropped: Vec<(String, Option<Entry>, Option<Entry>)>,
+    secrets: Secrets,
+}
+
+impl<'a> Files<'a> {
+    pub fn first(spec: Spec<'a>) -> Self {
+        Self { spec, is_again: false }
+    }
+
+    pub fn again(spec: Spec<'a>) -> Self {
+        Self { spec, is_again: true }
+    }
+
+    /// No secret goes into an image.
+    fn wanted(&self) -> impl Iterator<Item = (&'a String, &'a File)> {
+        self.spec.manifest.files.iter().filter(|(_, file)| !(self.spec.is_baking && file.secret().is_some()))
+    }
+}
+
+impl Step for Files<'_> {
+    type Facts = Option<Facts>;
+
+    fn declare(&self) -> Declaration {
+        use Resource::{ContainerdConfig, Disks, Files, LoadedUnits, Mirrors, Packages, TrustStore};
+        let declaration = if self.is_again {
+            Declaration { needs: &[Packages], provides: &[Packages], ..Declaration::named("files-again") }
+        } else {
+            // A file may go onto a disk, or into a directory that those steps look through.
+            let needs = &[ContainerdConfig, TrustStore, Mirrors, Disks, LoadedUnits];
+            Declaration { needs, provides: &[Files], ..Declaration::named("files") }
         };
-        if found.as_ref().is_some_and(fits) && holds(root, path, digest) {
-            plan.in_place = true;
-            continue;
+        let claims = files::Files(&self.spec.manifest.files).claims(self.spec.image());
+        Declaration { can_be_baked: true, is_repeat: self.is_again, ..declaration }.owning(claims, &[LEDGER])
+    }
+
+    fn observe(&self, host: &Host) -> Result<Option<Facts>> {
+        let (root, manifest) = (&host.root, self.spec.manifest);
+        if self.is_again && (manifest.packages.is_empty() || !host.is_live()) {
+            return Ok(None);
         }
-        if found.is_some() && !before.contains_key(path) {
-            plan.push(Action::Keep(path.clone()));
+        let mut facts = Facts::default();
+        match root.read(LEDGER)?.map(|json| serde_json::from_slice(&json)) {
+            Some(Ok(ledger)) => facts.ledger = ledger,
+            // Of a damaged ledger, only the files whose originals are kept are known to be ours.
+            Some(Err(_)) => {
+                facts.is_ledger_damaged = true;
+                for path in manifest.files.keys().filter(|path| root.entry(&backup::path(path)).is_some()) {
+                    facts.ledger.extend(Entry::at(root, path).and_then(|it| Some((path.clone(), it.digest()?))));
+                }
+            }
+            None => {}
         }
-        ledger.insert(path.clone(), digest);
-        restarts.extend(&file.restart);
-        writes.push(Action::Place(placement.into()));
-    }
-    let mut withdrawals = Vec::new();
-    for (path, digest) in before.iter().filter(|(path, _)| !files.contains_key(*path)) {
-        // What someone has changed since is theirs now.
-        match (root.entry(&original(path)).is_some(), holds(root, path, *digest)) {
-            (true, is_ours) if is_ours || root.entry(path).is_none() => withdrawals.push(Action::Restore(path.clone())),
-            (true, _) if same(root, path, &original(path)) => withdrawals.push(Action::Remove(original(path))),
-            (false, true) => withdrawals.push(Action::Remove(path.clone())),
-            _ => {}
+        for (path, file) in self.wanted() {
+            let attributes = attributes::resolve(host, path, file, facts.ledger.contains_key(path))?;
+            facts.found.push((Entry::at(root, path), attributes));
         }
-    }
-
-    let is_unit = |action: &Action| match action {
-        Action::Remove(path) => path.contains("/systemd/"),
-        other => other.written().is_some_and(|path| path.contains("/systemd/")),
-    };
-    plan.actions.extend(writes.iter().chain(&withdrawals).any(is_unit).then_some(Action::Later(Debt::Reload)));
-    plan.actions.extend(restarts.into_iter().filter(|_| !context.is_baking).map(|unit| services::restart_later(unit)));
-    // A file enters the ledger before it is written, and leaves after it is gone.
-    plan.actions.extend((is_damaged || ledger != before).then(|| record(&ledger)));
-    plan.actions.extend(writes.into_iter().chain(withdrawals));
-    if ledger.keys().any(|path| !files.contains_key(path)) {
-        ledger.retain(|path, _| files.contains_key(path));
-        plan.push(record(&ledger));
-    }
-    Ok(plan)
-}
-
-/// A package may have overwritten a file, which has to come first since it may name the package's source.
-pub(super) fn after_packages(context: Context) -> Result<Plan> {
-    if !context.host.root.exists(RECHECK) {
-        return Ok(Plan::default());
-    }
-    let mut actions = plan(context)?.actions;
-    actions.push(Action::Unmark(RECHECK.into()));
-    Ok(Plan { actions, ..Plan::default() })
-}
-
-/// The file as it is to be, with its digest. `None` while its secret has not been fetched.
-fn placement(context: Context, plan: &mut Plan, path: &str, file: &File) -> Result<Option<(Digest, Placement)>> {
-    let bytes = |bytes: Vec<u8>| (Digest::of(&bytes), Content::Bytes(bytes));
-    let (digest, content) = match &file.source {
-        Source::Text(text) => bytes(text.clone().into()),
-        Source::Base64(encoded) => bytes(text::from_base64(encoded).unwrap_or_default()),
-        Source::Download { url, sha256 } => {
-            (*sha256, Content::Download { url: url.clone(), sha256: *sha256, route: context.route.clone() })
+        for path in facts.ledger.keys().filter(|path| !manifest.files.contains_key(*path)) {
+            facts.dropped.push((path.clone(), Entry::at(root, path), Entry::at(root, &backup::path(path))));
         }
-        Source::Secret(secret) => match context.secret(plan, secret)? {
-            Some(value) => bytes(value),
-            None => return Ok(None),
-        },
-    };
-    // A scratch root belongs to whoever made it.
-    let owner = || owner::ids(&context.host.root, file.owner.as_deref().unwrap_or("0:0"), path);
-    let owner = context.host.is_live().then(owner).transpose()?;
-    Ok(Some((digest, Placement { path: path.into(), content, attributes: Attributes { mode: file.mode, owner } })))
-}
-
-/// The digest of the plain file at `path`, if that is one.
-fn digest_of(root: &Root, path: &str) -> Option<Digest> {
-    root.entry(path).filter(|found| found.is_file())?;
-    Digest::of_stream(root.open(path).ok()?).ok()
-}
-
-fn holds(root: &Root, path: &str, digest: Digest) -> bool {
-    digest_of(root, path) == Some(digest)
-}
-
-/// Whether one is a copy of the other, as a file or as a link.
-fn same(root: &Root, one: &str, other: &str) -> bool {
-    let look = |path| (root.entry(path).as_ref().map(Attributes::of), root.read_link(path), digest_of(root, path));
-    look(one) == look(other)
-}
-
-fn record(ledger: &Ledger) -> Action {
-    Action::Write { path: LEDGER.into(), content: serde_json::json!(ledger).to_string().into(), mode: 0o600 }
-}
-
-fn original(path: &str) -> String {
-    format!("{ORIGINALS}{path}")
-}
-
-/// The action that keeps the file at `path`, unless an earlier one is kept.
-pub(super) fn keeping(root: &Root, path: &str) -> Option<Action> {
-    (root.entry(path).is_some() && root.entry(&original(path)).is_none()).then(|| Action::Keep(path.into()))
-}
-
-/// The folder is private, as the original's may have been. An earlier copy gets a number.
-pub(crate) fn keep(root: &Root, path: &str) -> Result<()> {
-    root.make_private_dir(ORIGINALS)?;
-    let copy = original(path);
-    if same(root, path, &copy) {
-        return Ok(());
+        facts.secrets = Secrets::observe(host, self.wanted().filter_map(|(_, file)| file.secret()))?;
+        Ok(Some(facts))
     }
-    let mut numbered = (1..).map(|number| format!("{copy}.~{number}~"));
-    let free = numbered.find(|name| root.entry(name).is_none() || same(root, name, &copy));
-    if let Some(free) = free.filter(|_| root.entry(&copy).is_some()) {
-        root.copy(&copy, &free)?;
+
+    fn decide(&self, facts: Option<Facts>) -> Result<Plan> {
+        let Some(facts) = facts else { return Ok(Plan::default()) };
+        let mut plan = Plan::about(match Vec::from_iter(self.wanted())[..] {
+            _ if self.is_again => String::new(),
+            [] => String::new(),
+            [(path, _)] => path.clone(),
+            ref several => text::count(several.len(), "file"),
+        });
+        let (mut ledger, mut changes) = (facts.ledger.clone(), Plan::default());
+        let (mut changed, mut restarts) = (Vec::new(), BTreeSet::new());
+        for ((path, file), (found, attributes)) in self.wanted().zip(facts.found) {
+            let Some(content) = content(&mut plan, &facts.secrets, file) else { continue };
+            match found {
+                Some(found) if found.content == backup::Content::Other => {
+                    let message =
+                        format!("{path} is a directory or a device, and is left alone; give the path of a file");
+                    return Err(Failure::new(Code::Io, message));
+                }
+                Some(found) if found.digest() == Some(content.digest()) && attributes.describe(found.attributes) => {
+                    plan.in_place = true;
+                    continue;
+                }
+                Some(_) if !facts.ledger.contains_key(path) => plan.push(Backup(path.clone())),
+                _ => {}
+            }
+            ledger.insert(path.clone(), content.digest());
+            restarts.extend(&file.restart);
+            changes.push(Place { path: path.clone(), content, attributes });
+            changed.push(path);
+        }
+        for (path, found, original) in &facts.dropped {
+            // What someone has changed since is theirs now.
+            let is_ours = found.as_ref().and_then(Entry::digest).as_ref() == ledger.get(path);
+            match original {
+                Some(_) if is_ours || found.is_none() => changes.push(Restore(path.clone())),
+                Some(_) if original == found => changes.push(Remove(backup::path(path))),
+                None if is_ours => changes.push(Remove(path.clone())),
+                _ => continue,
+            }
+            changed.push(path);
+        }
+
+        if changed.iter().any(|path| path.contains("/systemd/")) {
+            plan.defer_reload();
+        }
+        for unit in restarts.into_iter().filter(|_| !self.spec.is_baking) {
+            plan.push(Mark::Set(Pending::ServiceRestart(unit.clone()).path()));
+        }
+        // A file enters the ledger before it is written, and leaves after it is gone.
+        if facts.is_ledger_damaged || ledger != facts.ledger {
+            plan.push(record(&ledger));
+        }
+        plan.append(changes);
+        if !facts.dropped.is_empty() {
+            ledger.retain(|path, _| self.spec.manifest.files.contains_key(path));
+            plan.push(record(&ledger));
+        }
+        Ok(plan)
     }
-    root.copy(path, &copy)
 }
 
-pub(crate) fn restore(root: &Root, path: &str) -> Result<()> {
-    root.copy(&original(path), path)?;
-    root.remove(&original(path))
+/// `None` while the file's secret has not been fetched.
+fn content(plan: &mut Plan, secrets: &Secrets, file: &File) -> Option<Content> {
+    Some(match &file.source {
+        Source::Text(text) => Content::Bytes(text.clone().into()),
+        Source::Base64(encoded) => Content::Bytes(text::from_base64(encoded).unwrap_or_default()),
+        Source::Download { url, sha256 } => Content::Download { url: url.clone(), sha256: *sha256 },
+        Source::Secret(secret) => Content::Bytes(secrets.get(plan, secret)?.into()),
+    })
+}
+
+fn record(ledger: &Ledger) -> Write {
+    Write { path: LEDGER.into(), content: serde_json::json!(ledger).to_string().into(), mode: 0o600 }
 }

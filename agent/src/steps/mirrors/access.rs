@@ -1,19 +1,18 @@
 //! What containerd needs to trust a mirror, and to be let in by it.
 
-use std::collections::BTreeSet;
-
 use nodeprep_manifest::{Mirror, Secret, text};
 
 use crate::{
-    Plan, Result,
-    action::Action,
-    host::{Root, secrets},
+    Result,
+    engine::Plan,
+    platform::secrets,
+    sys::{FileState, Root},
 };
 
-const DIR: &str = "/etc/nodeprep/mirrors";
+pub const DIR: &str = "/etc/nodeprep/mirrors";
 
 #[derive(Default)]
-pub(super) struct Access {
+pub struct Access {
     /// The path of the CA.
     pub ca: Option<String>,
     /// The paths of the client's certificate and key.
@@ -28,39 +27,43 @@ impl Access {
     }
 }
 
+/// The files of all mirrors.
+pub fn observe(root: &Root) -> Result<Vec<FileState>> {
+    root.list(DIR)?.iter().map(|name| root.observe(format!("{DIR}/{name}"))).collect()
+}
+
 /// Plans the files that one mirror's `hosts.toml` names.
-pub(super) fn plan(
+pub fn write<'a>(
     plan: &mut Plan,
-    root: &Root,
+    found: &[FileState],
     registry: &str,
-    mirror: &Mirror,
-    value_of: impl Fn(&mut Plan, &Secret) -> Result<Option<Vec<u8>>>,
+    mirror: &'a Mirror,
+    value_of: impl Fn(&mut Plan, &'a Secret) -> Option<&'a [u8]>,
 ) -> Result<Access> {
-    let path = |kind: &str| format!("{DIR}/{registry}.{kind}.pem");
+    let file = |kind: &str| {
+        let path = format!("{DIR}/{registry}.{kind}.pem");
+        found.iter().find(|file| file.path == path).cloned().unwrap_or(FileState { path, ..FileState::default() })
+    };
     let mut access = Access::default();
-    if mirror.ca.is_some() {
-        plan.own_file(root, access.ca.insert(path("ca")), mirror.ca.clone())?;
+    if let Some(pem) = &mirror.ca {
+        let ca = file("ca");
+        plan.file(&ca, Some(pem));
+        access.ca = Some(ca.path);
     }
     if let Some(secret) = &mirror.client_key {
-        let [certificate, key] = access.client.insert([path("client"), path("key")]);
-        plan.own_file(root, certificate, mirror.client_cert.clone())?;
-        if let Some(value) = value_of(plan, secret)? {
-            plan.private_file(root, key, Some(value))?;
+        let (certificate, key) = (file("client"), file("key"));
+        plan.file(&certificate, mirror.client_cert.as_deref());
+        if let Some(value) = value_of(plan, secret) {
+            plan.file_with_mode(&key, Some(value), 0o600);
         }
+        access.client = Some([certificate.path, key.path]);
     }
     // containerd's own `auth` setting is no place for them: it prints its configuration to the journal.
     if let Some(secret) = &mirror.credentials
-        && let Some(value) = value_of(plan, secret)?
+        && let Some(value) = value_of(plan, secret)
     {
-        let (user, password) = secrets::login(secret, &value)?;
+        let (user, password) = secrets::login(secret, value)?;
         access.authorization = Some(format!("Basic {}", text::base64(format!("{user}:{password}"))));
     }
     Ok(access)
-}
-
-/// Removes the files that no mirror names any more.
-pub(super) fn withdraw(plan: &mut Plan, root: &Root, in_use: &BTreeSet<String>) -> Result<()> {
-    let paths = root.list(DIR)?.into_iter().map(|name| format!("{DIR}/{name}"));
-    plan.actions.extend(paths.filter(|path| !in_use.contains(path)).map(Action::Remove));
-    Ok(())
 }

@@ -1,56 +1,60 @@
 //! One registry's `hosts.toml`, in the form that containerd 1.6 to 2.x all read alike.
 
-use nodeprep_manifest::{Mirror, report::Code, rules};
+use nodeprep_manifest::{Mirror, layout::HEADER, report::Code, rules};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
 use super::access::Access;
-use crate::{Failure, Result, steps::HEADER};
+use crate::{Failure, Result};
 
-pub(super) fn is_ours(content: &[u8]) -> bool {
+pub fn is_ours(content: &[u8]) -> bool {
     content.starts_with(HEADER.as_bytes())
 }
 
-/// containerd only logs a file that it cannot parse, and then pulls from upstream. The rules
-/// admit no character in a URL that TOML would need escaped.
-pub(super) fn render(mirror: &Mirror, access: &Access) -> Result<String> {
-    let shared: String = [
-        access.ca.as_ref().map(|path| format!("ca = \"{path}\"\n")),
-        access.client.as_ref().map(|[certificate, key]| format!("client = [[\"{certificate}\", \"{key}\"]]\n")),
-        access.authorization.as_ref().map(|value| format!("header = {{ authorization = \"{value}\" }}\n")),
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
-    let mut hosts = Vec::new();
-    for endpoint in &mirror.endpoints {
-        let host = host(endpoint)?;
-        // A repeated table is a parse error.
-        if !hosts.contains(&host) {
-            hosts.push(host);
-        }
-    }
-    let mut text = HEADER.to_owned();
-    // `server` is tried last and defaults to upstream. It takes its options from the top level.
-    if let Some((url, options)) = hosts.last().filter(|_| !mirror.fallback) {
-        text += &format!("server = \"{url}\"\n{options}{shared}");
-    }
+pub fn render(mirror: &Mirror, access: &Access) -> Result<String> {
     // Real table headers, in order: 2.x does not see inline tables, and 1.7 needs at least one.
-    for (url, options) in &hosts {
-        text += &format!("\n[host.\"{url}\"]\n{options}{shared}");
+    let (mut document, mut hosts) = (DocumentMut::new(), Table::new());
+    for endpoint in &mirror.endpoints {
+        let (url, has_prefix) = api_root(endpoint)?;
+        hosts.entry(&url).or_insert(options(has_prefix, access).into());
     }
-    Ok(text)
+    // `server` is tried last and defaults to upstream. It takes its options from the top level.
+    if let Some((url, Item::Table(options))) = hosts.iter().last().filter(|_| !mirror.fallback) {
+        document.insert("server", value(url));
+        document.extend(options.clone());
+    }
+    hosts.set_implicit(true);
+    document.insert("host", hosts.into());
+    Ok(format!("{HEADER}{document}"))
 }
 
-/// An endpoint's URL and options. With a prefix, containerd is to ask for `/v2/PREFIX/IMAGE/...`.
-fn host(endpoint: &str) -> Result<(String, String)> {
+fn options(has_prefix: bool, access: &Access) -> Table {
+    let mut table = Table::new();
+    table.insert("capabilities", value(Array::from_iter(["pull", "resolve"])));
+    if has_prefix {
+        table.insert("override_path", value(true));
+    }
+    if let Some(path) = &access.ca {
+        table.insert("ca", value(path));
+    }
+    if let Some(pair) = &access.client {
+        table.insert("client", value(Array::from_iter([Array::from_iter(pair)])));
+    }
+    // Spelt as Go spells it. containerd then replaces it with a registry's token, and does not send both.
+    if let Some(login) = &access.authorization {
+        table.insert("header", value(InlineTable::from_iter([("Authorization", login)])));
+    }
+    table
+}
+
+/// An endpoint's URL, and whether it has a prefix. With one, containerd is to ask for `/v2/PREFIX/IMAGE/...`.
+fn api_root(endpoint: &str) -> Result<(String, bool)> {
     let url = rules::web_url(endpoint).map_err(Failure::rule(Code::ManifestInvalid, "mirrors"))?;
     let origin = url.origin().ascii_serialization();
     let parts: Vec<&str> = url.path().split('/').filter(|part| !part.is_empty()).collect();
-    let options = "capabilities = [\"pull\", \"resolve\"]\n";
-    let path = match parts.as_slice() {
-        [] | ["v2"] => return Ok((origin, options.into())),
+    Ok(match parts.as_slice() {
+        [] | ["v2"] => (origin, false),
         // A path that has its own `v2` is the whole API root.
-        _ if parts.contains(&"v2") => parts.join("/"),
-        _ => format!("v2/{}", parts.join("/")),
-    };
-    Ok((format!("{origin}/{path}"), format!("{options}override_path = true\n")))
+        _ if parts.contains(&"v2") => (format!("{origin}/{}", parts.join("/")), true),
+        _ => (format!("{origin}/v2/{}", parts.join("/")), true),
+    })
 }

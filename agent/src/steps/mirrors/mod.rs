@@ -1,141 +1,139 @@
 //! Points containerd at registry mirrors.
 
 mod access;
+mod config_path;
 mod hosts;
+mod registries;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use nodeprep_manifest::{Mirror, Secret, report::Code};
+use nodeprep_manifest::{
+    Mirror,
+    layout::{paths, units},
+    region::add_on_registries,
+    section::Section,
+    sections::mirrors::{self, DEFAULT},
+};
+use registries::Registries;
 
-use super::{Context, containerd::config, restart::Debt};
 use crate::{
-    Failure, Plan, Result,
-    action::Action,
-    host::{Host, Root},
-    units,
+    Failure, Result,
+    engine::{Declaration, Plan, Resource, Spec, Step},
+    platform::Host,
+    sys::{FileState, containerd::Config, systemd},
 };
 
-/// The mirrors, for the hook that runs before each start of containerd.
-pub const HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.json";
+/// The mirrors, for [`Hook`]. It is also how a run knows that there is something to withdraw.
+const HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.json";
 
-/// Added to the name of a `hosts.toml` that was there before ours.
-const DISPLACED: &str = ".before-nodeprep";
+type Wanted = BTreeMap<String, Mirror>;
 
-/// The name of a registry's directory on its way out.
-const LEAVING: &str = ".nodeprep-leaving";
+pub struct Mirrors<'a>(pub Spec<'a>);
 
-pub(super) fn plan(context: Context) -> Result<Plan> {
-    let (host, mut mirrors) = (context.host, context.manifest().mirrors.clone());
-    mirrors.retain(|_, mirror| !context.is_baking || mirror.secrets().next().is_none());
-    let mut plan = files(host, &mirrors, |plan, secret| context.secret(plan, secret))?;
-    let used = !mirrors.is_empty();
-    // The hook may run at any moment, so its data changes before the files that it would restore.
-    let has_data = used || host.root.exists(HOOK_DATA);
-    let refresh =
-        plan.need_own_file(&host.root, HOOK_DATA, has_data.then(|| serde_json::json!(mirrors).to_string()))?;
-    plan.actions.splice(..0, refresh);
-    let hook = used.then(|| units::hook(host, units::CONTAINERD_HOOK));
-    plan.unit_file(&host.root, &units::drop_in(units::CONTAINERD, "mirrors"), hook)?;
-    // It goes last, since it is also how the next run knows that there is something to withdraw.
-    plan.actions.extend((has_data && !used).then(|| Action::Remove(HOOK_DATA.into())));
-    Ok(plan)
+pub struct Facts {
+    /// `None` if the node has, and wants, no mirror of ours.
+    registries: Option<Registries>,
+    /// Whether `_default` may catch EKS's add-on images, since their registry is not known.
+    lacks_region: bool,
+    hook_data: FileState,
+    drop_in: FileState,
+    hook: String,
 }
 
-/// The `hosts.toml` files, and the configuration that makes containerd read them.
-///
-/// A mirror whose secret is not at hand is still the only place to pull from; it just refuses.
-pub fn files(
-    host: &Host,
-    mirrors: &BTreeMap<String, Mirror>,
-    value_of: impl Fn(&mut Plan, &Secret) -> Result<Option<Vec<u8>>>,
-) -> Result<Plan> {
-    let root = &host.root;
-    if mirrors.is_empty() && !root.exists(HOOK_DATA) {
-        return Ok(Plan::default());
-    }
-    let config = config::Config::read(root)?;
-    let dir = config.hosts_dir();
-    let mut plan = Plan::about(summary(mirrors));
-    let mut in_use = BTreeSet::new();
-    for (registry, mirror) in mirrors {
-        refuse_if_hidden(root, &dir, registry)?;
-        let access = access::plan(&mut plan, root, registry, mirror, &value_of)?;
-        in_use.extend(access.files().cloned());
-        let path = format!("{dir}/{registry}/hosts.toml");
-        if let Some(content) = root.read(&path)?.filter(|content| !hosts::is_ours(content)) {
-            plan.push(Action::Write {
-                path: format!("{path}{DISPLACED}"),
-                content,
-                mode: root.mode(&path).unwrap_or(0o600),
-            });
-        }
-        let mode = if mirror.credentials.is_some() { 0o600 } else { 0o644 };
-        let write = plan.need_file(root, &path, hosts::render(mirror, &access)?, mode)?;
-        plan.actions.extend(write);
-    }
-    // By where they lead, since one registry's directory may be a link to another's.
-    let mut seen = mirrors
-        .keys()
-        .map(|registry| root.resolve(&format!("{dir}/{registry}/hosts.toml")))
-        .collect::<Result<BTreeSet<_>>>()?;
+fn drop_in() -> String {
+    units::drop_in(units::CONTAINERD, "mirrors")
+}
 
-    for searched in BTreeSet::from([dir.as_str(), config::DEFAULT_DIR]) {
-        let leaving = format!("{searched}/{LEAVING}");
-        plan.actions.extend(root.exists(&leaving).then(|| Action::Discard(leaving.clone(), leaving.clone())));
-        for other in
-            root.list(searched)?.iter().filter(|name| *name != LEAVING).map(|registry| format!("{searched}/{registry}"))
-        {
-            let path = format!("{other}/hosts.toml");
-            if !seen.insert(root.resolve(&path)?) {
-                continue;
+impl Step for Mirrors<'_> {
+    type Facts = Facts;
+
+    fn declare(&self) -> Declaration {
+        let add_ons = format!("{}/*.dkr.ecr*/hosts.toml", paths::CONTAINERD_HOSTS);
+        Declaration {
+            needs: &[Resource::ContainerdConfig],
+            provides: &[Resource::Mirrors, Resource::UnitFiles],
+            can_be_baked: true,
+            ..Declaration::named("mirrors")
+        }
+        .owning(
+            mirrors::Mirrors(&self.0.manifest.mirrors).claims(self.0.image()),
+            &[&add_ons, paths::CONTAINERD_CONFIG, access::DIR, HOOK_DATA, &drop_in()],
+        )
+    }
+
+    fn observe(&self, host: &Host) -> Result<Facts> {
+        let Spec { manifest, is_baking, route, .. } = self.0;
+        let usable = manifest.mirrors.iter().filter(|(_, mirror)| !is_baking || mirror.secrets().next().is_none());
+        // containerd looks for a registry's directory in lower case.
+        let mut wanted: Wanted = usable.map(|(name, mirror)| (name.to_lowercase(), mirror.clone())).collect();
+        let (hook_data, mut registries, mut lacks_region) = (host.root.observe(HOOK_DATA)?, None, false);
+        if !wanted.is_empty() || hook_data.exists() {
+            let config = Config::read(&host.root)?;
+            // No node works without EKS's CNI and kube-proxy, so their registry is tried after a mirror that lacks them.
+            if let Some(default) = wanted.get(DEFAULT).filter(|mirror| !mirror.fallback).cloned() {
+                let region = if is_baking { manifest.region.clone() } else { host.region(route) };
+                lacks_region = region.is_none();
+                for registry in region.as_deref().map(add_on_registries).unwrap_or_default() {
+                    let path = format!("{}/{registry}/hosts.toml", config_path::directory(&config));
+                    let is_others = host.root.read(&path)?.is_some_and(|content| !hosts::is_ours(&content));
+                    if !is_others && !manifest.files.contains_key(&path) {
+                        wanted.entry(registry).or_insert(Mirror { fallback: true, ..default.clone() });
+                    }
+                }
             }
-            if root.read(&path)?.is_some_and(|content| hosts::is_ours(&content)) {
-                withdraw(&mut plan, root, &other, &leaving)?;
-            } else if mirrors.contains_key("_default") && searched == dir {
-                plan.summary += &format!("; the image's own {other} comes before `_default`");
-            }
+            registries = Some(Registries::observe(host, config, wanted)?);
         }
+        let hook = systemd::hook(host, units::CONTAINERD_HOOK);
+        Ok(Facts { registries, lacks_region, hook_data, drop_in: host.root.observe(drop_in())?, hook })
     }
-    access::withdraw(&mut plan, root, &in_use)?;
-    if !mirrors.is_empty()
-        && let Some(write) = config.mend(host)?
-    {
-        plan.actions.extend([Action::Later(Debt::NewContainerdConfig), write]);
-    }
-    Ok(plan)
-}
 
-/// containerd looks for `HOST_PORT_` before `HOST:PORT`, and reads only the first that exists.
-fn refuse_if_hidden(root: &Root, dir: &str, registry: &str) -> Result<()> {
-    let rival = registry.split_once(':').map(|(host, port)| format!("{dir}/{host}_{port}_"));
-    match rival.filter(|rival| root.exists(rival)) {
-        Some(rival) => {
-            let message = format!(
-                "containerd would read {rival} and ignore the mirror of {registry}; remove it in an `early` script"
-            );
-            Err(Failure::new(Code::ContainerdConfig, message))
+    fn decide(&self, facts: Facts) -> Result<Plan> {
+        let mut plan = Plan::default();
+        let Some(registries) = &facts.registries else {
+            plan.unit_file(&facts.drop_in, None);
+            return Ok(plan);
+        };
+        // The hook may run at any moment, so its data changes before the files that it would restore.
+        plan.file(&facts.hook_data, Some(&serde_json::json!(registries.wanted).to_string()));
+        plan.summary = registries.summary();
+        if facts.lacks_region {
+            plan.summary += "; the region is not known, so EKS's add-on images come from `_default` alone";
         }
-        None => Ok(()),
+        registries.write(&mut plan, false)?;
+        if let Some(write) = registries.config_change()? {
+            plan.defer_containerd_restart();
+            plan.push(write);
+        }
+        let is_used = !registries.wanted.is_empty();
+        plan.unit_file(&facts.drop_in, is_used.then_some(&facts.hook));
+        if !is_used {
+            plan.file(&facts.hook_data, None);
+        }
+        Ok(plan)
     }
 }
 
-/// Takes our file out of a registry's directory, and puts back what it displaced. containerd sees one change.
-fn withdraw(plan: &mut Plan, root: &Root, dir: &str, leaving: &str) -> Result<()> {
-    let path = format!("{dir}/hosts.toml");
-    let displaced = format!("{path}{DISPLACED}");
-    if root.exists(&displaced) {
-        plan.push(Action::Rename(displaced, path));
-    } else if root.list(dir)?.len() == 1 && root.read_link(dir).is_none() {
-        // Even an empty directory would hide `_default`.
-        plan.push(Action::Discard(dir.into(), leaving.into()));
-    } else {
-        plan.push(Action::Remove(path));
-    }
-    Ok(())
-}
+/// Keeps the mirrors in use under whatever configuration containerd is about to read.
+pub struct Hook;
 
-fn summary(mirrors: &BTreeMap<String, Mirror>) -> String {
-    let names: Vec<&str> =
-        mirrors.keys().map(|name| if name == "_default" { "all other registries" } else { name }).collect();
-    if names.is_empty() { String::new() } else { format!("mirror {}", names.join(", ")) }
+impl Step for Hook {
+    type Facts = Option<Registries>;
+
+    fn declare(&self) -> Declaration {
+        Declaration { needs: &[Resource::ContainerdConfig], ..Declaration::named("mirrors") }
+    }
+
+    fn observe(&self, host: &Host) -> Result<Option<Registries>> {
+        let Some(json) = host.root.read(HOOK_DATA)? else { return Ok(None) };
+        let wanted = serde_json::from_slice(&json).map_err(Failure::io("parse", HOOK_DATA))?;
+        Registries::observe(host, Config::read(&host.root)?, wanted).map(Some)
+    }
+
+    fn decide(&self, registries: Option<Registries>) -> Result<Plan> {
+        let Some(registries) = registries else { return Ok(Plan::default()) };
+        let mut plan = Plan::about(registries.summary());
+        registries.write(&mut plan, true)?;
+        registries.config_change()?.into_iter().for_each(|write| plan.push(write));
+        Ok(plan)
+    }
 }

@@ -50,7 +50,7 @@ pub(super) fn age(release: &str) -> Vec<u32> {
 
 /// Whether the template has to name an image, although the file names none.
 fn needs_own_image(group: &Group) -> bool {
-    group.kind == Kind::SelfManaged || group.manifest.os == Os::Ubuntu
+    group.kind == Kind::SelfManaged || !group.manifest.os.image().is_from_eks
 }
 
 /// The parameters that [`choose`] may need.

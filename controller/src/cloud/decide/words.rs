@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::{Manifest, Script, text::count};
+use nodeprep_manifest::{Manifest, section::Entry, text::count};
 use serde_json::Value;
 
 use super::template;
@@ -41,41 +41,31 @@ pub(super) fn fields(old: &BTreeMap<String, String>, new: &BTreeMap<String, Stri
 }
 
 pub(super) fn manifest(old: &Manifest, new: &Manifest) -> Vec<String> {
-    let scripts = |manifest: &Manifest| {
-        manifest
-            .scripts
-            .iter()
-            .map(|script| (script.name.clone(), script.clone()))
-            .collect::<BTreeMap<String, Script>>()
-    };
-    let named = |names: &[String]| names.iter().map(|name| (name.clone(), ())).collect();
-    let script_changes = entries("script", &scripts(old), &scripts(new));
+    let (before, after) = (old.entries(), new.entries());
+    let value = |entries: &[Entry], title: &str| entries.iter().find(|it| it.title == title).map(|it| it.value.clone());
+    let mut found = Vec::new();
+    for Entry { title, value: now, .. } in &after {
+        match value(&before, title) {
+            None => found.push(format!("{title} added")),
+            Some(then) if then != *now => found.push(format!("{title} changed")),
+            Some(_) => {}
+        }
+    }
+    found.extend(
+        before.iter().filter(|it| value(&after, &it.title).is_none()).map(|it| format!("{} removed", it.title)),
+    );
+    let is_reordered = old.scripts != new.scripts && !found.iter().any(|change| change.starts_with("script "));
     let ca = |manifest: &Manifest| manifest.bootstrap.as_ref().map(|cluster| cluster.certificate_authority.clone());
     let others = [
-        (script_changes.is_empty() && old.scripts != new.scripts, "the scripts' order changed"),
-        (old.kubelet != new.kubelet, "kubelet's settings changed"),
-        (old.proxy != new.proxy, "the proxy changed"),
-        (old.containerd != new.containerd, "containerd's settings changed"),
+        (is_reordered, "the scripts' order changed"),
         (old.on_failure != new.on_failure, "`on_failure` changed"),
         (old.os != new.os, "the OS changed"),
         (old.expires != new.expires, "the expiry changed"),
         (old.region != new.region, "the region that scripts are told changed"),
         (ca(old).zip(ca(new)).is_some_and(|(old, new)| old != new), "the cluster's CA was rotated"),
     ];
-    let others = others.iter().filter(|(differs, _)| *differs).map(|(_, what)| (*what).to_owned()).collect();
-    [
-        entries("cert", &old.certs, &new.certs),
-        entries("mirror", &old.mirrors, &new.mirrors),
-        entries("disk", &old.disks, &new.disks),
-        entries("file", &old.files, &new.files),
-        entries("package", &named(&old.packages), &named(&new.packages)),
-        entries("module", &old.modules, &new.modules),
-        entries("sysctl", &old.sysctl, &new.sysctl),
-        script_changes,
-        entries("service", &named(&old.services), &named(&new.services)),
-        others,
-    ]
-    .concat()
+    found.extend(others.iter().filter(|(differs, _)| *differs).map(|(_, what)| (*what).to_owned()));
+    found
 }
 
 /// What differs beside the manifest: the keys, the agent that a `machine` runs, and the cluster.

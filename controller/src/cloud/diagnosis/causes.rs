@@ -5,7 +5,7 @@ use nodeprep_aws::{
     eks::{AccessEntry, Cluster},
 };
 use nodeprep_kube::Node;
-use nodeprep_manifest::words;
+use nodeprep_manifest::{report::Code, words};
 
 use super::{
     Finding,
@@ -62,15 +62,25 @@ pub fn agent_failure(id: &str, said: &Said) -> Option<Finding> {
     })
 }
 
+/// Whether it is a failure to join that waiting may mend.
+pub fn is_transient(failure: &Finding) -> bool {
+    failure.code.parse().is_ok_and(Code::is_transient)
+}
+
 /// Why the instance is not a Ready node: the likeliest first, and never nothing.
 pub fn of(name: &str, cluster: &Cluster, facts: &Facts) -> Vec<Finding> {
     if let Some(failure) = facts.console.as_ref().ok().and_then(|console| agent_failure(&facts.id, &console.said)) {
-        return vec![failure];
+        // kubelet tells how it fails to join, and AWS's records may tell why.
+        let reasons = if is_transient(&failure) { outside(name, cluster, facts) } else { Vec::new() };
+        return reasons.into_iter().chain([failure]).collect();
     }
     if let Some(node) = &facts.node {
         let cause = format!("it has joined as {}, but is not Ready: {}", node.name, node.message);
         let remedy = "look at the CNI's pod on that node, and at `kubectl describe node`";
         return vec![Finding::new(&facts.id, Cause::NotReady, cause, remedy)];
+    }
+    if facts.console.as_ref().is_ok_and(|console| matches!(console.said, Said::Joined(_))) {
+        return vec![by_console(facts)];
     }
     let mut found = outside(name, cluster, facts);
     let is_explained = !found.is_empty() && facts.console.as_ref().is_ok_and(|console| console.said == Said::Ready);
@@ -146,7 +156,7 @@ fn by_console(facts: &Facts) -> Finding {
         }
     };
     let alarm = console.alarm.as_ref().map(|line| format!("; its console has:\n{line}")).unwrap_or_default();
-    match console.said {
+    match &console.said {
         Said::Blank => finding(Cause::NoConsole, "its console is still empty".into(), "look again in a minute"),
         Said::Nothing => finding(
             Cause::AgentSilent,
@@ -156,6 +166,11 @@ fn by_console(facts: &Facts) -> Finding {
         Said::Working => {
             finding(Cause::AgentWorking, "the agent is still preparing it".into(), "look again in a few minutes")
         }
+        Said::Joined(node) => finding(
+            Cause::NotReady,
+            format!("it has joined as {node}, but no Ready node of that name was seen"),
+            "look at `kubectl describe node`; if there is none, it was deleted, and the instance must be replaced",
+        ),
         Said::Ready | Said::Failed { .. } => finding(
             Cause::Unexplained,
             format!("the agent prepared it and opened the gate, and AWS shows nothing in its way{alarm}"),

@@ -2,7 +2,8 @@
 //!
 //! EC2 gives the last 64 kB: of several boots perhaps, cut anywhere, and mixed with the kernel's own lines.
 
-const MARK: &str = "nodeprep: ";
+use nodeprep_manifest::console::Line;
+
 /// What nodeadm, systemd and the kernel write when they give up.
 const ALARMS: [&str; 4] = ["fatal", "Kernel panic", "[FAILED]", "Failed to start"];
 
@@ -17,7 +18,9 @@ pub enum Said {
     Working,
     /// It opened the gate.
     Ready,
-    /// It keeps the node out. The code may be a newer agent's.
+    /// kubelet has registered the Node of this name.
+    Joined(String),
+    /// It keeps the node out, or has seen it fail to join. The code may be a newer agent's.
     Failed { step: String, code: String, detail: String },
 }
 
@@ -42,33 +45,21 @@ pub fn read(output: &[u8]) -> Console {
     }
 }
 
-/// Only the first mark of a line counts: a script's output, which can hold anything, is quoted after one.
 fn said(line: &str) -> Option<Said> {
-    let (_, words) = line.split_once(MARK)?;
-    if words.starts_with("manifest verified") || words.starts_with("rebooting") {
-        return Some(Said::Working);
-    }
-    if words.starts_with("result=ready") {
-        return Some(Said::Ready);
-    }
-    // Without its detail the line is still being written, and so may its code be.
-    let (fields, detail) = words.strip_prefix("result=failed ")?.split_once(" detail=")?;
-    let field = |name: &str| fields.split(' ').find_map(|field| field.strip_prefix(name)).unwrap_or("unknown").into();
-    let (step, code): (String, String) = (field("step="), field("code="));
-    Some(if code == "rebooting" { Said::Working } else { Said::Failed { step, code, detail: unquoted(detail) } })
-}
-
-/// As much of a JSON string as there is.
-fn unquoted(quoted: &str) -> String {
-    let whole = serde_json::Deserializer::from_str(quoted).into_iter::<String>().next().and_then(Result::ok);
-    whole
-        .or_else(|| serde_json::from_str(&format!("{}\"", quoted.trim_end_matches('\\'))).ok())
-        .unwrap_or_else(|| quoted.trim_matches('"').into())
+    Some(match Line::read(line)? {
+        Line::Working => Said::Working,
+        Line::Ready => Said::Ready,
+        Line::Joined(node) => Said::Joined(node),
+        Line::Failed { step, code, detail } => Said::Failed { step, code, detail },
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use nodeprep_manifest::report::{Code, Outcome, Report, Status, StepReport};
+    use nodeprep_manifest::{
+        console::summary,
+        report::{Code, Joined, Outcome, Report, Status, StepReport},
+    };
     use proptest::{
         collection::vec,
         prelude::*,
@@ -85,11 +76,11 @@ mod tests {
         let failed_step = Some(name.clone());
         let step =
             StepReport { name, status: Status::Failed, duration_ms: 0, detail, code: Some(code), actions: vec![] };
-        Report { failed_step, steps: vec![step], ..Report::default() }.console_line()
+        summary(&Report { failed_step, steps: vec![step], ..Report::default() })
     }
 
     fn ready() -> String {
-        Report { result: Outcome::Ready, ..Report::default() }.console_line()
+        summary(&Report { result: Outcome::Ready, ..Report::default() })
     }
 
     fn failed(code: &str, detail: &str) -> Said {
@@ -109,6 +100,7 @@ mod tests {
         let failure = line(Code::ScriptFailed);
         for (last, expected) in [
             (ready(), Said::Ready),
+            (Joined { node: "a.internal".into(), after_ms: 9 }.to_string(), Said::Joined("a.internal".into())),
             ("nodeprep: manifest verified, preparing the node".into(), Said::Working),
             ("nodeprep: rebooting".into(), Said::Working),
             (failure.replace("script-failed", "rebooting"), Said::Working),

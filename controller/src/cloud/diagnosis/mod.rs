@@ -75,7 +75,8 @@ impl Examiner<'_> {
             Ok(output) => Ok(console::read(&output.unwrap_or_default())),
             Err(error) => Err(error.to_string()),
         };
-        let has_failed = console.as_ref().is_ok_and(|console| matches!(console.said, console::Said::Failed { .. }));
+        let failure = console.as_ref().ok().and_then(|console| causes::agent_failure(id, &console.said));
+        let has_failed = failure.is_some_and(|failure| !causes::is_transient(&failure));
         let role = match &instance {
             Some(instance) if self.cluster.has_access_entries && !has_failed => self.role(instance).await,
             _ => None,

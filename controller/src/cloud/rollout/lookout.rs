@@ -2,12 +2,13 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
 use nodeprep_aws::Aws;
-use nodeprep_manifest::Problem;
+use nodeprep_manifest::{Problem, console::JOIN_STEP};
 
 use super::pool::{Machine, Pool};
 use crate::cloud::{
@@ -22,12 +23,16 @@ use crate::cloud::{
 /// A bad change fails every node alike, so a few consoles tell as much as all.
 const MOST_CONSOLES: usize = 10;
 const MOST_EXPLAINED: usize = 2;
+/// A node that cannot reach the API server, or is refused by it, keeps trying. A new access entry or route works within this.
+const JOIN_GRACE: Duration = Duration::from_secs(180);
 
 /// What has been read so far.
 #[derive(Default)]
 pub struct Lookout {
-    /// The instances on which the agent has opened the gate.
-    prepared: RefCell<BTreeSet<String>>,
+    /// The instances whose Node is registered.
+    joined: RefCell<BTreeSet<String>>,
+    /// Since when each has been seen trying in vain.
+    trying: RefCell<BTreeMap<String, Instant>>,
     has_warned: Cell<bool>,
 }
 
@@ -35,12 +40,12 @@ impl Lookout {
     /// The first failure of the agent's on those machines that are not Ready.
     pub async fn failure(&self, aws: &Aws, machines: impl Iterator<Item = &Machine>) -> Option<Finding> {
         let awaited = machines.filter(|machine| !machine.is_ready()).filter_map(Machine::instance);
-        let ids: Vec<&str> = awaited.filter(|id| !self.prepared.borrow().contains(*id)).take(MOST_CONSOLES).collect();
+        let ids: Vec<&str> = awaited.filter(|id| !self.joined.borrow().contains(*id)).take(MOST_CONSOLES).collect();
         let mut failure = None;
         for (id, output) in ids.iter().zip(join_all(ids.iter().map(|id| aws.console(id))).await) {
             match output.map(|output| console::read(&output.unwrap_or_default()).said) {
-                Ok(Said::Ready) => drop(self.prepared.borrow_mut().insert((*id).into())),
-                Ok(said) => failure = failure.or(causes::agent_failure(id, &said)),
+                Ok(Said::Joined(_)) => drop(self.joined.borrow_mut().insert((*id).into())),
+                Ok(said) => failure = failure.or(causes::agent_failure(id, &said).filter(|it| self.is_final(it))),
                 Err(error) if !self.has_warned.replace(true) => {
                     progress::warn(format_args!("a node that fails will not be noticed early, since {error}"));
                 }
@@ -49,11 +54,27 @@ impl Lookout {
         }
         failure
     }
+
+    fn is_final(&self, failure: &Finding) -> bool {
+        if !causes::is_transient(failure) {
+            return true;
+        }
+        let mut trying = self.trying.borrow_mut();
+        let since = trying.entry(failure.subject.clone()).or_insert_with(|| {
+            progress::warn(format_args!("{failure}\n  it keeps trying, and gets {}", progress::span(JOIN_GRACE)));
+            Instant::now()
+        });
+        since.elapsed() >= JOIN_GRACE
+    }
 }
 
 /// The problem of a group in which the agent has failed.
 pub fn kept_out(failure: Finding) -> Problem {
-    diagnosis::explained(Problem::new("the agent keeps a new node out of the cluster", ""), &[failure])
+    let what = match failure.step.as_deref() {
+        Some(JOIN_STEP) => "a new node was prepared, but does not join the cluster",
+        _ => "the agent keeps a new node out of the cluster",
+    };
+    diagnosis::explained(Problem::new(what, ""), &[failure])
 }
 
 /// `problem`, with a diagnosis of the instances that it names, or else of the `suspects` that are not Ready.

@@ -107,6 +107,9 @@ fn findings(world: &World, facts: &Facts, is_seen: bool, is_asked: bool) -> Vec<
     }
     let mut node_groups = world.owned.values().flat_map(|owned| &owned.node_groups);
     let group = node_groups.find(|group| instance.tags.get(NODE_GROUP_TAG) == Some(&group.spec.name));
+    if !is_seen && !is_asked && matches!(said, Said::Joined(_)) {
+        return Vec::new();
+    }
     let seems_well = match group {
         Some(group) if group.status != "ACTIVE" => false,
         Some(_) => *said != Said::Working,

@@ -7,8 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nodeprep_agent::{accept::Request, boot, host::Host, paths};
-use nodeprep_manifest::{Manifest, Os, report::Outcome};
+use nodeprep_agent::{
+    Failure,
+    boot::{self, Request},
+    platform::Host,
+};
+use nodeprep_manifest::{Manifest, Problem, layout::paths, report::Outcome};
 use serde_json::json;
 use time::OffsetDateTime;
 
@@ -59,7 +63,7 @@ impl Try {
         let mut reports = Vec::new();
         for (group, release) in &releases {
             let dir = self.out.as_deref().unwrap_or(temporary.path()).join(&group.name);
-            if group.manifest.os == Os::Bottlerocket {
+            if !group.manifest.os.image().runs_agent() {
                 answer.text += &show::bottlerocket(group, release);
                 reports.push(json!({ "name": group.name, "root": null, "user_data": release.user_data }));
                 continue;
@@ -91,6 +95,13 @@ impl Try {
     }
 }
 
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let problem = Problem::new(failure.message, "check the path, and try again");
+        if failure.code.exit_status() == 1 { Self::Failed(problem) } else { Self::Invalid(problem) }
+    }
+}
+
 /// A fresh node of the image's family, as it is once cloud-init has read the user data.
 fn scratch_node(dir: &Path, manifest: &Manifest, release: &Release) -> Result<Host> {
     if dir.join(SCRATCH_MARK).exists() {
@@ -109,12 +120,11 @@ fn scratch_node(dir: &Path, manifest: &Manifest, release: &Release) -> Result<Ho
     // One that is in the store counts as fetched.
     files.extend(release.contents.envelope.is_none().then(|| (paths::CACHED_MANIFEST, release.envelope.to_json())));
     let is_version_3 = manifest.containerd.as_ref().is_some_and(|text| text.contains("io.containerd.cri.v1."));
-    let (release, containerd) = match manifest.os {
-        Os::Ubuntu => ("ID=ubuntu\n", "version = 2\n"),
-        _ => ("ID=amzn\n", AMAZON_CONTAINERD),
-    };
+    let image = manifest.os.image();
+    let release = format!("ID={}\n", image.family.ids[0]);
+    let containerd = if image.is_from_eks { AMAZON_CONTAINERD } else { "version = 2\n" };
     let containerd = if is_version_3 { CONTAINERD_3 } else { containerd };
-    files.extend([("/etc/os-release", release.into()), (paths::CONTAINERD_CONFIG, containerd.into())]);
+    files.extend([("/etc/os-release", release), (paths::CONTAINERD_CONFIG, containerd.into())]);
     for (path, text) in files {
         host.root.write(path, text.as_bytes(), 0o644)?;
     }

@@ -1,7 +1,13 @@
 //! One group's rehearsal, laid out for reading.
 
-use nodeprep_agent::{action::Action, boot::Run, paths};
-use nodeprep_manifest::report::{Outcome, Status};
+use nodeprep_agent::{
+    boot::Run,
+    engine::{Action, Subject},
+};
+use nodeprep_manifest::{
+    layout::paths,
+    report::{Outcome, Status},
+};
 
 use crate::{
     fleet::Group,
@@ -39,7 +45,7 @@ pub fn group(group: &Group, release: &Release, run: &Run) -> String {
             let config = group.manifest.kubelet.config.iter().map(|(key, value)| format!("{key}: {value}"));
             text.extend(flags.chain(config).map(|line| format!("      {line}\n")));
         }
-        text.extend(plan.shown().map(action));
+        text.extend(plan.shown().map(|shown| action(shown)));
     }
     let ending = match run.report.result {
         Outcome::Ready => format!("{GOOD}ready{GOOD:#}: the gate opens, and the node joins"),
@@ -55,29 +61,29 @@ pub fn bottlerocket(group: &Group, release: &Release) -> String {
     format!("{BOLD}{cluster}/{name}{BOLD:#}  Bottlerocket runs no agent, and gets these settings\n\n{settings}\n")
 }
 
-fn action(action: &Action) -> String {
-    match action {
+fn action(action: &dyn Action) -> String {
+    match action.subject() {
         // The agent's own notes say nothing about the node.
-        Action::Write { path, .. } if path.starts_with(paths::STATE) => String::new(),
-        Action::Place(placement) => format!("    {GOOD}+{GOOD:#} {placement}\n"),
-        Action::Write { path, content, .. } => {
+        Subject::Write(path, Some(_)) if path.starts_with(paths::STATE) => String::new(),
+        Subject::Write(_, None) => format!("    {GOOD}+{GOOD:#} {action}\n"),
+        Subject::Write(path, Some(content)) => {
             let is_plumbing =
                 path.ends_with(".crt") || path.starts_with("/etc/systemd/") || path.starts_with("/etc/nodeprep/");
             let body = if is_plumbing { String::new() } else { excerpt(&String::from_utf8_lossy(content)) };
             format!("    {GOOD}+{GOOD:#} {path}\n{body}")
         }
-        Action::Remove(path) => format!("    {BAD}-{BAD:#} {path}\n"),
-        Action::Run(command) | Action::Modprobe(command) => format!("    {ACCENT}${ACCENT:#} {command}\n"),
-        Action::Bootstrap(command) => {
+        Subject::Remove(path) => format!("    {BAD}-{BAD:#} {path}\n"),
+        Subject::Run(command) if command.program() == paths::BOOTSTRAP_SH => {
             let words: Vec<String> = command.to_string().split(' ').map(shortened).collect();
             let line = words.join(" ");
             let (options, kubelet) = line.split_at(line.find(" --kubelet-extra-args").unwrap_or(line.len()));
             format!("    {ACCENT}${ACCENT:#} {} \\\n       {kubelet}\n", options.replace(" --", " \\\n        --"))
         }
-        Action::Script(invocation) => {
-            format!("    {ACCENT}${ACCENT:#} {invocation}\n{}", excerpt(&invocation.script.run))
+        Subject::Run(command) => format!("    {ACCENT}${ACCENT:#} {command}\n"),
+        Subject::Script(text) => {
+            format!("    {ACCENT}${ACCENT:#} {}\n{}", action.to_string().trim_start_matches("run "), excerpt(text))
         }
-        other => format!("    {DIM}>{DIM:#} {other}\n"),
+        Subject::Other => format!("    {DIM}>{DIM:#} {action}\n"),
     }
 }
 

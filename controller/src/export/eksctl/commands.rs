@@ -3,8 +3,7 @@
 //! eksctl runs commands once, at the end of the first boot. What the boothook writes persists, the
 //! gate and the agent's unit included, so later boots need no user data.
 
-use nodeprep_agent::paths;
-use nodeprep_manifest::{Os, text};
+use nodeprep_manifest::{image::Join, layout::paths, text};
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,10 +16,10 @@ const START_AFRESH: &str =
     "systemctl stop nodeprep.service 2>/dev/null\nsystemctl reset-failed nodeprep.service 2>/dev/null\n";
 
 pub fn of(group: &Group, user_data: &str, findings: &mut Findings) -> Value {
-    if group.manifest.os == Os::Bottlerocket {
+    if !group.manifest.os.image().runs_agent() {
         return bottlerocket(group, user_data, findings);
     }
-    let leaves_it_to_eks = group.manifest.os.has_bootstrap_sh() && !agent_bootstraps(group);
+    let leaves_it_to_eks = group.manifest.os.image().join == Join::BootstrapSh && !agent_bootstraps(group);
     if leaves_it_to_eks && group.manifest.proxy.is_some() {
         let what = "eksctl cannot carry `node.proxy` to EKS's own call of bootstrap.sh, which has started by then";
         findings.error(group.at, group, what, "set `ami`, so that the agent makes that call");

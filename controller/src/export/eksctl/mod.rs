@@ -53,7 +53,7 @@ fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
     if cluster.region.is_none() {
         findings.diagnostics().error(cluster.at, Problem::new("eksctl needs `cluster.region`", "set it"));
     }
-    let is_gated = job.groups.iter().any(|group| group.manifest.os != Os::Bottlerocket);
+    let is_gated = job.groups.iter().any(|group| group.manifest.os.image().runs_agent());
     if is_gated {
         findings.diagnostics().warn(
             cluster.at,

@@ -15,7 +15,7 @@ use super::{
     Findings, Format, IMAGE_GIB, Job, agent_bootstraps,
     findings::comment,
     folder::{File, PATCH},
-    instance_store, joined_by_others, root_device,
+    instance_store, joined_by_others,
     yaml::{self, Notes},
 };
 use crate::{
@@ -114,7 +114,12 @@ fn patch(job: &Job, group: &Group, findings: &mut Findings) -> Value {
     let of_bottlerocket = contents.bottlerocket.as_ref().and_then(|settings| settings["kubernetes"].get("max-pods"));
     kubelet.extend(of_bottlerocket.map(|count| ("maxPods".into(), count.clone())));
     let why = "it always sets a number, which wins over an expression";
-    findings.cannot_carry(of_nodeadm["maxPodsExpression"].is_string(), group, "node.kubelet.max_pods", why);
+    let is_expression = of_nodeadm["maxPodsExpression"].as_str().is_some_and(|text| text.parse::<u32>().is_err());
+    findings.cannot_carry(is_expression, group, "node.kubelet.max_pods", why);
+    if manifest.hugepages.values().any(|count| *count > 0) {
+        let what = "Karpenter does not know that its nodes will have huge pages, and launches none for a pod that asks for them";
+        findings.warn(group, what, "declare them as `capacity` in a NodeOverlay");
+    }
     // Without kubelet's directory on it, the array is no ephemeral storage.
     let is_counted =
         instance_store(group).is_some_and(|(_, disk)| disk.bind.iter().any(|path| path == "/var/lib/kubelet"));
@@ -173,7 +178,12 @@ fn image(group: &Group, findings: &mut Findings) -> Value {
     if let Some(id) = &group.ami {
         return json!({ "id": id });
     }
-    findings.need(os == Os::Ubuntu, group, "ami", "EKS has no Ubuntu image, so name one of Canonical's or your own");
+    findings.need(
+        !os.image().is_from_eks,
+        group,
+        "ami",
+        "EKS has no Ubuntu image, so name one of Canonical's or your own",
+    );
     if group.compute.release.is_none() {
         let what = "Karpenter will replace its nodes whenever AWS publishes a new image";
         findings.warn(group, what, "pin one with `ami` or `release`, or say `release = \"latest\"`");
@@ -204,7 +214,7 @@ fn mappings(group: &Group) -> Vec<Value> {
     // Bottlerocket's own small volume would otherwise go unencrypted.
     let system = (group.manifest.os == Os::Bottlerocket)
         .then(|| mapping("/dev/xvda", &Volume { size_gib: Some(4), ..Volume::default() }, false));
-    let root = mapping(root_device(group.manifest.os), &group.compute.root_volume, true);
+    let root = mapping(group.manifest.os.image().root_device, &group.compute.root_volume, true);
     system
         .into_iter()
         .chain([root])

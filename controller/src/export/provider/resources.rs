@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Link, Resource, Stack, Type, template};
 use crate::{
-    export::{Findings, Job, folder::USER_DATA, role_name, root_device},
+    export::{Findings, Job, folder::USER_DATA, role_name},
     fleet::{Capacity, Group, Kind, Placement},
     json::pruned,
     launch::{self, Hardware, Known, Machine, dated, minor_version},
@@ -112,7 +112,7 @@ fn of_group(job: &Job, group: &Group, findings: &mut Findings, or: &str) -> Vec<
 
     let known = Known {
         image,
-        root_device: root_device(group.manifest.os).into(),
+        root_device: group.manifest.os.image().root_device.into(),
         root_gib: None,
         placement: json!({ "GroupName": placement }),
         profile: profile.into(),

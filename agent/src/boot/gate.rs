@@ -1,0 +1,54 @@
+//! The gate, and the lock under which it is moved.
+
+use std::{
+    fs::{File, TryLockError},
+    os::unix::fs::OpenOptionsExt,
+    time::Duration,
+};
+
+use nodeprep_manifest::{Digest, layout::paths, report::Code};
+
+use crate::{Failure, Result, engine::reboot, platform::Host};
+
+/// A run that takes longer than this has missed EKS's deadline anyway.
+const LOCK_WAIT: Duration = Duration::from_secs(900);
+
+pub fn is_open(host: &Host) -> bool {
+    host.root.exists(paths::READY)
+}
+
+pub fn is_open_for(host: &Host, manifest: Digest) -> bool {
+    host.root.peek(paths::READY) == Some(format!("{manifest}\n"))
+}
+
+pub fn shut(host: &Host) -> Result<()> {
+    host.root.remove(paths::READY)
+}
+
+pub fn open(host: &Host, manifest: Digest) -> Result<()> {
+    reboot::forget(host)?;
+    if !is_open_for(host, manifest) {
+        host.root.write(paths::READY, format!("{manifest}\n").as_bytes(), 0o644)?;
+    }
+    host.notify_ready().map_err(Failure::io("notify", "systemd"))
+}
+
+/// Two agents take turns. The lock goes with the process, however that ends.
+pub fn lock(host: &Host) -> Result<File> {
+    let path = host.root.make_dirs(paths::RUNTIME)?.join("lock");
+    let file = File::options().append(true).create(true).mode(0o600).open(path);
+    let file = file.map_err(Failure::io("lock", paths::RUNTIME))?;
+    let take = || match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(Failure::io("lock", paths::RUNTIME)(error)),
+    };
+    if !take()? {
+        tracing::info!("waiting for another agent to finish");
+        if !host.wait_until(LOCK_WAIT, Duration::from_millis(50), take)? {
+            let message = "another agent has been running for 15 minutes; see `systemctl status nodeprep`";
+            return Err(Failure::new(Code::Busy, message));
+        }
+    }
+    Ok(file)
+}

@@ -1,0 +1,21 @@
+//! What the agent's commands do with the steps: a run, a bake, a plan, a check, and the hooks.
+
+mod accept;
+mod check;
+mod follow;
+pub(crate) mod gate;
+pub(crate) mod hooks;
+pub(crate) mod install;
+mod keys;
+pub(crate) mod outcome;
+mod power;
+mod record;
+mod run;
+
+pub use accept::Request;
+pub(crate) use accept::{Accepted, accept};
+pub use check::check;
+pub(crate) use check::plan;
+pub(crate) use keys::read_keys;
+pub use record::Run;
+pub use run::{bake, run};

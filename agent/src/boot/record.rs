@@ -1,0 +1,87 @@
+//! Collects the steps' outcomes into a report.
+
+use std::time::Duration;
+
+use nodeprep_manifest::report::{Code, Outcome as Ending, Report, Status, StepReport};
+
+use super::accept::Accepted;
+use crate::{
+    Failure,
+    engine::{Graph, Outcome, Plan, Task},
+    platform::{Host, Route},
+};
+
+/// What a run did.
+#[derive(Default)]
+pub struct Run {
+    /// Its report.
+    pub report: Report,
+    /// The plan that each step of the report started from.
+    pub plans: Vec<Plan>,
+    /// When it began.
+    start: Duration,
+}
+
+impl Run {
+    pub(super) fn begin(host: &Host) -> Self {
+        Self { start: host.now(), ..Self::default() }
+    }
+
+    /// Runs steps that need no manifest.
+    pub(super) fn of(host: &Host, tasks: Vec<Task>) -> Self {
+        let mut run = Self::begin(host);
+        run.add(Graph::new(tasks).run(host, &Route::default()));
+        run.conclude(host);
+        run
+    }
+
+    pub(super) fn verified(&mut self, host: &Host, accepted: &Accepted) {
+        let verified = &accepted.verified;
+        let (manifest, digest, signer) = (verified.manifest(), verified.digest(), verified.signer().id());
+        let detail = format!("signed by key {signer} for {}/{}", manifest.cluster, manifest.group);
+        tracing::info!(step = "verify", "manifest {digest} is {detail}");
+        (self.report.manifest, self.report.signer) = (Some(digest), Some(signer));
+        let step = StepReport::new("verify", Status::Unchanged, detail);
+        self.push(StepReport { duration_ms: host.millis_since(self.start), ..step });
+    }
+
+    pub(super) fn push(&mut self, step: StepReport) {
+        self.report.steps.push(step);
+        self.plans.push(Plan::default());
+    }
+
+    /// The first that blocks is the failed step. A real failure comes before a wish to reboot.
+    pub(super) fn add(&mut self, outcomes: Vec<Outcome>) {
+        let cause = outcomes.iter().filter(|outcome| outcome.blocks()).min_by_key(|outcome| outcome.wants_reboot());
+        if let Some(cause) = cause {
+            self.report.failed_step.get_or_insert_with(|| cause.report.name.clone());
+        }
+        for outcome in outcomes.into_iter().filter(|outcome| !outcome.is_blank()) {
+            self.report.steps.push(outcome.report);
+            self.plans.push(outcome.plan);
+        }
+    }
+
+    pub(super) fn fail(&mut self, step: &str, failure: Failure) {
+        tracing::error!(step, code = failure.code.as_str(), "{step} failed: {failure}");
+        self.report.failed_step = Some(step.into());
+        self.push(failure.report(step));
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.report.failed_step.is_some()
+    }
+
+    pub(super) fn wants_reboot(&self) -> bool {
+        self.report.failure().is_some_and(|step| step.code == Some(Code::Rebooting))
+    }
+
+    pub(super) fn conclude(&mut self, host: &Host) {
+        self.settle_result();
+        self.report.duration_ms = host.millis_since(self.start);
+    }
+
+    pub(super) fn settle_result(&mut self) {
+        self.report.result = if self.has_failed() { Ending::Failed } else { Ending::Ready };
+    }
+}

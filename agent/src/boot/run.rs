@@ -1,0 +1,117 @@
+//! One run, from the signature to the hand-over. Only this module opens the gate.
+
+use nodeprep_manifest::{OnFailure, layout::paths, report::Report};
+use time::Date;
+
+use super::{
+    accept::{Accepted, Request, accept, settings},
+    follow, gate, outcome, power,
+    record::Run,
+};
+use crate::{
+    Result,
+    engine::{Graph, Outcome, Spec, Task, converge, prove},
+    join::HandOver,
+    platform::{Host, Route},
+    steps,
+};
+
+/// Verifies, prepares, proves, opens the gate, hands over, and follows the node until it has joined.
+///
+/// A failure of any of those is in the report. An error means that the run could not begin.
+pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
+    let lock = gate::lock(host)?;
+    let (mut run, was_open) = (Run::begin(host), gate::is_open(host));
+    let accepted = accept(host, request, today);
+    let on_failure = match &accepted {
+        Ok(accepted) => accepted.verified.manifest().on_failure,
+        Err(_) => settings(&host.root).unwrap_or_default().on_failure,
+    };
+    // A slip in a person's own run must not end a node that has pods.
+    let may_power_off = on_failure == OnFailure::Poweroff && host.is_unit() && !was_open;
+    match &accepted {
+        Ok(accepted) => {
+            run.verified(host, accepted);
+            match begin(host, accepted, &run.report) {
+                Ok(()) => prepare(host, accepted.spec(), &mut run),
+                Err(failure) => run.fail("state", failure),
+            }
+        }
+        Err(failure) => run.fail("verify", failure.clone()),
+    }
+    run.conclude(host);
+    match &accepted {
+        // A refusal is the node's own news only while it waits for a manifest.
+        Err(_) if was_open || (!request.is_default() && host.root.exists(paths::REPORT)) => return Ok(run),
+        Ok(accepted) if !run.has_failed() => {
+            outcome::publish(host, &mut run.report);
+            drop(lock);
+            follow::until_joined(host, accepted.spec(), &mut run, may_power_off)?;
+            return Ok(run);
+        }
+        _ => gate::shut(host).unwrap_or_else(|failure| tracing::error!("{failure}")),
+    }
+    if run.wants_reboot() {
+        power::reboot(host, &run.report)?;
+        return Ok(run);
+    }
+    outcome::publish(host, &mut run.report);
+    if may_power_off {
+        power::off(host);
+    }
+    Ok(run)
+}
+
+/// Does ahead what an image can hold. It leaves no report and no manifest, and the gate as it is.
+pub fn bake(host: &Host, request: &Request, today: Date) -> Result<Report> {
+    let _lock = host.is_live().then(|| gate::lock(host)).transpose()?;
+    let mut run = Run::begin(host);
+    let accepted = accept(host, request, today)?;
+    run.verified(host, &accepted);
+    // The builder may be on another network than the nodes.
+    let route = &Route { proxy: None, ..accepted.route.clone() };
+    let tasks = steps::before_the_gate(Spec { route, is_baking: true, ..accepted.spec() });
+    let tasks = tasks.into_iter().map(|task| if task.declaration.can_be_baked { task } else { task.idle() });
+    run.add(converge_and_prove(host, route, tasks.collect()));
+    run.conclude(host);
+    Ok(run.report)
+}
+
+/// The first changes, made only after the manifest is verified.
+fn begin(host: &Host, accepted: &Accepted, so_far: &Report) -> Result<()> {
+    if !gate::is_open_for(host, accepted.verified.digest()) {
+        gate::shut(host)?;
+    }
+    host.end_orphan();
+    outcome::begin(host, so_far)?;
+    match &accepted.to_cache {
+        Some(envelope) => host.root.write(paths::CACHED_MANIFEST, envelope.as_bytes(), 0o600),
+        None => Ok(()),
+    }
+}
+
+fn converge_and_prove(host: &Host, route: &Route, tasks: Vec<Task>) -> Vec<Outcome> {
+    let graph = Graph::new(tasks);
+    let mut outcomes = graph.run(host, route);
+    if !outcomes.iter().any(Outcome::blocks) {
+        prove(host, route, &graph, &mut outcomes);
+    }
+    outcomes
+}
+
+fn prepare(host: &Host, spec: Spec, run: &mut Run) {
+    run.add(converge_and_prove(host, spec.route, steps::before_the_gate(spec)));
+    if !run.has_failed()
+        && let Err(failure) = gate::open(host, spec.digest)
+    {
+        run.fail("gate", failure);
+    }
+    let mut ahead = vec![Task::new(HandOver(spec))];
+    if !run.has_failed() {
+        run.add(vec![converge(host, spec.route, &ahead.remove(0), &|_| {})]);
+    }
+    if let Some(failed) = run.report.failed_step.clone() {
+        let after = Graph::new(steps::after_the_join(spec));
+        run.add(ahead.iter().chain(after.tasks()).map(|task| Outcome::not_reached(host, task, &failed)).collect());
+    }
+}

@@ -1,0 +1,194 @@
+//! Takes one step from its plan to its proof.
+
+use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
+
+use super::{
+    action::{Action, Context, Effect, Subject},
+    plan::Plan,
+    step::{Resource, Task},
+};
+use crate::{
+    Failure, Result,
+    platform::{Host, Route},
+    sys::selinux,
+};
+
+/// The longest honest chain of plans: assemble an array, mount it, and bind what is on it.
+const MAX_ROUNDS: usize = 3;
+
+/// How one step ended.
+pub struct Outcome {
+    pub report: StepReport,
+    /// The plan that it started from.
+    pub plan: Plan,
+    pub is_optional: bool,
+    /// How many steps had ended before it.
+    pub(super) turn: usize,
+}
+
+impl Outcome {
+    pub(super) fn new(task: &Task, report: StepReport, plan: Plan) -> Self {
+        Self { report, plan, is_optional: task.declaration.is_optional, turn: 0 }
+    }
+
+    /// A step that was not run since `failed` failed. It is left out of the report if it had nothing to do.
+    pub fn not_reached(host: &Host, task: &Task, failed: &str) -> Self {
+        let is_blank = task.declaration.is_repeat || task.plan(host).is_ok_and(|plan| plan.is_blank());
+        let detail = if is_blank { String::new() } else { format!("not reached, since {failed} failed") };
+        Self::new(task, StepReport::new(task.name(), Status::Skipped, detail), Plan::default())
+    }
+
+    pub fn wants_reboot(&self) -> bool {
+        self.report.code == Some(Code::Rebooting)
+    }
+
+    /// Whether it keeps the gate shut, and the steps that need it from running.
+    pub fn blocks(&self) -> bool {
+        self.wants_reboot() || (self.report.status == Status::Failed && !self.is_optional)
+    }
+
+    /// Whether there is nothing to tell of it.
+    pub fn is_blank(&self) -> bool {
+        self.report.detail.is_empty() && self.report.actions.is_empty()
+    }
+}
+
+/// Plans, acts and proves. `provide` is told of a plan's milestone.
+pub fn converge(host: &Host, route: &Route, task: &Task, provide: &dyn Fn(Resource)) -> Outcome {
+    let (start, step) = (host.now(), task.name());
+    let context = Context { host, route, step, output: String::new() };
+    let mut progress = Progress { context, task, provide, actions: Vec::new() };
+    let (plan, result) = match task.plan(host) {
+        Ok(plan) => {
+            let result = progress.finish(&plan);
+            (plan, result)
+        }
+        Err(failure) => (Plan::default(), Err(failure)),
+    };
+    let report = match result {
+        Ok(()) => StepReport::new(step, progress.status(&plan), progress.detail(&plan)),
+        Err(failure) => failure.report(step),
+    };
+    let report = StepReport { duration_ms: host.millis_since(start), actions: progress.actions, ..report };
+    match report.code {
+        Some(Code::Rebooting) => {}
+        Some(code) => tracing::error!(step, code = code.as_str(), "{step} failed: {}", report.detail),
+        None if plan.is_blank() => {}
+        None => tracing::info!(step, duration_ms = report.duration_ms, "{step} {}: {}", report.status, plan.summary),
+    }
+    Outcome::new(task, report, plan)
+}
+
+struct Progress<'a> {
+    context: Context<'a>,
+    task: &'a Task<'a>,
+    provide: &'a dyn Fn(Resource),
+    actions: Vec<ActionReport>,
+}
+
+impl Progress<'_> {
+    fn finish(&mut self, first: &Plan) -> Result<()> {
+        let host = self.context.host;
+        selinux::relabel_pending(host, self.context.step)?;
+        let (mut plan, mut later) = (first, None);
+        if !plan.inputs.is_empty() {
+            self.act(&plan.inputs, None)?;
+            if host.is_live() {
+                plan = later.insert(self.task.plan(host)?);
+            }
+        }
+        for _ in 0..MAX_ROUNDS {
+            match self.act(&plan.actions, plan.milestone) {
+                Err(failure) if failure.code == Code::CheckFailed && !plan.fallback.is_empty() => {
+                    tracing::warn!(step = self.context.step, "{failure}");
+                    self.act(&plan.fallback, None)?;
+                }
+                result => result?,
+            }
+            if self.task.declaration.proves_itself || self.left_to_do(plan).is_none() {
+                return Ok(());
+            }
+            let expects_more = plan.partial;
+            plan = later.insert(self.task.plan(host)?);
+            if !expects_more {
+                break;
+            }
+        }
+        match self.left_to_do(plan) {
+            None => Ok(()),
+            Some(action) => {
+                let message = format!("the step acted, but the node still does not match: it would again {action}");
+                Err(Failure::new(Code::NotProven, message))
+            }
+        }
+    }
+
+    /// The action that says most about what is missing, if anything is.
+    fn left_to_do<'p>(&self, plan: &'p Plan) -> Option<&'p (dyn Action + 'static)> {
+        plan.all().filter(|action| action.is_possible_on(self.context.host)).min_by_key(|action| action.effect())
+    }
+
+    fn act(&mut self, actions: &[Box<dyn Action>], milestone: Option<(usize, Resource)>) -> Result<()> {
+        let (host, step) = (self.context.host, self.context.step);
+        let mut written = Vec::new();
+        for action in actions.iter().filter(|action| action.is_possible_on(host)) {
+            match action.subject() {
+                Subject::Write(path, _) => written.push(path),
+                // A step should fail before it has done half its work.
+                Subject::Run(command) => host.require(command.program())?,
+                _ => {}
+            }
+        }
+        selinux::note_pending(host, step, &written)?;
+        for (done, action) in actions.iter().enumerate() {
+            if let Some((_, resource)) = milestone.filter(|(after, _)| *after == done) {
+                (self.provide)(resource);
+            }
+            self.perform(action.as_ref())?;
+        }
+        selinux::relabel_pending(host, step)
+    }
+
+    fn perform(&mut self, action: &(dyn Action + 'static)) -> Result<()> {
+        let (is_shown, step) = (action.effect() != Effect::Bookkeeping, self.context.step);
+        let (mut status, mut result) = (Status::Skipped, Ok(()));
+        if action.is_possible_on(self.context.host) {
+            if is_shown {
+                tracing::info!(step, "{step}: {action}");
+            }
+            result = action.perform(&mut self.context);
+            status = match (&result, action.effect()) {
+                (Err(_), _) => Status::Failed,
+                (Ok(()), Effect::Check) => Status::Unchanged,
+                (Ok(()), _) => Status::Changed,
+            };
+        }
+        if is_shown {
+            self.actions.push(ActionReport { action: action.to_string(), status });
+        }
+        result
+    }
+
+    fn status(&self, plan: &Plan) -> Status {
+        if self.actions.iter().any(|done| done.status == Status::Changed) {
+            Status::Changed
+        } else if plan.in_place {
+            Status::Unchanged
+        } else {
+            Status::Skipped
+        }
+    }
+
+    fn detail(&self, plan: &Plan) -> String {
+        let skipped = self.actions.iter().filter(|done| done.status == Status::Skipped);
+        let skipped: Vec<&str> = skipped.map(|done| done.action.as_str()).collect();
+        let mut detail = plan.summary.clone();
+        if !skipped.is_empty() {
+            detail += &format!("\nskipped here: {}", skipped.join("; "));
+        }
+        if !self.context.output.is_empty() {
+            detail += &format!("; its last output:\n{}", self.context.output);
+        }
+        detail
+    }
+}

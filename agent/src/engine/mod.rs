@@ -1,0 +1,20 @@
+//! Takes steps from their declarations to their proofs. It knows no step.
+
+mod action;
+pub(crate) mod actions;
+mod converge;
+mod graph;
+mod inputs;
+mod plan;
+mod proof;
+pub(crate) mod reboot;
+mod step;
+
+pub use action::{Action, Subject};
+pub(crate) use action::{Context, Effect};
+pub(crate) use converge::{Outcome, converge};
+pub(crate) use graph::Graph;
+pub(crate) use inputs::{ProxyEnvironment, Secrets};
+pub use plan::Plan;
+pub(crate) use proof::{judge, prove};
+pub(crate) use step::{Barrier, Declaration, Resource, Spec, Step, Task};

@@ -1,0 +1,118 @@
+//! Follows containerd, the bootstrap and kubelet in the journal until the Node is registered.
+
+use std::time::Duration;
+
+use nodeprep_manifest::{
+    image::Join,
+    layout::{paths, units},
+    report::{Code, Joined},
+};
+
+use super::progress::{Progress, Verdict};
+use crate::{
+    Failure, Result,
+    engine::Spec,
+    platform::Host,
+    sys::{journal::Journal, systemd},
+};
+
+/// How often a silent journal is judged.
+const TICK: Duration = Duration::from_secs(1);
+/// A kubelet that has run this long is in no crash loop, so its registration earlier in this boot stands.
+const STEADY: Duration = Duration::from_secs(60);
+
+/// What a look at the join came to.
+pub enum Seen {
+    Joined(Joined),
+    Failed(Failure),
+    /// Neither, and why.
+    Nothing(String),
+}
+
+pub struct Watch<'a> {
+    host: &'a Host,
+    kubelet: &'static str,
+    journal: Journal<'a>,
+    progress: Progress,
+    began: Duration,
+    /// The code of the failure that was last returned.
+    told: Option<Code>,
+}
+
+impl<'a> Watch<'a> {
+    /// Begins to watch, unless the answer is plain at once. Failures from before `since` may be the shut gate's.
+    ///
+    /// With `is_due`, the bootstrap is known to be on its way.
+    pub fn start(host: &'a Host, spec: Spec, since: Duration, is_due: bool) -> Result<Self, Seen> {
+        let (manifest, image) = (spec.manifest, spec.image());
+        let unseen = |failure: Failure| Seen::Nothing(format!("the join cannot be followed: {failure}"));
+        if !manifest.kubelet.registers() {
+            return Err(Seen::Nothing("kubelet is told not to register the Node".into()));
+        }
+        let is_eks_part = image.join == Join::BootstrapSh && manifest.bootstrap.is_none();
+        let bootstrap: Vec<&str> =
+            image.bootstrap_units.iter().copied().chain(is_eks_part.then_some(units::CLOUD_FINAL)).collect();
+        let mut progress = Progress::new(&bootstrap, image.kubelet_unit, since);
+        let names = progress.units();
+        let states = systemd::units(host, &names).map_err(unseen)?;
+        let Some(kubelet) = states.last().filter(|kubelet| kubelet.is_known()) else {
+            return Err(Seen::Nothing("there is no systemd here to start kubelet".into()));
+        };
+
+        let earlier = host.root.peek(paths::JOINED).and_then(|json| serde_json::from_str(&json).ok());
+        let is_steady =
+            kubelet.active() && kubelet.started.is_some_and(|time| host.now().saturating_sub(time) >= STEADY);
+        let is_under_way =
+            kubelet.running() || states[1..].iter().any(|unit| unit.has_job || unit.active_state == "activating");
+        match earlier {
+            Some(joined) if is_steady => return Err(Seen::Joined(joined)),
+            _ if is_due || is_under_way => {}
+            _ if states.iter().any(systemd::Unit::failed) => {
+                names
+                    .iter()
+                    .zip(&states)
+                    .filter(|(_, unit)| unit.failed())
+                    .for_each(|(name, _)| progress.found_down(name));
+            }
+            Some(_) => {
+                let message = format!("{} has been stopped since the node joined; start it", image.kubelet_unit);
+                return Err(Seen::Failed(Failure::new(Code::KubeletFailed, message)));
+            }
+            None => return Err(Seen::Nothing("nothing has started kubelet".into())),
+        }
+        let journal = Journal::follow(host, &names).map_err(unseen)?;
+        Ok(Self { host, kubelet: image.kubelet_unit, journal, progress, began: host.now(), told: None })
+    }
+
+    /// Waits for the Node, or for a failure of another kind than the last, or until `deadline`.
+    pub fn next(&mut self, deadline: Option<Duration>) -> Result<Option<Seen>> {
+        while deadline.is_none_or(|deadline| self.host.now() < deadline) {
+            if let Some(entry) = self.journal.next(TICK)? {
+                let is_backlog = entry.time < self.began;
+                self.progress.take(entry);
+                if is_backlog {
+                    continue;
+                }
+            }
+            match self.progress.verdict(self.host.now()) {
+                Verdict::Joined(joined) if systemd::unit(self.host, self.kubelet)?.active() => {
+                    return Ok(Some(Seen::Joined(joined)));
+                }
+                // It would only take the place of a reason that says more.
+                Verdict::Failed(failure)
+                    if failure.code == Code::JoinTimeout && self.told.is_some_and(Code::is_transient) => {}
+                Verdict::Failed(failure) if self.told != Some(failure.code) => {
+                    self.told = Some(failure.code);
+                    return Ok(Some(Seen::Failed(failure)));
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a daemon is down, or keeps exiting, at this moment.
+    pub fn has_crashed(&self) -> bool {
+        matches!(self.progress.verdict(self.host.now()), Verdict::Failed(failure) if !failure.code.is_transient())
+    }
+}

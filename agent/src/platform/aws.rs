@@ -1,0 +1,70 @@
+//! Requests to S3, Parameter Store and Secrets Manager, signed with the instance's role.
+
+use std::time::Duration;
+
+use nodeprep_manifest::{Secret, SecretService, region::service_host, report::Code, store::Location, text};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{
+    host::Host,
+    route::Route,
+    sigv4::{self, Credentials},
+};
+use crate::sys::{FetchError, Request};
+
+const SECRET_TIMEOUT: Duration = Duration::from_secs(15);
+/// A secret is at most 64 KiB, which JSON may spell in six times that.
+const SECRET_ANSWER_BYTES: u64 = 512 << 10;
+
+/// Whatever goes wrong is transient: a new instance's credentials can come late.
+fn credentials(host: &Host) -> Result<Credentials, FetchError> {
+    let failed =
+        |why: String| FetchError::transient(format!("the metadata service: {why}")).coded(Code::MetadataFailed);
+    let ask = |name: &str| {
+        host.metadata().get(&format!("iam/security-credentials/{name}")).map_err(|error| failed(error.to_string()))
+    };
+    let answer: Value = serde_json::from_str(&ask(&ask("")?)?).unwrap_or_default();
+    let field =
+        |name: &str| answer[name].as_str().map(str::to_owned).ok_or_else(|| failed(format!("it gave no {name}")));
+    Ok(Credentials { id: field("AccessKeyId")?, secret: field("SecretAccessKey")?, token: field("Token")? })
+}
+
+fn region(host: &Host, route: &Route) -> Result<String, FetchError> {
+    host.region(route).ok_or_else(|| FetchError::transient("the node's region is not known"))
+}
+
+/// Turns a request for an `s3://` URL into the signed one for that object.
+pub fn sign_for_s3(host: &Host, route: &Route, request: &mut Request) -> Result<(), FetchError> {
+    let (location, region): (Location, _) = (request.url.parse().map_err(FetchError::fatal)?, region(host, route)?);
+    request.url = match &host.endpoints.s3 {
+        Some(stand_in) => format!("{}/{}/{}", stand_in.trim_end_matches('/'), location.bucket, location.key),
+        None => location.url(&region),
+    };
+    sigv4::sign(request, &credentials(host)?, &region, "s3")
+}
+
+/// One attempt to fetch a secret's whole value.
+pub fn secret(host: &Host, route: &Route, secret: &Secret) -> Result<Vec<u8>, FetchError> {
+    let (endpoint, target, body) = match secret.service {
+        SecretService::Ssm => {
+            (&host.endpoints.ssm, "AmazonSSM.GetParameter", json!({ "Name": secret.id, "WithDecryption": true }))
+        }
+        SecretService::SecretsManager => {
+            (&host.endpoints.secrets_manager, "secretsmanager.GetSecretValue", json!({ "SecretId": secret.id }))
+        }
+    };
+    let (service, body) = (secret.service.as_str(), body.to_string());
+    let region = secret.region().map_or_else(|| region(host, route), |region| Ok(region.into()))?;
+    let url = endpoint.clone().unwrap_or_else(|| format!("https://{}", service_host(service, &region)));
+    let headers = vec![("content-type", "application/x-amz-json-1.1".into()), ("x-amz-target", target.into())];
+    let request = Request::get(url, route.via(), SECRET_TIMEOUT, SECRET_ANSWER_BYTES);
+    let (mut request, mut answer) = (Request { method: Method::POST, headers, body, ..request }, Vec::new());
+    sigv4::sign(&mut request, &credentials(host)?, &region, service)?;
+    host.http(&request, &mut answer)?;
+
+    let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
+    let string = answer["Parameter"]["Value"].as_str().or(answer["SecretString"].as_str());
+    let value = string.map(Into::into).or_else(|| text::from_base64(answer["SecretBinary"].as_str()?));
+    value.ok_or_else(|| FetchError::transient("the answer holds no value"))
+}

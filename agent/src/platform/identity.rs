@@ -1,0 +1,36 @@
+//! Which instance this is. Local files come first, so that a reboot needs no network.
+
+use nodeprep_manifest::{report::Code, rules};
+
+use super::metadata::Metadata;
+use crate::{Failure, Result, sys::Root};
+
+pub fn instance_id(metadata: Metadata) -> Result<String> {
+    let root = &metadata.machine.root;
+    let local = usable(root.peek("/sys/devices/virtual/dmi/id/board_asset_tag"))
+        .filter(|tag| tag.starts_with("i-"))
+        .or_else(|| usable(root.peek("/run/cloud-init/.instance-id")))
+        .or_else(|| from_cloud_init(root, "instance_id"));
+    if !metadata.machine.is_live() {
+        return Ok(local.unwrap_or_else(|| "scratch".into()));
+    }
+    let found = local.or_else(|| usable(metadata.get("instance-id").ok()));
+    found.or_else(|| usable(root.peek("/etc/machine-id"))).ok_or_else(|| {
+        let sources = "neither the firmware, cloud-init, the metadata service nor /etc/machine-id";
+        Failure::new(Code::NoIdentity, format!("{sources} names this instance; enable the metadata service"))
+    })
+}
+
+pub fn region(metadata: Metadata) -> Option<String> {
+    from_cloud_init(&metadata.machine.root, "region").or_else(|| usable(metadata.get("placement/region").ok()))
+}
+
+/// The value, if it is fit to name a directory.
+fn usable(value: Option<String>) -> Option<String> {
+    Some(value?.trim().to_owned()).filter(|value| rules::entry_name(value).is_ok())
+}
+
+fn from_cloud_init(root: &Root, key: &str) -> Option<String> {
+    let data: serde_json::Value = serde_json::from_str(&root.peek("/run/cloud-init/instance-data.json")?).ok()?;
+    usable(data["v1"][key].as_str().map(str::to_owned))
+}

@@ -1,0 +1,15 @@
+//! What the node runs on: its identity, its credentials, the services that it may ask, and its local disks. That is EC2.
+
+mod aws;
+pub(crate) mod disks;
+pub(crate) mod fetch;
+mod host;
+mod identity;
+mod metadata;
+mod route;
+pub(crate) mod secrets;
+mod sigv4;
+pub(crate) mod state;
+
+pub use host::{Endpoints, Host};
+pub(crate) use route::Route;

@@ -1,0 +1,80 @@
+//! The records of what has been done on this image, instance or boot, which one step writes and another reads.
+
+use nodeprep_manifest::{Digest, Kubelet, Phase, Script, When, layout::paths};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::host::Host;
+use crate::Result;
+
+/// Holds kubelet's flag for the labels that scripts wrote.
+pub const LABEL_FLAG: &str = "/run/nodeprep/label-flag";
+
+/// Holds [`KubeletHook`].
+pub const KUBELET_HOOK: &str = "/var/lib/nodeprep/hooks/kubelet.json";
+
+/// What the hook before kubelet needs.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KubeletHook {
+    /// Present where EKS's own part bootstraps.
+    pub eks_part: Option<EksPart>,
+    /// Where to keep a copy of the kubeconfig, if kubelet's directory is on a disk that a stop erases.
+    pub keep_in: Option<String>,
+    /// The manifest's own settings, over which no flag of the bootstrap's may win.
+    pub settings: Kubelet,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EksPart {
+    /// The flags to add to its own.
+    pub flags: Vec<String>,
+    /// The mark that it got as far as kubelet.
+    pub done: String,
+}
+
+/// Where it is recorded that one script has run.
+#[derive(Debug, Clone)]
+pub struct ScriptRecord {
+    /// The mark.
+    pub done: String,
+    /// How far it reaches: `image`, `instance` or `boot`.
+    pub scope: &'static str,
+    /// The script's name and content.
+    pub key: String,
+}
+
+impl ScriptRecord {
+    pub fn of(host: &Host, script: &Script) -> Result<Self> {
+        let (dir, scope) = match script.when {
+            _ if script.phase == Phase::Bake => (format!("{}/image", paths::STATE), "image"),
+            When::Once => (host.instance_state()?, "instance"),
+            When::EveryBoot => (paths::RUNTIME.into(), "boot"),
+        };
+        // A new timeout or check is no reason to run it again; new text or variables are.
+        let mut content = vec![json!(script.run), json!(script.env.iter().collect::<Vec<_>>())];
+        if !script.secret_env.is_empty() {
+            content.push(json!(script.secret_env));
+        }
+        let key = format!("{}-{}", script.name, Digest::of(json!(content).to_string()).hex());
+        Ok(Self { done: format!("{dir}/done/{key}"), scope, key })
+    }
+
+    /// Holds the labels that the script wrote, for as long as it counts as done.
+    pub fn labels(&self) -> String {
+        format!("{}.labels", self.done)
+    }
+}
+
+/// The mark that `bootstrap.sh` has run on this instance.
+pub fn bootstrapped(host: &Host) -> Result<String> {
+    Ok(format!("{}/bootstrapped", host.instance_state()?))
+}
+
+/// Where files are kept that belong in a new copy of kubelet's directory.
+///
+/// `bootstrap.sh` runs once, after the bind, so the kubeconfig that it fills in is on the
+/// instance store and would be gone after a stop. nodeadm writes its own on every boot.
+pub fn kept_kubelet_files(host: &Host) -> Result<String> {
+    Ok(format!("{}/kubelet", host.instance_state()?))
+}

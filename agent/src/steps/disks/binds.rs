@@ -1,0 +1,150 @@
+//! Moves directories onto a disk, with the services that use them stopped and held back.
+
+use nodeprep_manifest::{
+    Disk, KNOWN_BINDS,
+    image::Join,
+    layout::{paths, units},
+    report::Code,
+    sections::disks::{CONTAINERD_DIR, SOCI_DIR},
+};
+
+use super::actions::{Bind, CopyDirectory, Relabel};
+use crate::{
+    Failure, Result,
+    engine::{Plan, Spec, actions::Run},
+    platform::{Host, state},
+    sys::{
+        FileState, mounts,
+        pending::Pending,
+        selinux,
+        systemd::{self, Unit},
+    },
+};
+
+/// The directories that move onto `disk`. SOCI keeps containerd's layers in one of its own, which follows containerd's.
+pub fn directories(host: &Host, spec: Spec, disk: &Disk) -> Vec<String> {
+    let is_named = spec.manifest.disks.values().flat_map(Disk::directories).any(|path| path.starts_with(SOCI_DIR));
+    let follows = disk.binds(CONTAINERD_DIR) && !is_named && host.has_program("soci-snapshotter-grpc");
+    disk.bind.iter().cloned().chain(follows.then(|| SOCI_DIR.into())).collect()
+}
+
+/// The drop-in that keeps a service, on later boots, from starting on the directory underneath its bind.
+pub struct Hold {
+    directory: &'static str,
+    service: &'static str,
+    drop_in: FileState,
+    unit: Unit,
+}
+
+pub fn holds(host: &Host, concerns: impl Fn(&str) -> bool) -> Result<Vec<Hold>> {
+    let mut holds = Vec::new();
+    for known in KNOWN_BINDS.iter().filter(|known| concerns(known.path)) {
+        let Some(service) = known.owner else { continue };
+        let drop_in = host.root.observe(units::drop_in(service, "disk"))?;
+        let unit = if drop_in.exists() { systemd::unit(host, service)? } else { Unit::default() };
+        holds.push(Hold { directory: known.path, service, drop_in, unit });
+    }
+    Ok(holds)
+}
+
+impl Hold {
+    pub fn plan(&self, plan: &mut Plan, is_wanted: bool) {
+        if !is_wanted && self.unit.enabled() {
+            defer_start(plan, self.service);
+        }
+        plan.unit_file(&self.drop_in, is_wanted.then_some(&units::needs_disk(self.directory)));
+    }
+}
+
+fn defer_start(plan: &mut Plan, service: &str) {
+    plan.defer(vec![Pending::DaemonStart(service.into())], &format!("start {service}"));
+}
+
+pub struct Binds {
+    pub holds: Vec<Hold>,
+    unbound: Vec<Unbound>,
+    is_kubelet_active: bool,
+    has_selinux: bool,
+}
+
+struct Unbound {
+    path: String,
+    /// Where it lives on the disk.
+    source: String,
+    is_on_disk: bool,
+    /// A directory whose files replace the original's in a new copy.
+    overlay: Option<String>,
+    /// A mount point inside it.
+    nested: Option<String>,
+    /// The service that keeps files open there.
+    service: Option<(&'static str, Unit)>,
+}
+
+impl Binds {
+    pub fn observe(host: &Host, spec: Spec, disk: &Disk) -> Result<Self> {
+        let (root, wanted, table) = (&host.root, directories(host, spec, disk), mounts::table(&host.root));
+        let mut unbound = Vec::new();
+        for path in &wanted {
+            let known = KNOWN_BINDS.iter().find(|known| known.path == path);
+            let source = match path.rsplit_once('/') {
+                // Where AWS's own tool puts it.
+                Some((_, name)) if known.is_some() => format!("{}/{name}", disk.mount),
+                _ => format!("{}/paths{path}", disk.mount),
+            };
+            if root.same_file(&source, path) {
+                continue;
+            }
+            let has_overlay = path == paths::KUBELET_DIR && spec.image().join == Join::BootstrapSh;
+            let service = known.and_then(|known| known.owner);
+            unbound.push(Unbound {
+                path: path.clone(),
+                is_on_disk: root.exists(&source),
+                source,
+                overlay: has_overlay.then(|| state::kept_kubelet_files(host)).transpose()?,
+                nested: mounts::nested(root, &table, path)?,
+                service: service.map(|name| systemd::unit(host, name).map(|unit| (name, unit))).transpose()?,
+            });
+        }
+        Ok(Self {
+            holds: holds(host, |path| wanted.iter().any(|it| it == path))?,
+            is_kubelet_active: !unbound.is_empty() && systemd::is_kubelet_active(host)?,
+            has_selinux: selinux::is_on(host),
+            unbound,
+        })
+    }
+
+    pub fn plan(self, plan: &mut Plan, disk: &Disk, is_fresh: bool) -> Result<()> {
+        // A new file system has no label at all.
+        if is_fresh && self.has_selinux {
+            plan.push(Relabel(disk.mount.clone()));
+        }
+        for Unbound { path, nested, service, .. } in &self.unbound {
+            if self.is_kubelet_active {
+                let message =
+                    format!("kubelet is running, so {path} cannot move under its pods; reboot or replace the node");
+                return Err(Failure::new(Code::DiskInUse, message));
+            }
+            if let Some(nested) = nested {
+                let message =
+                    format!("a bind over {path} would hide what is mounted at {nested}; bind another directory");
+                return Err(Failure::new(Code::DiskInUse, message));
+            }
+            // An enabled one may be about to start, so it is stopped too.
+            if let Some((name, _)) = service.as_ref().filter(|(_, unit)| unit.running() || unit.enabled()) {
+                defer_start(plan, name);
+                plan.push(Run::systemctl(["stop", name]));
+            }
+        }
+        for Unbound { path, source, is_on_disk, overlay, .. } in self.unbound {
+            let is_new = is_fresh || !is_on_disk;
+            if is_new {
+                plan.push(CopyDirectory { original: path.clone(), overlay, copy: source.clone() });
+            }
+            plan.push(Bind { source, target: path.clone() });
+            if is_new && self.has_selinux {
+                plan.push(Relabel(path));
+            }
+        }
+        Ok(())
+    }
+}

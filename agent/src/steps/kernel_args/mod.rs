@@ -1,0 +1,88 @@
+//! Boots the kernel with the manifest's arguments. Only `/proc/cmdline` proves that it has them.
+
+mod boot_loader;
+
+use boot_loader::{ADDED, Menu};
+use nodeprep_manifest::{
+    Digest, Phase,
+    report::Code,
+    section::Section,
+    sections::kernel_args::{self, GRUB_FILE, missing},
+};
+
+use crate::{
+    Failure, Result,
+    engine::{
+        Declaration, Plan, Resource, Spec, Step,
+        reboot::{Reboot, RebootFacts},
+    },
+    platform::Host,
+};
+
+pub struct KernelArgs<'a>(pub Spec<'a>);
+
+pub struct Facts {
+    menu: Menu,
+    /// The running kernel's arguments, and its reboot. `None` where that kernel is not the node's.
+    running: Option<(String, RebootFacts)>,
+}
+
+impl Step for KernelArgs<'_> {
+    /// `None` if the node has, and wants, no arguments of ours.
+    type Facts = Option<Facts>;
+
+    /// A package may bring a new kernel. If a main script reboots anyway, the arguments wait for that.
+    fn declare(&self) -> Declaration {
+        let manifest = self.0.manifest;
+        let waits = manifest.scripts.iter().any(|script| script.reboot && script.phase == Phase::Main);
+        Declaration {
+            needs: if waits { &[Resource::Packages, Resource::Scripts] } else { &[Resource::Packages] },
+            provides: if waits { &[Resource::KernelArgs] } else { &[Resource::KernelArgs, Resource::Kernel] },
+            can_be_baked: true,
+            shares_reboot: true,
+            ..Declaration::named("kernel_args")
+        }
+        .owning(kernel_args::KernelArgs(&manifest.kernel_args).claims(self.0.image()), &[ADDED])
+    }
+
+    fn observe(&self, host: &Host) -> Result<Option<Facts>> {
+        let wanted = &self.0.manifest.kernel_args;
+        if wanted.is_empty() && !host.root.exists(ADDED) && !host.root.exists(GRUB_FILE) {
+            return Ok(None);
+        }
+        let mut running = None;
+        // A scratch root stands for a node that has booted without them.
+        if !self.0.is_baking && (host.is_booted() || !host.is_live()) {
+            let reason = format!("kernel_args-{}", Digest::of(wanted.join(" ")).hex());
+            running = Some((host.root.peek("/proc/cmdline").unwrap_or_default(), RebootFacts::observe(host, &reason)?));
+        }
+        Ok(Some(Facts { menu: Menu::observe(host)?, running }))
+    }
+
+    fn decide(&self, facts: Option<Facts>) -> Result<Plan> {
+        let (wanted, mut plan) = (&self.0.manifest.kernel_args, Plan::default());
+        let Some(Facts { menu, running }) = facts else { return Ok(plan) };
+        if !wanted.is_empty() {
+            plan.summary = format!("boot with {}", wanted.join(" "));
+        }
+        menu.update(&mut plan, wanted);
+        let Some((line, reboot)) = running else { return Ok(plan) };
+        let lacking = missing(&line, wanted).join(" ");
+        if lacking.is_empty() {
+            return Ok(plan);
+        }
+        if reboot.is_spent {
+            let remedy = "the image does not boot from the GRUB entry that was changed, or overrides it; bake them into the image";
+            let message = format!("the node has rebooted for {lacking}, and the kernel still lacks that: {remedy}");
+            return Err(Failure::new(Code::NotProven, format!("{message}\n/proc/cmdline: {}", line.trim())));
+        }
+        if reboot.is_kubelet_active {
+            let message =
+                format!("the kernel lacks {lacking}, and kubelet is running; drain and reboot the node, or replace it");
+            return Err(Failure::new(Code::NotProven, message));
+        }
+        reboot.marks()?.into_iter().for_each(|mark| plan.push(mark));
+        plan.push(Reboot("the kernel's arguments need"));
+        Ok(plan)
+    }
+}

@@ -1,0 +1,201 @@
+//! The directory of each registry: what is put there, and what is taken back.
+
+use std::collections::BTreeSet;
+
+use nodeprep_manifest::{
+    Mirror,
+    layout::paths::CONTAINERD_HOSTS,
+    report::Code,
+    sections::mirrors::{DEFAULT, preferred_directory},
+};
+
+use super::{Wanted, access, config_path, hosts};
+use crate::{
+    Failure, Result,
+    engine::{
+        Action, Context, Plan, Secrets, Subject,
+        actions::{Remove, Write, display},
+    },
+    platform::Host,
+    sys::{
+        Access, FileState, Root,
+        containerd::{self, Config},
+    },
+};
+
+/// Added to the name of a `hosts.toml` that was there before ours.
+const DISPLACED: &str = ".before-nodeprep";
+/// The name of a registry's directory on its way out.
+const LEAVING: &str = ".nodeprep-leaving";
+
+pub struct Registries {
+    pub wanted: Wanted,
+    config: Config,
+    /// containerd's version, where that decides how it reads `config_path`.
+    version: Option<(u32, u32)>,
+    /// For each wanted one: its `hosts.toml`, and a directory that containerd would read instead.
+    files: Vec<(FileState, Option<String>)>,
+    /// The other registries' directories.
+    others: Vec<Other>,
+    access_files: Vec<FileState>,
+    secrets: Secrets,
+}
+
+struct Other {
+    dir: String,
+    contents: Contents,
+}
+
+enum Contents {
+    /// The image's own.
+    Theirs,
+    /// Our file, and the one that it displaced.
+    Displacing,
+    /// Our file, beside others or behind a link.
+    Shared,
+    /// Nothing but our file, if that.
+    Ours,
+}
+
+impl Registries {
+    pub fn observe(host: &Host, config: Config, wanted: Wanted) -> Result<Self> {
+        let (root, dir) = (&host.root, config_path::directory(&config));
+        let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
+        for registry in wanted.keys() {
+            let file = root.observe(format!("{dir}/{registry}/hosts.toml"))?;
+            seen.insert(root.resolve(&file.path)?);
+            files.push((
+                file,
+                preferred_directory(registry).map(|it| format!("{dir}/{it}")).filter(|it| root.exists(it)),
+            ));
+        }
+        let mut others = Vec::new();
+        for searched in BTreeSet::from([dir.as_str(), CONTAINERD_HOSTS]) {
+            for other in root.list(searched)?.iter().map(|name| format!("{searched}/{name}")) {
+                // By where they lead, since one registry's directory may be a link to another's.
+                if seen.insert(root.resolve(&format!("{other}/hosts.toml"))?) {
+                    others.push(Other { contents: contents(root, &other)?, dir: other });
+                }
+            }
+        }
+        let version = if config_path::has_list(&config) { containerd::version(host) } else { None };
+        // Early in a boot the instance, and so its secrets, may not be known.
+        let secrets = Secrets::observe(host, wanted.values().flat_map(Mirror::secrets)).unwrap_or_default();
+        Ok(Self { access_files: access::observe(root)?, secrets, wanted, config, version, files, others })
+    }
+
+    pub fn summary(&self) -> String {
+        if self.wanted.is_empty() {
+            return String::new();
+        }
+        let names = self.wanted.keys().map(|name| if name == DEFAULT { "all other registries" } else { name });
+        let mut summary = format!("mirror {}", Vec::from_iter(names).join(", "));
+        let searched = config_path::directory(&self.config);
+        for Other { dir, contents } in &self.others {
+            if matches!(contents, Contents::Theirs) && dir.starts_with(&searched) && self.wanted.contains_key(DEFAULT) {
+                summary += &format!("; the image's own {dir} comes before `_default`");
+            }
+        }
+        summary
+    }
+
+    /// A mirror whose secret is not at hand is still the only place to pull from; it just refuses.
+    /// The hook fetches no secret, and leaves alone a file that has one.
+    pub fn write(&self, plan: &mut Plan, is_hook: bool) -> Result<()> {
+        let mut in_use = Vec::new();
+        for ((registry, mirror), (file, rival)) in self.wanted.iter().zip(&self.files) {
+            if let Some(rival) = rival {
+                let what = format!("containerd would read {rival} and ignore the mirror of {registry}");
+                return Err(Failure::new(Code::ContainerdConfig, format!("{what}; remove it in an `early` script")));
+            }
+            let value = |plan: &mut Plan, secret| {
+                if is_hook && !self.secrets.has(secret) { None } else { self.secrets.get(plan, secret) }
+            };
+            let access = access::write(plan, &self.access_files, registry, mirror, value)?;
+            in_use.extend(access.files().cloned());
+            match &file.content {
+                Some(content) if !hosts::is_ours(content) => {
+                    let (path, mode) = (format!("{}{DISPLACED}", file.path), file.mode.unwrap_or(0o600));
+                    plan.push(Write { path, content: content.clone(), mode });
+                }
+                Some(_) if is_hook && mirror.credentials.is_some() && access.authorization.is_none() => continue,
+                _ => {}
+            }
+            let mode = if mirror.credentials.is_some() { 0o600 } else { 0o644 };
+            plan.file_with_mode(file, Some(hosts::render(mirror, &access)?.as_bytes()), mode);
+        }
+        // containerd sees one change to each.
+        for Other { dir, contents } in &self.others {
+            match contents {
+                Contents::Theirs => {}
+                Contents::Displacing => plan.push(PutBack(format!("{dir}/hosts.toml"))),
+                Contents::Shared => plan.push(Remove(format!("{dir}/hosts.toml"))),
+                // Even an empty directory would hide `_default`.
+                Contents::Ours => plan.push(Discard(dir.clone())),
+            }
+        }
+        for file in self.access_files.iter().filter(|file| !in_use.contains(&file.path)) {
+            plan.file(file, None);
+        }
+        Ok(())
+    }
+
+    /// The write that makes containerd read them, unless it does already.
+    pub fn config_change(&self) -> Result<Option<Write>> {
+        if self.wanted.is_empty() { Ok(None) } else { config_path::mend(&self.config, self.version) }
+    }
+}
+
+fn contents(root: &Root, dir: &str) -> Result<Contents> {
+    let path = format!("{dir}/hosts.toml");
+    Ok(if dir.ends_with(LEAVING) {
+        Contents::Ours
+    } else if !root.read(&path)?.is_some_and(|content| hosts::is_ours(&content)) {
+        Contents::Theirs
+    } else if root.exists(&format!("{path}{DISPLACED}")) {
+        Contents::Displacing
+    } else if root.list(dir)?.len() == 1 && root.read_link(dir).is_none() {
+        Contents::Ours
+    } else {
+        Contents::Shared
+    })
+}
+
+/// Gives a displaced file its name back.
+struct PutBack(String);
+
+display!(PutBack, |Self(path)| "rename {path}{DISPLACED} to {path}");
+
+impl Action for PutBack {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        context.host.root.rename(&format!("{}{DISPLACED}", self.0), &self.0)
+    }
+
+    fn access(&self) -> Access {
+        Access::Files
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        Subject::Write(&self.0, None)
+    }
+}
+
+/// Removes a registry's directory, which first gets another name so that it goes in one step.
+struct Discard(String);
+
+display!(Discard, |Self(dir)| "remove {dir}");
+
+impl Action for Discard {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        let root = &context.host.root;
+        let aside = format!("{}/{LEAVING}", self.0.rsplit_once('/').unwrap_or_default().0);
+        // An overlay, as in a container build, cannot rename a directory of a lower layer.
+        let dir = if root.rename(&self.0, &aside).is_ok() { &aside } else { &self.0 };
+        root.remove(&format!("{dir}/hosts.toml"))?;
+        root.remove(dir)
+    }
+
+    fn access(&self) -> Access {
+        Access::Files
+    }
+}

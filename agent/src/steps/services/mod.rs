@@ -1,0 +1,142 @@
+//! Enables and starts services, and restarts those whose files have changed.
+
+mod actions;
+
+use actions::{Enable, Start};
+use nodeprep_manifest::{layout::units, report::Code};
+
+use crate::{
+    Failure, Result,
+    engine::{
+        Declaration, Plan, Resource, Spec, Step,
+        actions::{Mark, Reload, Run},
+    },
+    platform::Host,
+    sys::{
+        FileState,
+        mounts::{self, Mount},
+        pending::Pending,
+        systemd::{self, Unit, systemctl},
+    },
+};
+
+/// How the names start of the ways into a node that has failed, and of what must run from early on.
+const NEVER_HELD: [&str; 6] = ["ssh", "amazon-ssm-agent", "snap.amazon-ssm-agent", "chrony", "auditd", "systemd-"];
+
+pub struct Services<'a>(pub Spec<'a>);
+
+pub struct Facts {
+    /// Each of the manifest's.
+    units: Vec<Unit>,
+    /// Those of which a file has changed.
+    stale: Vec<(String, Unit)>,
+    needs_reload: bool,
+    mounts: Vec<Mount>,
+    /// By unit: the drop-ins that hold one back, or would.
+    holds: Vec<(String, FileState)>,
+}
+
+impl Step for Services<'_> {
+    type Facts = Facts;
+
+    fn declare(&self) -> Declaration {
+        use Resource::{Daemons, Hugepages, KernelArgs, Labels, Packages, Scripts, Sysctl};
+        Declaration {
+            needs: &[Daemons, Packages, KernelArgs, Hugepages, Sysctl, Scripts, Labels],
+            provides: &[Resource::Services],
+            can_be_baked: true,
+            ..Declaration::named("services")
+        }
+        .owning(Vec::new(), &[&units::drop_in("*", "mounts")])
+    }
+
+    fn observe(&self, host: &Host) -> Result<Facts> {
+        let (root, names) = (&host.root, &self.0.manifest.services);
+        let mut found = systemd::units(host, names)?;
+        if host.is_live() && !host.is_booted() {
+            // In a chroot, `systemctl` still reads and links unit files.
+            for (name, unit) in names.iter().zip(&mut found) {
+                let answer = host.execute(&systemctl(["is-enabled", name]), None)?.output;
+                unit.file_state = answer.lines().map(str::trim).find(|it| !it.contains(' ')).unwrap_or_default().into();
+            }
+        }
+        let mut held: Vec<String> = names.iter().map(|name| units::full_name(name)).collect();
+        for dir in root.list(units::DIR)? {
+            held.extend(dir.strip_suffix(".d").map(str::to_owned).filter(|unit| !held.contains(unit)));
+        }
+        let hold = |unit: String| Ok((unit.clone(), root.observe(units::drop_in(&unit, "mounts"))?));
+        let stale = Pending::units(root, Pending::ServiceRestart)?;
+        Ok(Facts {
+            units: found,
+            stale: stale.iter().cloned().zip(systemd::units(host, &stale)?).collect(),
+            needs_reload: Pending::Reload.is_noted(root),
+            mounts: mounts::table(root),
+            holds: held.into_iter().map(hold).collect::<Result<_>>()?,
+        })
+    }
+
+    fn decide(&self, facts: Facts) -> Result<Plan> {
+        let names = &self.0.manifest.services;
+        let mut plan = Plan::about(if names.is_empty() { String::new() } else { format!("run {}", names.join(", ")) });
+        if self.hold_for_disks(&mut plan, &facts) || facts.needs_reload {
+            plan.push(Reload);
+        }
+        let running: Vec<&str> = facts.stale.iter().filter(|(_, unit)| unit.running()).map(|it| &*it.0).collect();
+        if !running.is_empty() {
+            plan.push(Run::systemctl(["restart"].into_iter().chain(running)));
+        }
+        for (name, _) in facts.stale {
+            plan.push(Mark::Clear(Pending::ServiceRestart(name).path()));
+        }
+
+        let (mut enable, mut start, mut queued) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, unit) in names.iter().zip(facts.units) {
+            match unit.file_state.as_str() {
+                "masked" | "masked-runtime" => {
+                    return Err(Failure::new(Code::ServiceFailed, format!("{name} is masked; unmask it in a script")));
+                }
+                // An unknown unit is among these, and enabling it says so.
+                "" | "disabled" | "enabled-runtime" | "not-found" | "linked" => enable.push(name.clone()),
+                _ => plan.in_place = true,
+            }
+            if unit.active() || self.0.is_baking {
+                continue;
+            }
+            // One that started too early may have used up its attempts.
+            if unit.failed() {
+                plan.push(Run::systemctl(["reset-failed", name]));
+            }
+            if unit.has_job { &mut queued } else { &mut start }.push(name.clone());
+        }
+        if !enable.is_empty() {
+            plan.push(Enable(enable));
+        }
+        for (units, is_queued) in [(start, false), (queued, true)] {
+            if !units.is_empty() {
+                plan.push(Start { units, is_queued });
+            }
+        }
+        Ok(plan)
+    }
+}
+
+impl Services<'_> {
+    /// The agent mounts the disks anew on each boot. A service that started before that would write underneath them.
+    ///
+    /// Says whether a drop-in changes.
+    fn hold_for_disks(&self, plan: &mut Plan, facts: &Facts) -> bool {
+        let manifest = self.0.manifest;
+        let is_mounted = |path: &String| facts.mounts.iter().any(|mount| mount.target == *path);
+        let present = manifest.disks.values().filter(|disk| !disk.optional || is_mounted(&disk.mount));
+        let paths = present.flat_map(|disk| disk.directories());
+        let conditions: String = paths.map(|path| format!("ConditionPathIsMountPoint={path}\n")).collect();
+        let (text, mut has_changed) = (format!("[Unit]\n{conditions}"), false);
+        for (unit, file) in &facts.holds {
+            let is_held = !conditions.is_empty()
+                && manifest.services.iter().any(|name| units::full_name(name) == *unit)
+                && !NEVER_HELD.iter().any(|start| unit.starts_with(start));
+            has_changed |= plan.unit_file(file, is_held.then_some(&text));
+        }
+        has_changed
+    }
+}

@@ -1,0 +1,50 @@
+//! Reloads and restarts that are still to be done.
+//!
+//! A step notes one before the change that calls for it, under `/run`. So a run that is cut off leaves it to the next.
+
+use super::root::Root;
+use crate::Result;
+
+const DIR: &str = "/run/nodeprep/owed";
+
+/// Something that systemd must be told.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Pending {
+    /// Unit files changed.
+    Reload,
+    /// A daemon of the image holds old roots or settings, if it runs. Packages and scripts may need it.
+    DaemonRestart(String),
+    /// A daemon was stopped or held back for its disk.
+    DaemonStart(String),
+    /// A file of one of the user's services changed.
+    ServiceRestart(String),
+    /// kubelet has yet to see the node's new capacity.
+    KubeletRestart,
+}
+
+impl Pending {
+    /// The file that stands for it.
+    pub fn path(&self) -> String {
+        match self {
+            Self::Reload => format!("{DIR}/reload"),
+            Self::DaemonRestart(unit) => format!("{DIR}/daemon/{unit}"),
+            Self::DaemonStart(unit) => format!("{DIR}/start/{unit}"),
+            Self::ServiceRestart(unit) => format!("{DIR}/restart/{unit}"),
+            Self::KubeletRestart => format!("{DIR}/kubelet"),
+        }
+    }
+
+    /// A restart of each of the image's `daemons`.
+    pub fn restart_all(daemons: &[&str]) -> Vec<Self> {
+        daemons.iter().map(|unit| Self::DaemonRestart((*unit).into())).collect()
+    }
+
+    pub fn is_noted(&self, root: &Root) -> bool {
+        root.exists(&self.path())
+    }
+
+    /// The units for which one of this `kind` is noted.
+    pub fn units(root: &Root, kind: fn(String) -> Self) -> Result<Vec<String>> {
+        root.list(&kind(String::new()).path())
+    }
+}

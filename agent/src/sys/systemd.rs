@@ -1,0 +1,120 @@
+//! Asks systemd about units, in words that version 219 understands.
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use nodeprep_manifest::layout::{paths, units};
+
+use super::{command::Command, machine::Machine};
+use crate::Result;
+
+const PROPERTIES: &str =
+    "--property=LoadState,ActiveState,SubState,UnitFileState,Job,MainPID,ExecMainStartTimestampMonotonic";
+
+/// What systemd says of a unit. A unit that does not exist is neither running nor enabled.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Unit {
+    pub exists: bool,
+    /// Empty if there is no systemd to ask.
+    pub active_state: String,
+    /// Whether it has exited, and systemd is about to start it again.
+    pub is_restarting: bool,
+    /// `enabled`, `disabled`, `static`, `masked` and so on; empty if there is no such unit.
+    pub file_state: String,
+    /// Whether systemd is about to start or stop it.
+    pub has_job: bool,
+    /// The id of its main process.
+    pub process: String,
+    /// When its main process last started, if it has in this boot.
+    pub started: Option<Duration>,
+}
+
+impl Unit {
+    /// Whether there was a systemd to ask.
+    pub fn is_known(&self) -> bool {
+        !self.active_state.is_empty()
+    }
+
+    /// Up, or on its way up.
+    pub fn running(&self) -> bool {
+        self.active() || matches!(self.active_state.as_str(), "activating" | "reloading")
+    }
+
+    pub fn active(&self) -> bool {
+        self.active_state == "active"
+    }
+
+    pub fn failed(&self) -> bool {
+        self.active_state == "failed"
+    }
+
+    pub fn enabled(&self) -> bool {
+        self.file_state.starts_with("enabled")
+    }
+
+    fn parse(block: &str) -> Self {
+        let value = |key| block.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+        let started = value("ExecMainStartTimestampMonotonic=").parse().ok().filter(|micros| *micros > 0);
+        Self {
+            exists: value("LoadState=") == "loaded",
+            active_state: value("ActiveState=").into(),
+            is_restarting: value("SubState=").starts_with("auto-restart"),
+            file_state: value("UnitFileState=").into(),
+            has_job: !matches!(value("Job="), "" | "0"),
+            process: value("MainPID=").into(),
+            started: started.map(Duration::from_micros),
+        }
+    }
+}
+
+pub fn systemctl<S: Into<String>>(words: impl IntoIterator<Item = S>) -> Command {
+    Command::new(["systemctl"]).args(words)
+}
+
+/// Keeps our reloads and our mounts apart: systemd can lose track of a mount that appears during a reload.
+pub(super) fn undisturbed() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn reload(machine: &Machine, step: &str) -> Result<()> {
+    let _turn = undisturbed();
+    machine.succeed(&systemctl(["daemon-reload"]), Some(step)).map(drop)
+}
+
+/// The state of each unit, in order, from one call.
+pub fn units(machine: &Machine, names: &[impl AsRef<str>]) -> Result<Vec<Unit>> {
+    let mut found = vec![Unit::default(); names.len()];
+    if !machine.is_booted() {
+        return Ok(found);
+    }
+    // Only the end of a long output is kept.
+    for (names, found) in names.chunks(30).zip(found.chunks_mut(30)) {
+        let shown = machine.succeed(&systemctl(["show", PROPERTIES]).args(names.iter().map(AsRef::as_ref)), None)?;
+        for (unit, block) in found.iter_mut().zip(shown.output.split("\n\n")) {
+            *unit = Unit::parse(block);
+        }
+    }
+    Ok(found)
+}
+
+/// The state of one unit.
+pub fn unit(machine: &Machine, name: &str) -> Result<Unit> {
+    Ok(units(machine, &[name])?.remove(0))
+}
+
+/// Whether kubelet runs, under either of its names, so that the node may have pods.
+pub fn is_kubelet_active(machine: &Machine) -> Result<bool> {
+    Ok(units(machine, &[units::KUBELET, units::SNAP_KUBELET])?.iter().any(Unit::active))
+}
+
+/// A drop-in that calls the agent, pointed at this very program where none is installed.
+pub fn hook(machine: &Machine, text: &str) -> String {
+    let is_elsewhere = machine.is_live() && !machine.root.exists(paths::AGENT);
+    match std::env::current_exe().ok().filter(|_| is_elsewhere) {
+        Some(path) => text.replace(paths::AGENT, &format!("\"{}\"", path.to_string_lossy().replace('%', "%%"))),
+        None => text.to_owned(),
+    }
+}

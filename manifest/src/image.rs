@@ -1,0 +1,214 @@
+//! What is known of each image. Code asks this table for a fact, and does not compare with an OS's name.
+
+use crate::layout::units::{AMAZON_SSM, CONTAINERD, DOCKER, KUBELET, NODEADM_CONFIG, NODEADM_RUN, SNAP_KUBELET, SOCI};
+
+crate::words! {
+    /// An EKS image family.
+    #[derive(Default)]
+    Os {
+        /// Amazon Linux 2023, which joins through nodeadm.
+        #[default]
+        Al2023 = "al2023",
+        /// Amazon Linux 2, which joins through `bootstrap.sh`.
+        Al2 = "al2",
+        /// Ubuntu's EKS image, which joins through `bootstrap.sh` and runs kubelet as a snap.
+        Ubuntu = "ubuntu",
+        /// Bottlerocket, which runs no agent and takes settings as TOML.
+        Bottlerocket = "bottlerocket",
+    }
+}
+
+impl Os {
+    /// Its row of the table.
+    pub fn image(self) -> &'static Image {
+        match self {
+            Self::Al2023 => &AL2023,
+            Self::Al2 => &AL2,
+            Self::Ubuntu => &UBUNTU,
+            Self::Bottlerocket => &BOTTLEROCKET,
+        }
+    }
+}
+
+/// How an image joins its cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Join {
+    /// nodeadm's units read a NodeConfig on every boot.
+    Nodeadm,
+    /// `/etc/eks/bootstrap.sh` is called once.
+    BootstrapSh,
+    /// The image reads TOML settings, and runs no agent.
+    Settings,
+}
+
+impl Join {
+    /// The variable from which kubelet's unit takes the flags that can be added to.
+    pub fn kubelet_variable(self) -> &'static str {
+        if self == Self::Nodeadm { "NODEADM_KUBELET_ARGS" } else { "KUBELET_EXTRA_ARGS" }
+    }
+}
+
+/// The facts of one OS.
+#[derive(Debug)]
+pub struct Image {
+    /// Its name.
+    pub os: Os,
+    /// How it joins.
+    pub join: Join,
+    /// Its family. The agent goes by the node's own os-release, since a custom image may be of another.
+    pub family: &'static Family,
+    /// Whether EKS publishes it, so that a managed group needs no `ami`.
+    pub is_from_eks: bool,
+    /// The device of the volume that holds the images and the pods' data.
+    pub root_device: &'static str,
+    /// The unit that runs kubelet.
+    pub kubelet_unit: &'static str,
+    /// The configuration file that its bootstrap gives kubelet.
+    pub kubelet_config: &'static str,
+    /// The directory of kubelet's configuration drop-ins.
+    pub kubelet_config_dir: &'static str,
+    /// The characters that its bootstrap cannot carry in a kubelet flag.
+    pub unsafe_in_flags: &'static str,
+    /// The units of its bootstrap, which reach the network and end.
+    pub bootstrap_units: &'static [&'static str],
+    /// The daemons beside kubelet that reach the network. Each reads its roots and its proxy once.
+    pub daemons: &'static [&'static str],
+    /// Whether its `bootstrap.sh` knows `--service-ipv4-cidr`.
+    pub takes_service_ipv4_cidr: bool,
+    /// Whether its bootstrap uses snaps, which are not there until snapd has seeded them.
+    pub has_snaps: bool,
+}
+
+impl Image {
+    /// Whether its nodes run the agent.
+    pub fn runs_agent(&self) -> bool {
+        self.join != Join::Settings
+    }
+}
+
+const AL2023: Image = Image {
+    os: Os::Al2023,
+    join: Join::Nodeadm,
+    family: &RPM,
+    is_from_eks: true,
+    root_device: "/dev/xvda",
+    kubelet_unit: KUBELET,
+    kubelet_config: "/etc/kubernetes/kubelet/config.json",
+    kubelet_config_dir: "/etc/kubernetes/kubelet/config.json.d",
+    unsafe_in_flags: "",
+    bootstrap_units: &[NODEADM_CONFIG, NODEADM_RUN],
+    daemons: &[CONTAINERD, DOCKER, SOCI, AMAZON_SSM],
+    takes_service_ipv4_cidr: false,
+    has_snaps: false,
+};
+
+const AL2: Image = Image {
+    os: Os::Al2,
+    join: Join::BootstrapSh,
+    kubelet_config: "/etc/kubernetes/kubelet/kubelet-config.json",
+    kubelet_config_dir: "/etc/nodeprep/kubelet.d",
+    // The flags go into a unit file.
+    unsafe_in_flags: "%",
+    bootstrap_units: &["sandbox-image.service"],
+    takes_service_ipv4_cidr: true,
+    ..AL2023
+};
+
+const UBUNTU: Image = Image {
+    os: Os::Ubuntu,
+    family: &DEBIAN,
+    is_from_eks: false,
+    root_device: "/dev/sda1",
+    kubelet_unit: SNAP_KUBELET,
+    // The snap reads the flags into a shell array.
+    unsafe_in_flags: "%<>|&;()[]{}*?!#~",
+    bootstrap_units: &[],
+    daemons: &[CONTAINERD, DOCKER, SOCI, AMAZON_SSM, "snap.amazon-ssm-agent.amazon-ssm-agent.service", "snapd.service"],
+    takes_service_ipv4_cidr: false,
+    has_snaps: true,
+    ..AL2
+};
+
+/// It runs no agent, so nothing asks it for a unit or a path.
+const BOTTLEROCKET: Image = Image { os: Os::Bottlerocket, join: Join::Settings, root_device: "/dev/xvdb", ..AL2023 };
+
+/// What the distributions of one family share.
+#[derive(Debug)]
+pub struct Family {
+    /// The values of `ID` or `ID_LIKE` in os-release.
+    pub ids: &'static [&'static str],
+    /// Its trust store.
+    pub trust_store: TrustStore,
+    /// Its package manager.
+    pub packages: PackageManager,
+    /// How its kernel's arguments are set.
+    pub boot_loader: BootLoader,
+}
+
+/// Where a family keeps its roots.
+#[derive(Debug)]
+pub struct TrustStore {
+    /// The directory of added roots.
+    pub anchors: &'static str,
+    /// The command that rebuilds the bundle.
+    pub tool: &'static [&'static str],
+    /// Added to it after a removal, which would otherwise leave dangling links.
+    pub after_removal: &'static [&'static str],
+    /// The file that holds all roots.
+    pub bundle: &'static str,
+    /// Whether the tool leaves out of the bundle what cannot vouch for a TLS server.
+    pub filters: bool,
+}
+
+/// What installs packages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PackageManager {
+    /// dnf, or yum where there is none.
+    Dnf,
+    /// apt.
+    Apt,
+}
+
+/// What edits GRUB's entries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BootLoader {
+    /// `grubby`, in place.
+    Grubby,
+    /// `update-grub`, from the files in `/etc/default/grub.d`.
+    UpdateGrub,
+}
+
+/// Amazon Linux and its relatives.
+pub const RPM: Family = Family {
+    ids: &["amzn", "fedora", "rhel", "centos"],
+    trust_store: TrustStore {
+        anchors: "/etc/pki/ca-trust/source/anchors",
+        tool: &["update-ca-trust", "extract"],
+        after_removal: &[],
+        bundle: "/etc/pki/tls/certs/ca-bundle.crt",
+        filters: true,
+    },
+    packages: PackageManager::Dnf,
+    boot_loader: BootLoader::Grubby,
+};
+
+/// Ubuntu and Debian.
+pub const DEBIAN: Family = Family {
+    ids: &["ubuntu", "debian"],
+    trust_store: TrustStore {
+        anchors: "/usr/local/share/ca-certificates",
+        tool: &["update-ca-certificates"],
+        after_removal: &["--fresh"],
+        bundle: "/etc/ssl/certs/ca-certificates.crt",
+        filters: false,
+    },
+    packages: PackageManager::Apt,
+    boot_loader: BootLoader::UpdateGrub,
+};
+
+impl Family {
+    /// The family of the distribution with this `ID`.
+    pub fn of(id: &str) -> Option<&'static Self> {
+        [&RPM, &DEBIAN].into_iter().find(|family| family.ids.contains(&id))
+    }
+}

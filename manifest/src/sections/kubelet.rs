@@ -1,0 +1,133 @@
+//! kubelet's settings.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Problem,
+    image::{Image, Join},
+    problem::Problems,
+    rules::{Verdict, expect, is_word},
+    section::{Claim, Entry, Section},
+};
+
+/// Where nodeadm takes a NodeConfig from, if the user data lacks ours.
+pub const NODEADM_DROP_IN: &str = "/etc/eks/nodeadm.d/90-nodeprep.json";
+
+/// The values that kubelet insists on under `protectKernelDefaults`, as EKS's images set it.
+pub const KERNEL_DEFAULTS: [(&str, &str); 6] = [
+    ("vm.overcommit_memory", "1"),
+    ("vm.panic_on_oom", "0"),
+    ("kernel.panic", "10"),
+    ("kernel.panic_on_oops", "1"),
+    ("kernel.keys.root_maxkeys", "1000000"),
+    ("kernel.keys.root_maxbytes", "25000000"),
+];
+
+/// kubelet's settings, on top of the image's own.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Kubelet {
+    /// The most pods that the node takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_pods: Option<MaxPods>,
+    /// Part of a KubeletConfiguration.
+    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
+    pub config: serde_json::Map<String, serde_json::Value>,
+    /// Command-line flags, each `--name` or `--name=value`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
+}
+
+/// A pod limit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum MaxPods {
+    /// A fixed number.
+    Count(u32),
+    /// A CEL expression that nodeadm evaluates.
+    Expression(String),
+}
+
+impl Kubelet {
+    /// Whether kubelet registers its Node itself, as it does unless it is told otherwise.
+    pub fn registers(&self) -> bool {
+        self.switch("--register-node", "registerNode").unwrap_or(true)
+    }
+
+    /// Whether it turns `protectKernelDefaults` on or off, whatever the image says.
+    pub fn protects_kernel_defaults(&self) -> Option<bool> {
+        self.switch("--protect-kernel-defaults", "protectKernelDefaults")
+    }
+
+    fn switch(&self, flag: &str, key: &str) -> Option<bool> {
+        let value = self.flags.iter().rev().find_map(|given| given.strip_prefix(flag));
+        value.map(|value| value != "=false").or_else(|| self.config.get(key)?.as_bool())
+    }
+}
+
+/// The drop-in that holds `config`. It sorts after nodeadm's own, in which EKS's part may have had the last word.
+pub fn config_file(image: &Image) -> String {
+    format!("{}/50-nodeprep.conf", image.kubelet_config_dir)
+}
+
+impl Section for &Kubelet {
+    fn check(&self, image: &Image, problems: &mut Problems) {
+        problems.each("kubelet.flags", &self.flags, |given| flag(given).and_then(|()| flag_on(image, given)));
+        match self.max_pods {
+            Some(MaxPods::Expression(_)) => problems.check("kubelet.max_pods", max_pods_expression_on(image)),
+            Some(MaxPods::Count(count)) => problems.require("kubelet.max_pods", count > 0, "the limit is 0"),
+            None => {}
+        }
+    }
+
+    fn claims(&self, image: &Image) -> Vec<Claim> {
+        vec![Claim::file("kubelet", config_file(image)), Claim::file("kubelet", NODEADM_DROP_IN)]
+    }
+
+    fn entries(&self) -> Vec<Entry> {
+        let Kubelet { max_pods, config, flags } = self;
+        let limit = max_pods.iter().map(|limit| match limit {
+            MaxPods::Count(count) => format!("max_pods = {count}"),
+            MaxPods::Expression(expression) => format!("max_pods = {expression}"),
+        });
+        let lines = limit.chain(config.iter().map(|(key, value)| format!("{key} = {value}"))).chain(flags.clone());
+        vec![Entry::titled("kubelet's settings", self, lines.map(|line| ("kubelet", line)).collect())]
+    }
+}
+
+/// A kubelet flag. Each bootstrap joins flags with spaces and splits them again.
+pub fn flag(flag: &str) -> Verdict {
+    let name = flag.split_once('=').map_or(flag, |(name, _)| name);
+    let instead = match name {
+        "--node-labels" => Some("the group's `labels`"),
+        "--register-with-taints" => Some("the group's `taints`"),
+        "--config-dir" => Some("`config`"),
+        _ => None,
+    };
+    if let Some(instead) = instead {
+        return Err(Problem::new(format!("nodeprep sets `{name}` itself"), format!("use {instead}")));
+    }
+    let holds = name.strip_prefix("--").is_some_and(|word| is_word(word, "-", 80))
+        && flag.chars().all(|c| c.is_ascii_graphic() && !"\"'`\\$".contains(c));
+    let remedy = "write one `--name=value` for each entry, without spaces, quotes, `$` or `\\`; or use `config`";
+    expect(holds, flag, "a kubelet flag that survives the bootstrap", remedy)
+}
+
+/// What one image's bootstrap cannot carry.
+pub fn flag_on(image: &Image, flag: &str) -> Verdict {
+    match flag.chars().find(|&c| image.unsafe_in_flags.contains(c)) {
+        Some(c) => Err(Problem::new(
+            format!("bootstrap.sh on {} cannot pass the `{c}` in `{flag}` on to kubelet", image.os),
+            "put the setting in `config` instead",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Only nodeadm evaluates a `max_pods` expression.
+pub fn max_pods_expression_on(image: &Image) -> Verdict {
+    if image.join == Join::Nodeadm {
+        return Ok(());
+    }
+    Err(Problem::new(format!("a `max_pods` expression needs nodeadm, which {} lacks", image.os), "give a number"))
+}

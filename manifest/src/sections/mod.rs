@@ -1,0 +1,18 @@
+//! One module for each section of a manifest: its type, its rules, the paths that it owns, and its entries for a diff.
+//!
+//! The controller applies a rule where the value is written, and the agent again to a whole manifest.
+
+pub mod certs;
+pub mod containerd;
+pub mod disks;
+pub mod files;
+pub mod hugepages;
+pub mod kernel_args;
+pub mod kubelet;
+pub mod mirrors;
+pub mod modules;
+pub mod packages;
+pub mod proxy;
+pub mod scripts;
+pub mod services;
+pub mod sysctl;
