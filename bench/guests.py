@@ -16,7 +16,7 @@ from rig import eks, network
 from rig.fleet import AMI, GROUP, Fleet
 from rig.guest import Guest, instance_store
 from rig.host import setting, wait_for, write
-from rig.image import Image, agent_copied, agent_installed, environment
+from rig.image import Image, agent_copied, agent_installed, reaches_aws
 
 #: Ubuntu's is the one guest with a real trust tool.
 UBUNTU = f'[groups.{GROUP}]\nos = "ubuntu"\n'
@@ -102,8 +102,6 @@ def power_on(folder: Path, rounds: int) -> Iterator[Figure]:
             key = str(file.relative_to(folder / "store"))
             aws.call("s3", "PutObject", Bucket=aws.world.bucket, Key=key, Body=file.read_bytes())
         policy = json.loads(fleet.nodeprep("pulled", "iam", "--json").stdout)["node"]
-        url = f"http://{network.HOST_ADDRESS}:{network.AWS_PORT}"
-        near = environment(AWS_ENDPOINT_URL=url, AWS_EC2_METADATA_SERVICE_ENDPOINT=url)
 
         def trusts_ecr(tree: Path) -> None:
             """For the sandbox image. Go reads this folder, and no trust tool here does."""
@@ -116,7 +114,8 @@ def power_on(folder: Path, rounds: int) -> Iterator[Figure]:
             return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
 
         def boot(user_data: bytes, *changes: Any) -> float:
-            name, image = f"node-{next(numbers)}", Image("ubuntu", (near, trusts_ecr, *changes))
+            name = f"node-{next(numbers)}"
+            image = Image("ubuntu", (reaches_aws, trusts_ecr, *changes))
             with site.launch(name, image, user_data, instance_store(2), settle=False):
                 return seconds(lambda: wait_for(name, partial(is_ready, name), 300))
 

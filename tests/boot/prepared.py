@@ -58,8 +58,7 @@ class Joined:
 
     def test_node_registered_with_its_taints(self, ready):
         # Nothing else here can taint a node, and kubelet may do so only as it registers.
-        taints = [t for t in ready["spec"]["taints"] if t["key"] != "node.kubernetes.io/not-ready"]
-        assert sorted(taints, key=lambda taint: taint["key"]) == [
+        assert sorted(node.taints(ready), key=lambda taint: taint["key"]) == [
             {"key": "dedicated", "value": "data", "effect": "NoSchedule"},
             {"key": "example.com/slow", "effect": "PreferNoSchedule"},
         ]

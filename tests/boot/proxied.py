@@ -95,7 +95,7 @@ def publish(fleet, outside, name, settings, store):
 
 
 def image(flavour, *changes):
-    return Image(flavour, (environment(**rig.outside.variables(network.HOST_ADDRESS)), *changes))
+    return Image(flavour, (environment(AWS_ENDPOINT_URL=rig.outside.AWS_URL), *changes))
 
 
 def wait_for_joined_scripts(guest):

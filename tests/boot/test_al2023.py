@@ -124,6 +124,11 @@ class TestFirstBoot(EveryBoot, OnACustomImage, Mirrored):
         steps = ["certs", "mirrors", "disks", "script:warm-up", "script:setup", "script:each-boot"]
         assert node.statuses(report).items() >= dict.fromkeys(steps, "changed").items()
 
+    def test_containerd_is_2_and_shares_kubelets_slice(self, guest, ready):
+        assert ready["status"]["nodeInfo"]["containerRuntimeVersion"].startswith("containerd://2.")
+        slices = guest.sh("systemctl show --value --property Slice containerd kubelet")
+        assert slices.split() == ["runtime.slice"] * 2
+
     def test_containerd_had_failed_a_pull_and_now_trusts_the_ca(self, guest, ready):
         assert "unknown authority" in guest.sh("journalctl --unit early-pull")
         guest.sh("crictl pull ecr.rig.test/eks/pause:3.5")

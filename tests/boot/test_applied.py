@@ -12,17 +12,8 @@ from fake_aws import FakeAws
 from fake_aws.instance import InstanceServices
 from rig import eks, node
 from rig.host import run, write
-from rig.image import Image
-from rig.network import AWS_PORT, HOST_ADDRESS
-
-
-def reaches_aws(tree):
-    url = f"http://{HOST_ADDRESS}:{AWS_PORT}"
-    names = ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_SERVICE_ENDPOINT")
-    variables = " ".join(f"{name}={url}" for name in names)
-    write(
-        tree / "etc/systemd/system.conf.d/zz.conf", f"[Manager]\nDefaultEnvironment={variables}\n"
-    )
+from rig.image import Image, reaches_aws
+from rig.network import AWS_PORT
 
 
 @pytest.fixture(scope="module")

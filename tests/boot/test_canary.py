@@ -12,10 +12,8 @@ from fake_aws import FakeAws
 from fake_aws.instance import InstanceServices
 from rig import eks
 from rig.host import run, wait_for, write
-from rig.image import Image
+from rig.image import Image, reaches_aws
 from rig.network import AWS_PORT
-
-from boot.test_applied import reaches_aws
 
 pytestmark = pytest.mark.slow
 
@@ -70,9 +68,8 @@ def apply_with_a_guest(project, site, expect):
     running = project.start("apply", "--yes")
     instance, user_data, group = launched.get(timeout=120)
     name, image = instance["PrivateDnsName"], Image("al2023", (reaches_aws,))
-    with site.launch(
-        name, image, with_eks_part(user_data, site.cluster, group), settle=False
-    ) as guest:
+    user_data, instance_id = with_eks_part(user_data, site.cluster, group), instance["InstanceId"]
+    with site.launch(name, image, user_data, settle=False, instance_id=instance_id) as guest:
         instance["_console"] = (guest.folder / "console.log").read_bytes
 
         def has_ended():

@@ -1,4 +1,4 @@
-"""The mirrors on containerd 1.7 and 2.x; every other guest has 1.6."""
+"""The mirrors on a containerd other than the image's: AL2023 has 2.x, and the others 1.6."""
 
 import pytest
 from rig.image import Image, containerd
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 # Ubuntu's template has no config_path, so there the agent has to supply one that 2.x reads.
-@pytest.fixture(scope="module", params=["al2023-1.7", "al2023-2", "ubuntu-2"])
+@pytest.fixture(scope="module", params=["al2023-1.7", "ubuntu-2"])
 def case(request):
     return request.param.split("-")
 
@@ -30,6 +30,6 @@ def guest(site, baked, build, case):
 
 
 class TestFirstBoot(Joined, Mirrored):
-    def test_containerd_is_the_newer_one(self, ready, case):
+    def test_containerd_is_the_other_one(self, ready, case):
         runtime = ready["status"]["nodeInfo"]["containerRuntimeVersion"]
         assert runtime.startswith(f"containerd://{case[1]}.")

@@ -2,7 +2,6 @@
 
 import pytest
 from rig.fleet import AMI, GROUP
-from rig.host import write
 from rig.image import Image, agent_copied
 
 from boot import exported, prepared
@@ -10,14 +9,6 @@ from boot.held import HeldByScript
 from boot.prepared import DISKS, Joined, OnTheArray
 
 pytestmark = pytest.mark.slow
-
-
-def with_local_disks(tree):
-    """Amazon's tool fails on disks that are in use. For RAID0, nodeadm runs it from PATH."""
-    tool = "#!/bin/sh\nrecord-call setup-local-disks\nexit 1\n"
-    write(tree / "usr/bin/setup-local-disks", tool, 0o755)
-    call = "[Service]\nExecStartPre=/usr/bin/env setup-local-disks raid0\n"
-    write(tree / "etc/systemd/system/nodeadm-run.service.d/zzz-local-storage.conf", call)
 
 
 class TestReady(Joined, OnTheArray):
@@ -32,7 +23,7 @@ class TestReady(Joined, OnTheArray):
     def guest(site, fleet, agent, build):
         user_data = exported.by_karpenter(fleet, "karpenter", site.cluster)
         assert b"strategy: RAID0" in user_data
-        image = Image("al2023", (agent_copied(agent), with_local_disks))
+        image = Image("al2023", (agent_copied(agent),))
         with site.launch("karpenter", image, user_data, DISKS) as guest:
             yield guest
 

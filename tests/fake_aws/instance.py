@@ -16,11 +16,33 @@ from .server import Server
 from .wire import Response, write
 
 SESSION = "metadata-session"
-ROLES = "/latest/meta-data/iam/security-credentials/"
+TTL = "X-aws-ec2-metadata-token-ttl-seconds"
+ROLES = "meta-data/iam/security-credentials/"
+MAC = "52:54:00:12:34:56"
+#: The VPC has no IPv6 range, so that path is a 404.
+VPC_RANGES = ("10.0.0.0/16", "100.64.0.0/16")
+NETWORK = {
+    "meta-data/mac": MAC,
+    "meta-data/network/interfaces/macs/": f"{MAC}/",
+    f"meta-data/network/interfaces/macs/{MAC}/vpc-ipv4-cidr-blocks": "\n".join(VPC_RANGES),
+}
 #: Dummies, with the characters of real ones that a URL must escape.
 ROLE = Credentials("testing-role", "testing/secret+of+the/role", "testing//token+of/the+role==")
 #: The role's key id and token, with a secret key that is not its own.
 WRONG_KEY = Credentials(ROLE.access_key, "testing/not+the/secret", ROLE.token)
+
+
+def metadata(request, items):
+    """Answers as IMDSv2 does, from text or bytes by their paths under /latest/."""
+    if (request.method, request.target) == ("PUT", "/latest/api/token"):
+        ttl = request.headers.get(TTL)
+        return Response(200, {TTL: ttl}, SESSION.encode()) if ttl else Response(400)
+    if request.headers.get("X-aws-ec2-metadata-token") != SESSION:
+        return Response(401)
+    item = items.get(request.target.removeprefix("/latest/"))
+    if not item:
+        return Response(404)
+    return Response(200, body=item.encode() if isinstance(item, str) else item)
 
 
 class InstanceServices:
@@ -77,11 +99,6 @@ class InstanceServices:
         return secrets.response(200, found)
 
     def _metadata(self, request):
-        if (request.method, request.target) == ("PUT", "/latest/api/token"):
-            has_ttl = "X-aws-ec2-metadata-token-ttl-seconds" in request.headers
-            return Response(200, body=SESSION.encode()) if has_ttl else Response(400)
-        if request.headers.get("X-aws-ec2-metadata-token") != SESSION:
-            return Response(401)
         credentials = {
             "Code": "Success",
             "Type": "AWS-HMAC",
@@ -90,12 +107,12 @@ class InstanceServices:
             "Token": self.role.token,
             "Expiration": "2099-01-01T00:00:00Z",
         }
-        text = {
+        items = {
             ROLES: "node",
             f"{ROLES}node": json.dumps(credentials, indent=2, separators=(",", " : ")),
-            "/latest/meta-data/placement/region": self._aws.state.region,
-        }.get(request.target)
-        return Response(200, body=text.encode()) if text else Response(404)
+            "meta-data/placement/region": self._aws.state.region,
+        }
+        return metadata(request, NETWORK | items)
 
     def _authenticate(self, request, service, style):
         """Signs the request again with botocore, and compares."""

@@ -27,6 +27,8 @@ class Cluster:
             self.authority.certificate.read_bytes()
         ).decode()
         admin = self.authority.issue("admin", "/O=system:masters/CN=admin")
+        self.admin_pem = admin.certificate.read_text() + admin.key.read_text()
+        self._stranger = Authority(folder / "stranger", "stranger-ca")
         self._tls = self.authority.client_context()
         self._tls.load_cert_chain(admin.certificate, admin.key)
 
@@ -46,9 +48,10 @@ class Cluster:
                 return None
             raise OSError(f"{method} {path}: {error.code} {error.read().decode()}") from None
 
-    def node_credential(self, node):
+    def node_credential(self, node, authorized=True):
         """What `aws eks get-token` prints on that node, with a certificate for the token."""
-        pair = self.authority.issue(node, f"/O=system:nodes/CN=system:node:{node}")
+        authority = self.authority if authorized else self._stranger
+        pair = authority.issue(node, f"/O=system:nodes/CN=system:node:{node}")
         return {
             "apiVersion": "client.authentication.k8s.io/v1beta1",
             "kind": "ExecCredential",

@@ -9,14 +9,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from subprocess import TimeoutExpired
 
-from rig import base, network
+from rig import base, network, root_disk
 from rig.host import background, run, wait_for, write
 
-KERNEL_OPTIONS = (
-    "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet systemd.show_status=error mitigations=off "
-    "nvme_core.multipath=0 cryptomgr.notests no_timer_check panic=-1"
-)
-ROOT_SIZE = "3G"
 DISK_BYTES = 4 << 30
 
 
@@ -53,26 +48,33 @@ class Call:
     arguments: list[str]
 
 
-class Guest:
-    instance_id = "i-0123456789abcdef0"
+def calls_in(log, name):
+    """The calls of one stand-in, from the text of a /var/log/calls."""
+    lines = (line.split("\t") for line in log.splitlines())
+    return [Call(*fields[:3], fields[3:]) for fields in lines if fields[2] == name]
 
-    def __init__(self, folder, name, image, disks=()):
-        self.folder, self.name, self.image, self.disks = folder, name, image, list(disks)
+
+class Guest:
+    def __init__(self, folder, image, metadata, disks=()):
+        self.folder, self.image, self.metadata, self.disks = folder, image, metadata, list(disks)
+        self.name, self.instance_id = metadata.name, metadata.instance_id
         self._power = ExitStack()
         self._console = folder / "console.log"
 
-    def create(self, user_data, seed_files):
-        """Makes the disks. `seed_files` appear in the guest under /srv/instance."""
+    def create(self, secrets):
+        """Makes the disks. `secrets` are files that only root may read, by their paths."""
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / "ssh-key")
         tree = self.image.unpack(self.folder / "tree")
-        write(tree / "root/.ssh/authorized_keys", (self.folder / "ssh-key.pub").read_text(), 0o600)
-        run("mke2fs", "-q", "-t", "ext4", "-d", tree, self.folder / "root.raw", ROOT_SIZE)
+        keys = {"/root/.ssh/authorized_keys": (self.folder / "ssh-key.pub").read_text()}
+        for path, text in (keys | secrets).items():
+            write(tree / path.lstrip("/"), text, 0o600)
+        self._has_grub = root_disk.has_grub(tree)
+        root_disk.make(tree, self.folder / "root.raw")
         shutil.rmtree(tree)
 
-        metadata = json.dumps({"instance-id": self.instance_id, "local-hostname": self.name})
-        seed = {"user-data": user_data, "meta-data": metadata, "private-dns-name": self.name}
-        for name, content in (seed | seed_files).items():
-            write(self.folder / "seed" / name, content)
+        identity = {"instance-id": self.instance_id, "local-hostname": self.name}
+        write(self.folder / "seed/meta-data", json.dumps(identity))
+        write(self.folder / "seed/user-data", self.metadata.user_data)
         run("genisoimage", "-o", "seed.iso", "-V", "cidata", "-J", "-r", "seed", cwd=self.folder)
         self._blank(self.disks)
 
@@ -90,6 +92,7 @@ class Guest:
     def start(self):
         self._console.touch()
         self._boot_start = self._console.stat().st_size
+        self._metadata_port = self._power.enter_context(self.metadata.served())
         self.ssh_port = network.free_port()
         # A socket's path is limited to about 100 bytes, which `folder` may exceed.
         self._ssh_socket = self._power.enter_context(tempfile.TemporaryDirectory()) + "/ssh"
@@ -190,8 +193,7 @@ class Guest:
 
     def calls(self, name):
         """The calls of one stand-in, over all boots."""
-        lines = (line.split("\t") for line in self.sh("cat /var/log/calls").splitlines())
-        return [Call(*fields[:3], fields[3:]) for fields in lines if fields[2] == name]
+        return calls_in(self.sh("cat /var/log/calls"), name)
 
     def was_written(self, disk):
         """Whether any block of the disk has been written, as seen from outside the guest."""
@@ -206,21 +208,26 @@ class Guest:
                 file.truncate(DISK_BYTES)
 
     def _qemu_command(self):
+        relays = {port: port for port in network.RELAYED_PORTS}
+        relays[network.METADATA_PORT] = self._metadata_port
         forwards = [f"hostfwd=tcp:127.0.0.1:{self.ssh_port}-{network.GUEST_ADDRESS}:22"] + [
-            f"guestfwd=tcp:{network.HOST_ADDRESS}:{port}-cmd:socat - TCP:127.0.0.1:{port}"
-            for port in network.RELAYED_PORTS
+            f"guestfwd=tcp:{network.HOST_ADDRESS}:{port}-cmd:socat - TCP:127.0.0.1:{target}"
+            for port, target in relays.items()
         ]
         command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "Nehalem"),
             *("-m", "2048", "-nodefaults", "-display", "none", "-no-reboot"),
-            *("-kernel", base.kernel(), "-append", KERNEL_OPTIONS, "-device", "virtio-rng-pci"),
+            *("-device", "virtio-rng-pci"),
             *("-chardev", f"file,id=console,append=on,path={self._console}"),
             *("-serial", "chardev:console"),
             *("-netdev", ",".join(["user,id=net,restrict=on,ipv6=off", *forwards])),
             *("-device", "virtio-net-pci,netdev=net,romfile="),
         ]
+        if not self._has_grub:
+            line = f"root={root_disk.WHOLE} {root_disk.KERNEL_OPTIONS}"
+            command += ["-kernel", base.kernel(), "-append", line]
         drives = [
-            ("nvme", "vol0root", self.folder / "root.raw"),
+            ("nvme,bootindex=1", "vol0root", self.folder / "root.raw"),
             ("virtio-blk-pci", "seed", self.folder / "seed.iso"),
             *(("virtio-blk-pci", disk.serial, self._file(disk)) for disk in self.disks),
         ]

@@ -1,5 +1,7 @@
 """Machine images: the base tree, layers of stand-ins for one EKS flavour, and the agent."""
 
+import json
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +12,8 @@ from rig.host import run, setting, tool, write
 
 LAYERS = Path(__file__).parent / "layers"
 RIG_FILES = Path("usr/local/share/rig")
+CONTAINERD_VERSION = "etc/eks/containerd-version.txt"
+REAL_NODEADM = "usr/local/lib/rig/real-nodeadm"
 
 #: Nothing on a node needs these, and each costs time under emulation.
 MASKED = (
@@ -79,10 +83,26 @@ def _bootstrap_templates(tree):
         write(tree / folder / name, (tree / RIG_FILES / name).read_bytes())
 
 
+def _base_runtime_spec(tree):
+    """containerd's own default, less what CRI adds for each container, and with more files."""
+    spec = json.loads(run(tree / "usr/bin/ctr", "oci", "spec").stdout)
+    del spec["linux"]["cgroupsPath"]
+    spec["mounts"] = [m for m in spec["mounts"] if m["destination"] not in ("/run", "/dev/shm")]
+    spec["process"]["rlimits"] = [{"type": "RLIMIT_NOFILE", "soft": 1 << 16, "hard": 1 << 20}]
+    write(tree / RIG_FILES / "base-runtime-spec.json", json.dumps(spec))
+
+
 def _al2023(tree):
     _amazon(tree)
     add_layer(tree, "al2023")
     (tree / "etc/eks/nodeadm.d").mkdir()
+    write(tree / "etc/eks/kubelet-version.txt", run("kubelet", "--version").stdout)
+    write(tree / CONTAINERD_VERSION, "")
+    containerd("2")(tree)
+    _base_runtime_spec(tree)
+    if os.environ.get("NODEPREP_NODEADM"):
+        add_layer(tree, "real-nodeadm")
+        write(tree / REAL_NODEADM, setting("NODEPREP_NODEADM").read_bytes(), 0o755)
     _systemctl(tree, "disable", "containerd")
     _systemctl(tree, "enable", "nodeadm-boot-hook", "nodeadm-config", "nodeadm-run")
 
@@ -124,7 +144,11 @@ def with_layer(name, unit):
 
 
 def environment(**variables):
-    """Sets variables for every unit and for the test's shell, over those of tests/aws.env."""
+    """Sets variables for every unit and for the test's shell, over those of tests/aws.env.
+
+    They also win over NodeConfig's `instance.environment.default`, whose file sorts earlier.
+    """
+    variables = {"AWS_EC2_METADATA_SERVICE_ENDPOINT": network.METADATA_URL} | variables
 
     def change(tree):
         text = " ".join(f"{k}={v}" for k, v in (network.aws_environment() | variables).items())
@@ -134,6 +158,16 @@ def environment(**variables):
         write(tree / "etc/ssh/sshd_config.d/rig.conf", f"SetEnv {text}\nUsePAM no\n")
 
     return change
+
+
+def reaches_aws(tree):
+    """Points the guest at an `InstanceServices` on AWS_PORT, for S3 and secrets."""
+    environment(AWS_ENDPOINT_URL=f"http://{network.HOST_ADDRESS}:{network.AWS_PORT}")(tree)
+
+
+def api_unreachable(tree):
+    """Connections to the API server time out, until `systemctl disable --now firewall`."""
+    with_layer("firewall", "firewall")(tree)
 
 
 def attached(**volumes):
@@ -146,16 +180,24 @@ def attached(**volumes):
 
 
 def ami_release(date):
-    """Makes nodeadm behave as in that release of the AL2023 image."""
+    """Makes the stand-in for nodeadm behave as in that release of the AL2023 image."""
     return lambda tree: write(tree / RIG_FILES / "ami-release", date)
 
 
+def containerd_layer(version):
+    """The files of containerd "2" or, with `--full`, "1.7". It can be a chroot's top layer."""
+    return setting("NODEPREP_TOOLS") / f"containerd-{version}"
+
+
 def containerd(version):
-    """Replaces containerd 1.6 with "1.7" or "2", which `tests/run --full` fetches."""
+    """Replaces the image's containerd, which is 2.x on AL2023 and 1.6 on the others."""
 
     def change(tree):
-        for program in (setting("NODEPREP_TOOLS") / "containerd" / version / "usr/bin").iterdir():
+        programs = containerd_layer(version) / "usr/bin"
+        for program in programs.iterdir():
             shutil.copy(program, tree / "usr/bin")
+        if (tree / CONTAINERD_VERSION).exists():
+            write(tree / CONTAINERD_VERSION, run(programs / "containerd", "--version").stdout)
 
     return change
 

@@ -22,6 +22,9 @@ GUARDED_PORT = 5001
 PROXY_HOST = "proxy.rig.test"
 PROXY_PORT = 3128
 RELAYED_PORTS = (API_PORT, MIRROR_PORT, UPSTREAM_PORT, AWS_PORT, GUARDED_PORT, PROXY_PORT)
+#: This one is relayed to a server that is the guest's own: see rig.metadata.
+METADATA_PORT = 8169
+METADATA_URL = f"http://{HOST_ADDRESS}:{METADATA_PORT}"
 
 #: Only the proxy can resolve these names. It asks for a password on the way to the last.
 FAR_HOSTS = tuple(f"{name}.far.test" for name in ("aws", "files", "registry", "members"))

@@ -8,6 +8,10 @@ KUBELET_UNITS = {
     "al2": "kubelet.service",
     "ubuntu": "snap.kubelet-eks.daemon.service",
 }
+#: The cluster's administrator's certificate and key, for kubelet's own API.
+KUBELET_CLIENT = "/root/kubelet-client.pem"
+#: A node has these until a controller takes them away, and none runs here.
+PASSING_TAINTS = ("node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized")
 
 
 def report(guest):
@@ -44,7 +48,13 @@ def kubelet_has_run(guest):
 
 def kubelet_config(guest):
     """The configuration that the running kubelet has made of its files and flags."""
-    return json.loads(guest.sh("curl -fsSk https://127.0.0.1:10250/configz"))["kubeletconfig"]
+    answer = guest.sh(f"curl -fsSk --cert {KUBELET_CLIENT} https://127.0.0.1:10250/configz")
+    return json.loads(answer)["kubeletconfig"]
+
+
+def taints(node):
+    """The taints that a Node object would keep in a real cluster."""
+    return [taint for taint in node["spec"].get("taints", []) if taint["key"] not in PASSING_TAINTS]
 
 
 def environment(guest, unit):

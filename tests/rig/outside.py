@@ -31,7 +31,7 @@ UPLOADER = f"Bearer {planted.TOKEN}"
 
 
 def variables(host):
-    """The endpoint overrides of a node that finds the tests' loopback at `host`."""
+    """The endpoint overrides of a chroot. A guest keeps the metadata service that is its own."""
     return {
         "AWS_ENDPOINT_URL": AWS_URL,
         "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{host}:{network.AWS_PORT}",

@@ -1,10 +1,10 @@
 """A cluster and a registry, and the guests launched against them."""
 
-import json
 from contextlib import contextmanager
 
-from rig import cluster, registry
+from rig import cluster, node, registry
 from rig.guest import Guest
+from rig.metadata import INSTANCE_ID, Metadata
 
 
 class Site:
@@ -13,13 +13,23 @@ class Site:
         self.running = []
 
     @contextmanager
-    def launch(self, name, image, user_data, disks=(), settle=True):
+    def launch(
+        self,
+        name,
+        image,
+        user_data,
+        disks=(),
+        settle=True,
+        authorized=True,
+        instance_id=INSTANCE_ID,
+    ):
         """Boots a guest that would join as node `name`, and destroys it after the block."""
         folder = self.folder / "guests" / name
         folder.mkdir(parents=True)
-        credential = json.dumps(self.cluster.node_credential(name))
-        guest = Guest(folder, name, image, disks)
-        guest.create(user_data, {f"credentials/{self.cluster.name}": credential})
+        metadata = Metadata(name, instance_id, self.cluster.region, user_data)
+        guest = Guest(folder, image, metadata, disks)
+        self.authorize(guest, authorized)
+        guest.create({node.KUBELET_CLIENT: self.cluster.admin_pem})
         guest.start()
         self.running.append(guest)
         try:
@@ -32,6 +42,14 @@ class Site:
         finally:
             self.running.remove(guest)
             guest.destroy()
+
+    def authorize(self, guest, authorized=True):
+        """Gives the guest a credential that the API server takes, or one that it answers with 401.
+
+        kubelet asks for its credential as it starts, and again after each 401.
+        """
+        credential = self.cluster.node_credential(guest.name, authorized)
+        guest.metadata.credentials[self.cluster.name] = credential
 
 
 @contextmanager

@@ -15,6 +15,26 @@ sed "s,SANDBOX_IMAGE,$(sandbox_image)," /usr/local/share/eks/containerd-config.t
 systemctl restart containerd
 /usr/local/share/rig/pull-sandbox-image
 
-arguments="--config=$kubelet_config --kubeconfig=/var/lib/kubelet/kubeconfig $(identity_flags)"
-snap set kubelet-eks "args=$arguments --cluster-dns=$(dns_address) ${flag[--kubelet-extra-args]}"
+# kubelet gets each of these as a flag, which wins over its config file.
+name=$(aws ec2 describe-instances)
+settings=(
+    address=0.0.0.0
+    anonymous-auth=false
+    authentication-token-webhook=true
+    authorization-mode=Webhook
+    cgroup-driver=systemd
+    client-ca-file=/etc/kubernetes/pki/ca.crt
+    "cluster-dns=$(dns_address)"
+    cluster-domain=cluster.local
+    "config=$kubelet_config"
+    container-runtime-endpoint=unix:///run/containerd/containerd.sock
+    feature-gates=RotateKubeletServerCertificate=true
+    "hostname-override=$name"
+    kubeconfig=/var/lib/kubelet/kubeconfig
+    node-ip=10.0.2.15
+    register-node=true
+    resolv-conf=/run/systemd/resolve/resolv.conf
+)
+[[ ${flag[--use-max-pods]} != true ]] || settings+=(max-pods=17)
+snap set kubelet-eks "${settings[@]}" "args=${flag[--kubelet-extra-args]}"
 snap start --enable kubelet-eks

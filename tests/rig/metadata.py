@@ -1,0 +1,80 @@
+"""One guest's metadata service, on loopback. It also gives what the guest would ask EC2 and IAM."""
+
+import json
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+
+from fake_aws import instance
+from fake_aws.server import Server
+from fake_aws.wire import Response, write
+
+from rig import network
+
+INSTANCE_ID = "i-0123456789abcdef0"
+#: 3 interfaces of 6 addresses each, so 17 pods.
+INSTANCE_TYPE = "t3.medium"
+
+
+class Metadata:
+    def __init__(self, name, instance_id, region, user_data):
+        self.name, self.instance_id, self.region = name, instance_id, region
+        #: What nodeadm reads on each boot; None is a 404. cloud-init keeps the launch's own copy.
+        self.user_data = user_data
+        #: What `aws eks get-token` prints, by the cluster's name.
+        self.credentials = {}
+
+    @contextmanager
+    def served(self):
+        """Gives the port."""
+        server = Server(self._answer, 0)
+        try:
+            yield server.server_port
+        finally:
+            server.stop()
+
+    def _answer(self, request):
+        if request.target.startswith("/latest/meta-data/iam/"):
+            return self._role(request)
+        if request.target.startswith("/latest/"):
+            return instance.metadata(request, self._items())
+        if b"Action=DescribeInstances&" in request.body:
+            found = {"InstanceId": self.instance_id, "PrivateDnsName": self.name}
+            return write.result(
+                "ec2", "DescribeInstances", {"Reservations": [{"Instances": [found]}]}
+            )
+        # For the stand-in of the AWS CLI.
+        answers = {
+            f"/rig/credentials/{name}": json.dumps(c) for name, c in self.credentials.items()
+        }
+        text = (answers | {"/rig/private-dns-name": self.name}).get(request.target)
+        return Response(200, body=text.encode()) if text else Response(404)
+
+    def _items(self):
+        identity = {
+            "availabilityZone": f"{self.region}a",
+            "instanceId": self.instance_id,
+            "instanceType": INSTANCE_TYPE,
+            "privateIp": network.GUEST_ADDRESS,
+            "region": self.region,
+        }
+        return instance.NETWORK | {
+            "user-data": self.user_data,
+            "dynamic/instance-identity/document": json.dumps(identity),
+            "meta-data/instance-id": self.instance_id,
+            "meta-data/instance-type": INSTANCE_TYPE,
+            "meta-data/local-hostname": self.name,
+            "meta-data/local-ipv4": network.GUEST_ADDRESS,
+            "meta-data/placement/availability-zone": identity["availabilityZone"],
+            "meta-data/placement/region": self.region,
+            "meta-data/services/domain": "amazonaws.com",
+        }
+
+    def _role(self, request):
+        """The instance has a role while an `InstanceServices` listens at AWS_PORT."""
+        with closing(HTTPConnection("127.0.0.1", network.AWS_PORT, timeout=60)) as services:
+            try:
+                services.request(request.method, request.target, headers=dict(request.headers))
+            except ConnectionRefusedError:
+                return instance.metadata(request, {})
+            response = services.getresponse()
+            return Response(response.status, body=response.read())
