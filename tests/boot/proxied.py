@@ -5,6 +5,7 @@ A test class inherits from these, and supplies `guest` and the `build` that it b
 
 import base64
 import json
+import re
 from functools import partial
 from urllib.parse import unquote, urlsplit
 
@@ -23,7 +24,7 @@ STEPS = """
     [node.containerd]
     config = '''
         [plugins."io.containerd.grpc.v1.cri"]
-        max_concurrent_downloads = 7
+        max_container_log_line_size = 4321
     '''
 
     [node.files."/etc/app/token"]
@@ -153,8 +154,11 @@ class Proxied:
         outside.proxy.wait_for(f"/v2/{name}/manifests/1")
 
     def test_running_containerd_has_the_manifests_config(self, guest, ready):
-        started = guest.sh("journalctl --boot --unit containerd --grep 'Start cri plugin' -n1")
-        assert "MaxConcurrentDownloads:7" in started
+        # 1.x logs a Go struct as it starts, and 2.x logs JSON with its quotes escaped.
+        started = guest.sh(
+            "journalctl --boot --unit containerd --grep 'start(ing)? cri plugin' -n1"
+        )
+        assert re.search(r"[Mm]axContainerLogLineSize\W+4321\b", started)
 
     def test_joined_scripts_ran_after_kubelet_and_a_failure_is_only_reported(self, guest, ready):
         wait_for_joined_scripts(guest)
