@@ -17,7 +17,7 @@ from .wire import Response, write
 
 SESSION = "metadata-session"
 TTL = "X-aws-ec2-metadata-token-ttl-seconds"
-ROLES = "meta-data/iam/security-credentials/"
+ROLES = "/latest/meta-data/iam/security-credentials/"
 MAC = "52:54:00:12:34:56"
 #: The VPC has no IPv6 range, so that path is a 404.
 VPC_RANGES = ("10.0.0.0/16", "100.64.0.0/16")
@@ -107,9 +107,10 @@ class InstanceServices:
             "Token": self.role.token,
             "Expiration": "2099-01-01T00:00:00Z",
         }
+        roles = ROLES.removeprefix("/latest/")
         items = {
-            ROLES: "node",
-            f"{ROLES}node": json.dumps(credentials, indent=2, separators=(",", " : ")),
+            roles: "node",
+            f"{roles}node": json.dumps(credentials, indent=2, separators=(",", " : ")),
             "meta-data/placement/region": self._aws.state.region,
         }
         return metadata(request, NETWORK | items)
