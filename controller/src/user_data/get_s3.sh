@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154,SC2059
+# shellcheck shell=sh disable=SC2154
 pull() {
   @WAY@
   imds=${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254}
@@ -12,7 +12,7 @@ pull() {
   url=${url:-@AGENTS_URL@}/$sum
   # curl before 7.86 leaves the token out of its own signature.
   sha() { sha256sum | cut -c-64; }
-  xor() { for n in $(echo "$1" | sed 's/../0x& /g'); do n=$((n ^ $2)) && printf "\\$((n / 64))$((n / 8 % 8))$((n % 8))"; done; }
+  xor() { for n in $(echo "$1" | sed 's/../0x& /g'); do n=$((n ^ $2)) && printf %b "\\0$((n / 64))$((n / 8 % 8))$((n % 8))"; done; }
   mac() {
     key=$(printf %-128s "$key" | tr ' ' 0)
     key=$({ xor "$key" 92 && xor "$({ xor "$key" 54 && printf %b "$1"; } | sha)" 0; } | sha)
