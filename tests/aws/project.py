@@ -37,9 +37,13 @@ def large_script(seed=0, size=34_000):
     return script(f"cat > /root/large <<'END'\n{noise}\nEND", "large")
 
 
-def failure(code="script-failed", detail="script `setup` exited with code 2:\nno such mirror"):
+def failure(
+    code="script-failed",
+    detail="script `setup` exited with code 2:\nno such mirror",
+    step="script:setup",
+):
     """A console on which the agent has failed, as docs/commands.md has the line."""
-    line = f"result=failed manifest=sha256:{'0' * 64} step=script:setup code={code}"
+    line = f"result=failed manifest=sha256:{'0' * 64} step={step} code={code}"
     return f"[ 1.0] booting\r\nnodeprep: {line} detail={json.dumps(detail)}\r\n".encode()
 
 

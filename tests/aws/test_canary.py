@@ -1,6 +1,7 @@
 """The canary, against a real API server."""
 
 import pytest
+from rig.host import wait_for
 
 from aws import views
 from aws.project import failure, script
@@ -69,6 +70,24 @@ def test_a_failing_one_explains_itself_and_changes_nothing(project, web, aws, wo
     assert serving(aws) == before
     [finding] = project.run("diagnose", "--json").json["findings"]
     assert ("terminated" in finding["subject"], finding["code"]) == (True, "script-failed")
+
+
+def test_one_that_crashes_after_the_gate_opened_fails_at_once(project, web, aws, world, unit):
+    project.apply()
+    before = serving(aws)
+    crash = failure("kubelet-failed", step="join", detail="unknown flag: --container-runtime")
+    world.fail_boots("broken", b"nodeprep: result=ready manifest=none\n", joins=None)
+    web.update(node=script("broken"))
+    looks = len(aws.calls("ec2:GetConsoleOutput"))
+    running = project.start("apply", "--yes", "--json")
+    # The console is read again after it has said ready.
+    wait_for("some looks", lambda: len(aws.calls("ec2:GetConsoleOutput")) > looks + 2)
+    for instance in list(aws.state.instances.values()):
+        if instance.get("_joins", True) is None:
+            instance["_console"] += crash
+    [error] = running.finish(expect=1).json["errors"]
+    assert "does not join" in error["message"] and "--container-runtime" in error["message"]
+    assert serving(aws) == before
 
 
 def test_one_that_goes_bad_while_soaking_fails(project, web, aws, kubelets, unit):

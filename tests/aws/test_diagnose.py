@@ -108,6 +108,16 @@ def test_where_the_agent_is_not_at_fault_the_usual_causes_are_checked(project, a
     assert "192.0.2.0/24" in found["endpoint-access"]["cause"]
 
 
+def test_a_failure_to_join_shows_with_what_aws_knows_until_the_node_joins(project, aws, stray):
+    stray["_console"] = READY + failure("api-refused", step="join", detail="Unauthorized")
+    del aws.state.access_entries[aws.state.roles["node"]["Arn"]]
+    assert list(findings(project)) == ["access-entry", "api-refused"]
+    assert any("step join failed (api-refused)" in it for it in status(project)["web"]["issues"])
+    stray["_console"] += b"nodeprep: joined node=late after_ms=400000\r\n"
+    assert "joined as late" in findings(project)["not-ready"]["cause"]
+    assert not any("api-refused" in issue for issue in status(project)["web"]["issues"])
+
+
 def test_a_console_without_a_verdict_says_how_far_it_got(project, aws, stray):
     for console, code in (
         (b"", "no-console"),

@@ -46,6 +46,9 @@ class Joined:
         summary = node.summary(guest)
         assert (summary["result"], summary["manifest"]) == ("ready", build.digest)
 
+    def test_console_then_says_joined(self, guest):
+        assert node.wait_joined(guest) == guest.name
+
     def test_node_is_ready_with_its_labels(self, ready, build):
         expected = {
             "team": "data",

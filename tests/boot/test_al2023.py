@@ -1,4 +1,4 @@
-"""AL2023 with `ami` and every step: the first boot, a reboot, then a stop and start."""
+"""AL2023 with `ami` and the main steps: the first boot, a reboot, then a stop and start."""
 
 import json
 import os

@@ -12,8 +12,8 @@ import tomllib
 from contextlib import ExitStack
 from itertools import count
 
+from rig import repository
 from rig.pki import Authority
-from system import repository
 from system.chroot import AGENT, Chroot
 from system.project import AMI, REGION, UNIT, Project, file, script
 

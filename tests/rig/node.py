@@ -3,6 +3,8 @@
 import json
 import re
 
+from rig.host import wait_for
+
 KUBELET_UNITS = {
     "al2023": "kubelet.service",
     "al2": "kubelet.service",
@@ -35,6 +37,12 @@ def summary(guest):
         raise AssertionError("the console shows no summary line")
     pairs = re.findall(r'(\w+)=("(?:[^"\\]|\\.)*"|\S*)', lines[-1])
     return {key: json.loads(value) if value.startswith('"') else value for key, value in pairs}
+
+
+def wait_joined(guest):
+    """The Node's name, once the serial console has this boot's `joined` line."""
+    pattern = re.compile(r"nodeprep: joined node=(\S+) after_ms=\d+\n")
+    return wait_for("the joined line", lambda: pattern.search(guest.console()))[1]
 
 
 def gate_is_open(guest):

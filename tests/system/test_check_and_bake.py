@@ -1,10 +1,9 @@
 """`check` changes nothing, and `bake` leaves nothing of one instance in an image."""
 
 import pytest
-from rig import planted, proxy
+from rig import planted, proxy, repository
 from rig.outside import FILES_URL
 
-from system import repository
 from system.chroot import AGENT, Result
 from system.cloud_init import feign_systemd
 from system.project import PROXIED, UNIT, file, script

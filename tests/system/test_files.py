@@ -21,6 +21,8 @@ def test_bytes_modes_and_owners_are_as_declared_under_a_strict_umask(node, proje
     entries = {
         "/opt/new dir/é.txt": ({"content": TEXT}, TEXT.encode(), "644 0:0"),
         "/opt/empty": ({"content": "", "owner": "1234:5678"}, b"", "644 1234:5678"),
+        "/opt/number": ({"content": "", "owner": "1234"}, b"", "644 1234:1234"),
+        "/opt/known": ({"content": "", "owner": "5"}, b"", "644 5:60"),
         "/opt/blob": ({"file": "blob", "mode": "0755"}, BLOB[:999], "755 0:0"),
         "/opt/text": ({"file": "windows", "owner": "daemon:mail"}, b"a\nb\n", "644 1:8"),
         "/opt/kept": ({"file": "windows", "verbatim": True}, b"\xef\xbb\xbfa\r\nb\r\n", "644 0:0"),
@@ -76,6 +78,19 @@ def test_a_link_that_was_there_comes_back_with_its_target_unharmed(node):
     node.deliver("")
     node.converge()
     assert node.sh("readlink /etc/link; cat /etc/target").stdout == "target\ntheirs\n"
+
+
+def test_a_replaced_file_keeps_its_mode_and_owner_unless_they_are_given(node):
+    entries = {
+        "/etc/kept": ({}, "600 1:8"),
+        "/etc/owned": ({"owner": "2:2"}, "600 2:2"),
+        "/etc/given": ({"mode": "0644"}, "644 0:0"),
+    }
+    for path in entries:
+        node.sh(f"install --mode 600 --owner 1 --group 8 /dev/null {path}")
+    node.deliver("".join(file(path, content="a", **keys) for path, (keys, _) in entries.items()))
+    node.converge()
+    assert [node.mode(path) for path in entries] == [mode for _, mode in entries.values()]
 
 
 def test_a_folder_in_the_way_is_kept_and_an_unknown_owner_is_named(node):

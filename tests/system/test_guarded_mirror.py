@@ -2,8 +2,9 @@
 
 import pytest
 import rig.registry
-from rig import planted
+from rig import planted, token_registry
 from rig.host import write
+from rig.image import containerd_layer
 from rig.outside import FILES_PORT
 from rig.registry import GUARDED_URL
 
@@ -18,12 +19,15 @@ DAEMON = "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']\n"
 
 
 @pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    folder, credentials = tmp_path_factory.mktemp("registry"), planted.MIRROR_CREDENTIALS
-    with (
-        rig.registry.serve(folder) as registry,
-        rig.registry.guarded(registry, folder / "guarded", credentials) as authority,
-    ):
+def registry(tmp_path_factory):
+    with rig.registry.serve(tmp_path_factory.mktemp("registry")) as registry:
+        yield registry
+
+
+@pytest.fixture(scope="module")
+def authority(registry):
+    folder = registry.folder / "guarded"
+    with rig.registry.guarded(registry, folder, planted.MIRROR_CREDENTIALS) as authority:
         yield authority
 
 
@@ -38,9 +42,9 @@ def pull(node, project, outside, authority):
     node.write("/daemon.toml", DAEMON)
     node.start("containerd --config /daemon.toml >/daemon.log 2>&1")
 
-    def pull(keys, image="closed.rig.test/eks/pause:3.5"):
+    def pull(keys, image="closed.rig.test/eks/pause:3.5", url=GUARDED_URL):
         registry = image.partition("/")[0]
-        mirror = f"[node.mirrors.'{registry}']\nendpoints = ['{GUARDED_URL}']\n"
+        mirror = f"[node.mirrors.'{registry}']\nendpoints = ['{url}']\n"
         node.deliver(PROXIED + mirror + "".join(keys))
         outside.authorize(project.nodeprep)
         node.converge()
@@ -67,3 +71,14 @@ def test_the_registry_that_is_fallen_back_on_is_not_sent_the_password(outside, p
     # The web server plays it, since containerd speaks plain HTTP to a registry on localhost.
     pull([*KEYS.values(), "fallback = true"], f"localhost:{FILES_PORT}/absent:1")
     assert {"Authorization" in request.headers for request in outside.requests} == {False}
+
+
+def test_a_mirror_that_issues_tokens_gets_one_header_at_a_time(node, project, registry, pull):
+    write(project.folder / "tokens-ca.crt", registry.authority.certificate.read_text())
+    keys = ['ca = "tokens-ca.crt"\n', KEYS["password"]]
+    with token_registry.serve(registry, planted.MIRROR_CREDENTIALS) as mirror:
+        assert pull(keys, url=mirror.url).returncode != 0, "1.6 asks for the token anonymously"
+        node.write("/usr/bin/ctr", (containerd_layer("2") / "usr/bin/ctr").read_bytes(), 0o755)
+        done = pull(keys, url=mirror.url)
+    assert done.returncode == 0, done.stderr
+    assert max(len(headers) for _, headers in mirror.seen) == 1

@@ -1,10 +1,10 @@
 """Real apt and dnf, with their repository behind the proxy."""
 
 import pytest
+from rig import repository
 from rig.host import setting, wait_for
 from rig.outside import FILES_URL
 
-from system import repository
 from system.chroot import AGENT
 from system.project import PROXIED, file, script
 

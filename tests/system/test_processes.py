@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from rig.host import wait_for
 
 from system.chroot import AGENT
@@ -15,6 +16,16 @@ def test_a_timeout_ends_the_whole_process_group(node):
     node.deliver(script("a", "trap '' TERM; sleep 901 & echo waiting; sleep 902", timeout="1s"))
     assert node.fails("script:a", "script-timeout").endswith("waiting")
     wait_for("the group to end", lambda: not node.is_running("sleep 90[12]"), timeout=30)
+
+
+@pytest.mark.parametrize(
+    "child", ["set -m; sleep 904 &", "setsid sleep 904 &", "setsid --fork sleep 904;"]
+)
+def test_a_timeout_also_ends_a_child_that_has_left_the_group(node, child):
+    spared = script("spared", "setsid --fork sleep 905")
+    node.deliver(spared + script("a", f"trap '' TERM; {child} sleep 902", timeout="1s"))
+    node.fails("script:a", "script-timeout")
+    assert (node.is_running("sleep 904"), node.is_running("sleep 905")) == (False, True)
 
 
 def test_a_daemon_that_holds_the_pipe_is_neither_waited_for_nor_harmed(node):

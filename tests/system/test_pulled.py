@@ -7,7 +7,7 @@ import pytest
 from fake_aws.instance import ROLE, WRONG_KEY
 from rig import planted
 from rig.fleet import BULK, BULKY
-from rig.host import run, wait_for
+from rig.host import run, setting, wait_for
 from rig.outside import HTTPS_STORE, S3_STORE, pulled
 
 from system.chroot import AGENT
@@ -77,6 +77,16 @@ def test_agent_and_manifest_arrive_and_a_reboot_needs_neither(node, project, out
     cloud_init(node, project.user_data)
     node.prepare()
     assert outside.asked() == []
+
+
+def test_the_stub_works_with_the_curl_of_ubuntu_22_04(node, project, outside, pin):
+    old = setting("NODEPREP_TOOLS") / "old-curl"
+    run("cp", "--archive", old / "bin", old / "lib", node.path("/opt"))
+    node.sh("ln -sf /opt/bin/curl /usr/bin/curl")
+    assert node.sh("curl --version").stdout.startswith("curl 7.81")
+    cloud_init(node, project.user_data)
+    assert outcomes(outside, "agents") == ["ok"]
+    assert node.sh(f"sha256sum {AGENT}").stdout.split()[0] == pin
 
 
 @each_store
