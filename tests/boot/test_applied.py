@@ -64,7 +64,7 @@ class TestPulled:
         [manifest] = views.stored(aws, "manifests")
         assert services.fetches == [
             (f"{PREFIX}/agents/{pin}", "header", "ok"),
-            (f"{PREFIX}/manifests/{manifest}", "query", "ok"),
+            (f"{PREFIX}/manifests/{manifest}", "header", "ok"),
         ]
         assert guest.sh("sha256sum /usr/bin/nodeprep-agent").split()[0] == pin
 

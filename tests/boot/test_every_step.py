@@ -79,7 +79,7 @@ def furnish(tree):
     run("systemctl", f"--root={tree}", "enable", "nvidia-kmod-load")
 
 
-@pytest.fixture(scope="module", params=OWN)
+@pytest.fixture(scope="module", params=["ubuntu", pytest.param("al2023", marks=pytest.mark.slow)])
 def flavour(request):
     return request.param
 

@@ -74,11 +74,7 @@ impl<'a> Watch<'a> {
                     .filter(|(_, unit)| unit.failed())
                     .for_each(|(name, _)| progress.found_down(name));
             }
-            Some(_) => {
-                let message = format!("{} has been stopped since the node joined; start it", image.kubelet_unit);
-                return Err(Seen::Failed(Failure::new(Code::KubeletFailed, message)));
-            }
-            None => return Err(Seen::Nothing("nothing has started kubelet".into())),
+            _ => return Err(Seen::Nothing("kubelet is stopped, and nothing is about to start it".into())),
         }
         let journal = Journal::follow(host, &names).map_err(unseen)?;
         Ok(Self { host, kubelet: image.kubelet_unit, journal, progress, began: host.now(), told: None })
