@@ -112,3 +112,12 @@ def test_every_export_of_a_private_key_is_refused(project, openssl, export):
 def test_a_certificate_that_is_marked_as_rejected_does_not_become_a_root(project, openssl):
     openssl("x509 -in root.crt -addreject serverAuth -out input")
     assert project.build("node.certs.corp.file = 'input'", check=False).returncode == 2
+
+
+@pytest.mark.parametrize(("options", "status"), [(["-inkey", "a.key"], 2), (["-nokeys"], 0)])
+def test_a_pkcs12_file_is_refused_only_if_it_holds_a_key(project, options, status):
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=a -keyout a.key -out a.crt"
+    run("openssl", *request.split(), cwd=project.folder)
+    export = "pkcs12 -export -passout pass:changeit -in a.crt -out a.p12"
+    run("openssl", *export.split(), *options, cwd=project.folder)
+    assert project.build("node.files.'/a'.file = 'a.p12'", check=False).returncode == status

@@ -30,7 +30,7 @@ pub fn until_joined(host: &Host, spec: Spec, run: &mut Run, may_power_off: bool)
     let has_scripts = scripts.tasks().next().is_some();
     let is_due = host.is_unit() || run.report.steps.last().is_some_and(|hand_over| hand_over.status == Status::Changed);
     if host.is_booted() {
-        let seen = match Watch::start(host, spec, host.now(), is_due) {
+        let seen = match Watch::start(host, spec, run.opened, is_due) {
             Ok(watch) if host.is_unit() => watch_for_good(host, spec, run, watch, may_power_off)?,
             Ok(watch) => look(host, watch, if has_scripts { MANUAL_WAIT_FOR_SCRIPTS } else { MANUAL_WAIT }),
             Err(seen) => seen,

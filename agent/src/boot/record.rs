@@ -20,6 +20,8 @@ pub struct Run {
     pub plans: Vec<Plan>,
     /// When it began.
     start: Duration,
+    /// When it opened the gate.
+    pub(super) opened: Duration,
 }
 
 impl Run {

@@ -101,6 +101,7 @@ fn converge_and_prove(host: &Host, route: &Route, tasks: Vec<Task>) -> Vec<Outco
 
 fn prepare(host: &Host, spec: Spec, run: &mut Run) {
     run.add(converge_and_prove(host, spec.route, steps::before_the_gate(spec)));
+    run.opened = host.now();
     if !run.has_failed()
         && let Err(failure) = gate::open(host, spec.digest)
     {

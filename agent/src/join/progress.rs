@@ -53,7 +53,7 @@ pub enum Verdict {
 pub struct Progress {
     /// containerd, the bootstrap's units, and kubelet: each can be the cause of the next one's failure.
     daemons: Vec<Daemon>,
-    /// When the watch began. An earlier failure may be the shut gate's.
+    /// When the gate opened. An earlier failure may be the shut gate's.
     since: Duration,
     /// What the running kubelet has done.
     registered: Option<(String, Duration)>,
@@ -68,8 +68,10 @@ struct Daemon {
     failures: u32,
     last_failure: Duration,
     is_down: bool,
-    /// Whether systemd has tried to start it since the watch began.
+    /// Whether systemd has tried to start it since the gate opened.
     was_started: bool,
+    /// Whether it has written a line of its own.
+    has_spoken: bool,
     tail: VecDeque<String>,
     fatal: Option<(Duration, String)>,
 }
@@ -85,6 +87,10 @@ impl Progress {
         self.daemons.iter().map(|daemon| daemon.unit).collect()
     }
 
+    pub fn has_kubelet_spoken(&self) -> bool {
+        self.daemons.last().is_some_and(|kubelet| kubelet.has_spoken)
+    }
+
     /// For a unit that had failed before the watch began, and that nothing is about to start.
     pub fn found_down(&mut self, unit: &str) {
         for daemon in self.daemons.iter_mut().filter(|daemon| daemon.unit == unit) {
@@ -96,6 +102,7 @@ impl Progress {
         let is_kubelet = self.daemons.last().is_some_and(|kubelet| kubelet.unit == unit);
         let Some(daemon) = self.daemons.iter_mut().find(|daemon| daemon.unit == unit) else { return };
         let line: String = message.chars().take(LINE_CHARS).collect();
+        daemon.has_spoken |= !is_from_systemd;
         if is_from_systemd {
             let has_failed = message.contains("Failed with result") || message.contains("entered failed state");
             let is_starting = message.starts_with("Starting ") || message.starts_with("Started ");
@@ -157,7 +164,7 @@ impl Progress {
             return Verdict::Waiting;
         }
         // The furthest that has said anything is the one that holds the node up.
-        let daemon = self.daemons.iter().rfind(|daemon| !daemon.tail.is_empty()).unwrap_or(&self.daemons[0]);
+        let daemon = self.daemons.iter().rfind(|daemon| daemon.has_spoken).unwrap_or(&self.daemons[0]);
         let message = format!("kubelet has not registered the Node in 10 minutes; see `journalctl -u {}`", daemon.unit);
         Verdict::Failed(Failure::new(Code::JoinTimeout, message).with_output(&daemon.last_lines()))
     }
@@ -166,10 +173,10 @@ impl Progress {
         let [containerd, bootstrap @ .., kubelet] = &self.daemons[..] else { return None };
         let has_crashed = |daemon: &&Daemon| {
             let ago = now.saturating_sub(daemon.last_failure);
-            (daemon.is_down && ago >= DOWN) || (daemon.failures >= 2 && ago < RECOVERED)
+            (daemon.is_down && (daemon.failures >= 2 || ago >= DOWN)) || (daemon.failures >= 3 && ago < RECOVERED)
         };
         // Once kubelet has been started, the bootstrap has done its work, whatever else its unit ran.
-        let bootstrap = bootstrap.iter().filter(|_| !kubelet.was_started && kubelet.tail.is_empty());
+        let bootstrap = bootstrap.iter().filter(|_| !kubelet.was_started && !kubelet.has_spoken);
         let found = [containerd].into_iter().chain(bootstrap).chain([kubelet]).find(has_crashed)?;
         let daemon = if containerd.is_down { containerd } else { found };
         let (code, remedy) = match daemon.unit {

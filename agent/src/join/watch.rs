@@ -37,6 +37,8 @@ pub struct Watch<'a> {
     began: Duration,
     /// The code of the failure that was last returned.
     told: Option<Code>,
+    /// When systemd was last asked about a silent kubelet.
+    asked: Duration,
 }
 
 impl<'a> Watch<'a> {
@@ -60,12 +62,10 @@ impl<'a> Watch<'a> {
         };
 
         let earlier = host.root.peek(paths::JOINED).and_then(|json| serde_json::from_str(&json).ok());
-        let is_steady =
-            kubelet.active() && kubelet.started.is_some_and(|time| host.now().saturating_sub(time) >= STEADY);
         let is_under_way =
             kubelet.running() || states[1..].iter().any(|unit| unit.has_job || unit.active_state == "activating");
         match earlier {
-            Some(joined) if is_steady => return Err(Seen::Joined(joined)),
+            Some(joined) if is_steady(host, kubelet) => return Err(Seen::Joined(joined)),
             _ if is_due || is_under_way => {}
             _ if states.iter().any(systemd::Unit::failed) => {
                 names
@@ -77,7 +77,15 @@ impl<'a> Watch<'a> {
             _ => return Err(Seen::Nothing("kubelet is stopped, and nothing is about to start it".into())),
         }
         let journal = Journal::follow(host, &names).map_err(unseen)?;
-        Ok(Self { host, kubelet: image.kubelet_unit, journal, progress, began: host.now(), told: None })
+        Ok(Self {
+            host,
+            kubelet: image.kubelet_unit,
+            journal,
+            progress,
+            began: host.now(),
+            told: None,
+            asked: host.now(),
+        })
     }
 
     /// Waits for the Node, or for a failure of another kind than the last, or until `deadline`.
@@ -88,6 +96,12 @@ impl<'a> Watch<'a> {
                 self.progress.take(entry);
                 if is_backlog {
                     continue;
+                }
+            }
+            if !self.progress.has_kubelet_spoken() && self.host.now() >= self.asked + STEADY / 4 {
+                self.asked = self.host.now();
+                if is_steady(self.host, &systemd::unit(self.host, self.kubelet)?) {
+                    return Ok(Some(Seen::Nothing("kubelet runs, but the journal has none of its output".into())));
                 }
             }
             match self.progress.verdict(self.host.now()) {
@@ -111,4 +125,8 @@ impl<'a> Watch<'a> {
     pub fn has_crashed(&self) -> bool {
         matches!(self.progress.verdict(self.host.now()), Verdict::Failed(failure) if !failure.code.is_transient())
     }
+}
+
+fn is_steady(host: &Host, kubelet: &systemd::Unit) -> bool {
+    kubelet.active() && kubelet.started.is_some_and(|time| host.now().saturating_sub(time) >= STEADY)
 }

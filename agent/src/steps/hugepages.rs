@@ -34,10 +34,11 @@ impl Step for Hugepages<'_> {
     /// `None` if no kernel runs, or no pages are wanted.
     type Facts = Option<Facts>;
 
-    /// The kernel's arguments may reserve them too, while memory is still in one piece.
     fn declare(&self) -> Declaration {
+        // The kernel's arguments may reserve them too, while memory is still in one piece.
+        let is_early = self.0.manifest.kernel_args.iter().any(|argument| argument.starts_with("hugepages"));
         Declaration {
-            needs: &[Resource::KernelArgs],
+            needs: if is_early { &[Resource::KernelArgs] } else { &[Resource::Kernel] },
             provides: &[Resource::Hugepages],
             ..Declaration::named("hugepages")
         }

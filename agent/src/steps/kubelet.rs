@@ -7,7 +7,7 @@ use nodeprep_manifest::{
     layout::{paths, units},
     report::Code,
     section::Section,
-    sections::kubelet::{NODEADM_DROP_IN, config_file},
+    sections::kubelet::{NODEADM_DROP_IN, SET_BY_EKS, config_file},
 };
 use serde_json::{Map, Value, json};
 
@@ -20,9 +20,6 @@ use crate::{
     },
     sys::{Access, FileState, journal, systemd},
 };
-
-/// What EKS's own NodeConfig sets. It is merged after ours, and so would have the last word.
-const SET_BY_EKS: [&str; 2] = ["clusterDNS", "maxPods"];
 
 pub struct Kubelet<'a>(pub Spec<'a>);
 

@@ -56,7 +56,8 @@ impl Step for Proxy<'_> {
         match &facts.ranges {
             Some(Ok((file, text))) => drop(plan.file(file, Some(text))),
             Some(Err(why)) => {
-                plan.summary += &format!("; so do the VPC's addresses, since the metadata service named none: {why}");
+                plan.summary +=
+                    &format!("; the VPC's addresses go through it too, since the metadata service named none: {why}");
             }
             None => {}
         }
@@ -70,10 +71,15 @@ impl Step for Proxy<'_> {
                 text + &format!("Environment=\"{name}={}\"\n", value.replace('%', "%%"))
             }),
         });
-        let mut changes = Plan::default();
+        let (mut changes, has_password) = (Plan::default(), proxy.is_some_and(|proxy| proxy.credentials.is_some()));
+        if has_password {
+            plan.summary += "; the SSM agent does not get it, since it would log the password";
+        }
         changes.file_with_mode(&facts.environment_file, proxy.map(|_| lines.as_bytes()), 0o600);
         for file in &facts.drop_ins {
-            changes.unit_file(file, drop_in.as_deref());
+            // It logs its proxy's URL, and gives its environment to every session.
+            let would_leak = has_password && file.path.contains("amazon-ssm-agent");
+            changes.unit_file(file, drop_in.as_deref().filter(|_| !would_leak));
         }
         if !changes.actions.is_empty() {
             let daemons = Pending::restart_all(self.0.image().daemons);

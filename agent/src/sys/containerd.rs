@@ -50,6 +50,11 @@ impl Config {
         &self.files[0]
     }
 
+    /// Whether an import that names a plugin may replace its whole section, as on containerd 1.x. Only 2.x reads version 3.
+    pub fn imports_replace_sections(&self) -> bool {
+        self.main().version() < 3
+    }
+
     /// A setting for images, which version 2 has in the plugin's table `containerd`.
     pub fn image_setting(&self, key: &str) -> Option<&Item> {
         self.files.iter().rev().find_map(|file| file.get(&[key]).or(file.get(&["containerd", key])))

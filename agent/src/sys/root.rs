@@ -114,15 +114,17 @@ impl Root {
         Ok(names)
     }
 
-    /// Something below `dir` that is not itself a directory.
-    pub(crate) fn first_file_in(&self, dir: &str) -> Result<Option<String>> {
+    /// Something below `dir` that is not itself a directory, and that `counts`.
+    pub(crate) fn first_file_in(&self, dir: &str, counts: &dyn Fn(&str) -> bool) -> Result<Option<String>> {
         for name in self.list(dir)? {
             let path = format!("{dir}/{name}");
-            if !self.entry(&path).is_some_and(|found| found.is_dir()) {
-                return Ok(Some(path));
-            }
-            if let Some(found) = self.first_file_in(&path)? {
-                return Ok(Some(found));
+            let found = if self.entry(&path).is_some_and(|found| found.is_dir()) {
+                self.first_file_in(&path, counts)?
+            } else {
+                counts(&path).then_some(path)
+            };
+            if found.is_some() {
+                return Ok(found);
             }
         }
         Ok(None)

@@ -52,3 +52,14 @@ fn check_names_each_step_that_differs_and_mends_nothing() {
     node.prepare();
     node.agent(&["check"]).succeeds();
 }
+
+#[test]
+fn a_baked_file_does_not_stand_in_the_way_of_its_own_disk() {
+    let mut fields = file("/data/app/conf", "ours");
+    fields["disks"] = json!({ "a": { "mount": "/data", "filesystem": "xfs", "volume": "sdf", "never_format": true } });
+    let node = Node::with(fields);
+    node.agent(&["bake"]).succeeds();
+    node.prepare();
+    node.write("/data/app/other", "the image's");
+    assert!(node.refuses(&[], "disk-in-use", 1).contains("would hide /data/app/other"));
+}

@@ -122,3 +122,22 @@ fn the_hook_mends_what_a_bootstrap_rewrote_or_stops_containerd() {
     node.write(CONFIG, "[");
     assert_eq!(node.agent(&["hook", "containerd"]).status, 1);
 }
+
+#[test]
+fn containerd_2_merges_an_import_so_it_is_edited_only_where_it_differs_and_its_path_is_followed() {
+    let import = format!("version = 2\nplugins.'{V2}'.containerd.runtimes.runsc.runtime_type = 'runsc'\n");
+    let mut fields = crate::files::file("/etc/containerd/conf.d/gvisor.toml", &import);
+    fields["containerd"] = format!("plugins.'{V2}'.max_concurrent_downloads = 9").into();
+    fields["mirrors"] = mirror()["mirrors"].clone();
+    let (node, theirs) = (Node::with(fields), "/etc/containerd/conf.d/vendor.toml");
+    node.write(CONFIG, "version = 3\nimports = ['/etc/containerd/conf.d/*.toml']\n");
+    node.write(
+        theirs,
+        &format!("[plugins.'{V3}']\nmax_concurrent_downloads = 1\nregistry.config_path = '/etc/hosts.d'\n"),
+    );
+    node.prepare();
+    assert!(
+        node.read(theirs).contains("max_concurrent_downloads = 9") && node.has("/etc/hosts.d/docker.io/hosts.toml")
+    );
+    assert_eq!(node.changes(|| node.prepare()), [""; 0]);
+}

@@ -56,6 +56,9 @@ fn a_kept_secret_reaches_only_files_that_root_alone_reads_and_goes_with_its_refe
     let telling: Vec<_> = written.iter().filter(tells).map(|path| (path.as_str(), node.mode(path))).collect();
     let hosts = "/etc/containerd/certs.d/docker.io/hosts.toml";
     assert_eq!(telling, [(hosts, 0o600), ("/etc/nodeprep/proxy.env", 0o600)]);
+    assert!(
+        node.has(&drop_in("containerd.service", "proxy")) && !node.has(&drop_in("amazon-ssm-agent.service", "proxy"))
+    );
     // What stands at the top level would go to the registry itself.
     assert_eq!(Vec::from_iter(node.read(hosts).parse::<toml::Table>().unwrap().keys()), ["host"]);
     node.deliver(json!({}));

@@ -102,7 +102,7 @@ fn group(name: &str, tree: &Node, top: &Node, reader: &mut NodeReader, found: &m
         delivery: delivery.and_then(|node| node.as_text()?.parse().ok()),
         capacity: tree.parsed("capacity").unwrap_or_default(),
         registration: Registration { labels: tree.string_map("labels"), taints: taints(tree, found) },
-        raw_node_config: None,
+        raw_node_config: tree.get("raw.node_config").map(|raw| node_config::read(raw, &manifest, found)),
         raw_bottlerocket: raw_bottlerocket.map(|raw| raw.get("settings").unwrap_or(raw).json()),
         fetch_certs: String::new(),
         manifest,
@@ -110,9 +110,11 @@ fn group(name: &str, tree: &Node, top: &Node, reader: &mut NodeReader, found: &m
         is_implied: false,
         at: tree.at,
     };
-    let has_eks_part = !group.bootstraps_itself();
-    group.raw_node_config =
-        tree.get("raw.node_config").map(|raw| node_config::read(raw, &group.manifest, has_eks_part, found));
+    if !group.bootstraps_itself()
+        && let Some(spec) = &group.raw_node_config
+    {
+        node_config::uphold(spec, &mut group.manifest.kubelet);
+    }
     group.fetch_certs = proxy::fetch_certs(&group, tree, top, found);
     proxy::check(&group, tree, top, found);
     if tree.get("ami").is_none() {

@@ -1,6 +1,10 @@
 //! Checks `raw.node_config`. nodeadm ignores a field that it does not know, so a slip must be caught here.
 
-use nodeprep_manifest::{Manifest, Problem, image::Join, sections};
+use nodeprep_manifest::{
+    Kubelet, Manifest, MaxPods, Problem,
+    image::Join,
+    sections::{self, kubelet::SET_BY_EKS},
+};
 use serde_json::Value;
 
 use super::{
@@ -20,7 +24,7 @@ const FIELDS: [(&str, &[&str]); 7] = [
 ];
 
 /// The content of `spec`, whether or not that level was written.
-pub fn read(raw: &Node, manifest: &Manifest, has_eks_part: bool, found: &mut Diagnostics) -> Value {
+pub fn read(raw: &Node, manifest: &Manifest, found: &mut Diagnostics) -> Value {
     if manifest.os.image().join != Join::Nodeadm {
         let what = format!("`raw.node_config` needs nodeadm, which {} lacks", manifest.os);
         found
@@ -56,16 +60,19 @@ pub fn read(raw: &Node, manifest: &Manifest, has_eks_part: bool, found: &mut Dia
         let what = "with `FastImagePull`, SOCI fetches layers by itself, and would pass `[node.mirrors]` by";
         found.error(gate.at, Problem::new(what, "keep one of them"));
     }
-    if let Some(expression) = spec.get("kubelet.maxPodsExpression").filter(|_| has_eks_part) {
-        let what = "EKS's own part of the user data sets a number, which wins over this expression";
-        found.error(
-            expression.at,
-            Problem::new(what, "give it as `max_pods` in `[node.kubelet]`, which the agent upholds"),
-        );
-    }
     let variables = spec.entries("instance.environment").flat_map(|(_, unit)| unit.raw_entries());
     for (_, value) in variables.filter(|(name, _)| matches!(&*name.to_lowercase(), "https_proxy" | "http_proxy")) {
         found.check(value.at, value.as_text().map_or(Ok(()), sections::proxy::url));
     }
     spec.json()
+}
+
+/// Copies into the manifest what EKS's own part of the user data would override, so that the agent upholds it.
+pub fn uphold(spec: &Value, kubelet: &mut Kubelet) {
+    for key in SET_BY_EKS {
+        kubelet.config.extend(spec["kubelet"]["config"].get(key).map(|value| (key.into(), value.clone())));
+    }
+    if let Some(expression) = spec["kubelet"]["maxPodsExpression"].as_str() {
+        kubelet.max_pods.get_or_insert(MaxPods::Expression(expression.into()));
+    }
 }

@@ -59,6 +59,11 @@ pub fn read(path: &str, entry: &Node, found: &mut Diagnostics) -> Option<File> {
         _ => {
             let (at, name) = (entry.place_of("file"), entry.text("file")?);
             let bytes = files::read(&found.path_from(at, name), MAX_MANIFEST_BYTES);
+            if !is_verbatim && bytes.as_deref().is_ok_and(is_wide_text) {
+                let what =
+                    format!("{name} looks like UTF-16 text, which few programs on a node read, and arrives as it is");
+                found.warn(at, Problem::new(what, "save it as UTF-8, or set `verbatim = true`"));
+            }
             let inline = |bytes| inlined(bytes, is_verbatim).map_err(|problem| problem.at(name));
             found.check(at, bytes.and_then(inline))?
         }
@@ -98,4 +103,9 @@ fn inlined(bytes: Vec<u8>, is_verbatim: bool) -> Result<Source, Problem> {
         }
     }
     Ok(Source::Base64(text::base64(bytes)))
+}
+
+fn is_wide_text(bytes: &[u8]) -> bool {
+    let is_plain = |text: String| text.chars().all(|c| !c.is_control() || c.is_whitespace());
+    str::from_utf8(bytes).is_err() && text::decode(bytes).is_ok_and(is_plain)
 }

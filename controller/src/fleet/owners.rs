@@ -1,12 +1,12 @@
 //! Refuses two owners of one path on a node.
 
-use std::path::Path;
-
 use nodeprep_manifest::{
     Manifest, Problem, Source,
+    image::Join,
     section::Claim,
     sections::{containerd::CRI_V2, files},
 };
+use toml::{Table, Value};
 
 use super::{diagnostics::Diagnostics, tree::Node};
 
@@ -31,17 +31,29 @@ pub fn check(node: &Node, manifest: &Manifest, found: &mut Diagnostics) {
     }
 }
 
-/// An import has the last word on each plugin that it names, so the agent puts the manifest's settings there too.
+/// An import has the last word, so the agent puts into it each setting of the manifest's that it would override.
 fn edited_by(manifest: &Manifest, path: &str, source: &Source) -> Option<&'static str> {
     let Source::Text(text) = source else { return None };
-    let path = Path::new(path);
-    let is_import = path.extension()? == "toml" && path.parent()? == Path::new("/etc/containerd/config.d");
-    let plugins = |text: &str| text.parse::<toml::Table>().ok()?.remove("plugins")?.try_into::<toml::Table>().ok();
+    let (dir, name) = path.rsplit_once('/')?;
+    let is_import = ["/etc/containerd/config.d", "/etc/containerd/conf.d"].contains(&dir) && name.ends_with(".toml");
+    let plugins = |text: &str| text.parse::<Table>().ok()?.remove("plugins")?.try_into::<Table>().ok();
     let imported = plugins(text).filter(|_| is_import)?;
     let settings = manifest.containerd.as_deref().and_then(plugins).unwrap_or_default();
+    // nodeadm's images have containerd 2, which merges an import. On 1.x one replaces a plugin's whole section.
+    if manifest.os.image().join == Join::Nodeadm {
+        return differ(&settings, &imported).then_some("containerd");
+    }
     if settings.keys().any(|plugin| imported.contains_key(plugin)) {
         return Some("containerd");
     }
     let cri = imported.get(CRI_V2).filter(|_| !manifest.mirrors.is_empty())?;
     cri.get("registry").and_then(|registry| registry.get("config_path")).is_none().then_some("mirrors")
+}
+
+/// Whether both set a key, to different values.
+fn differ(one: &Table, other: &Table) -> bool {
+    one.iter().any(|(key, value)| match (value, other.get(key)) {
+        (Value::Table(one), Some(Value::Table(other))) => differ(one, other),
+        (_, found) => found.is_some_and(|found| found != value),
+    })
 }

@@ -56,7 +56,6 @@ fn each_slip_is_named_with_its_remedy() {
         ("node.hugepages.2M = 512", "did you mean \"2Mi\""),
         ("defaults = { os = 'bottlerocket', node.kernel_args = ['audit=1'] }", "raw.bottlerocket"),
         ("node.mirrors = { 'a.io'.endpoints = ['https://m'], 'A.io'.endpoints = ['https://n'] }", "spelt differently"),
-        ("defaults.raw.node_config.kubelet.maxPodsExpression = 'max_pods - 2'", "`max_pods`"),
         (
             "defaults = { node.mirrors._default.endpoints = ['https://m'], raw.node_config.featureGates.FastImagePull = true }",
             "SOCI",
@@ -217,12 +216,21 @@ fn every_example_is_valid_and_rehearses() {
 #[test]
 fn two_owners_of_a_path_are_refused_at_the_files_line() {
     let mirror = "node.mirrors.'R.corp:5000'.endpoints = ['https://m']";
-    let import = "[plugins.\"io.containerd.grpc.v1.cri\"]";
+    let import = "plugins.\"io.containerd.grpc.v1.cri\".a = 1";
     for (other, path, owner) in [
         (mirror, "/etc/containerd/certs.d/r.corp:5000/hosts.toml", "`mirrors"),
         (mirror, "/etc/containerd/certs.d/r.corp_5000_/hosts.toml", "`mirrors"),
         (mirror, "/etc/containerd/certs.d", "as a directory"),
-        (mirror, "/etc/containerd/config.d/a.toml", "`mirrors`"),
+        (
+            "defaults = { os = 'al2', node.mirrors._default.endpoints = ['https://m'] }",
+            "/etc/containerd/config.d/a.toml",
+            "`mirrors`",
+        ),
+        (
+            "node.containerd.config = 'plugins.\"io.containerd.grpc.v1.cri\".a = 2'",
+            "/etc/containerd/conf.d/a.toml",
+            "`containerd`",
+        ),
         ("node.sysctl.'vm.swappiness' = 1", "/etc/sysctl.d/99-zz-nodeprep.conf", "`sysctl`"),
         ("", "/etc/modprobe.d/nodeprep.conf", "`modules`"),
         ("node.modules.sctp = {}", "/etc/modules-load.d/nodeprep.conf", "`modules`"),
@@ -295,7 +303,17 @@ fn a_key_in_any_form_is_refused_and_not_repeated() {
     }
     let certificate = rcgen::CertificateParams::default().self_signed(&p256).unwrap().der().to_vec();
     let harmless = format!("aws_secret_access_key = $FROM_SSM\ncommit = {}", "a1".repeat(20)).into_bytes();
-    for (bytes, status) in [(p256.serialize_der(), 2), (ed25519.serialize_der(), 2), (certificate, 0), (harmless, 0)] {
+    let wrapped = base64(p256.serialize_der()).as_bytes().chunks(76).collect::<Vec<_>>().join(&b'\n');
+    let wide: Vec<u8> =
+        format!("\u{feff}aws_secret_access_key = {aws}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (bytes, status) in [
+        (wrapped, 2),
+        (wide, 2),
+        (p256.serialize_der(), 2),
+        (ed25519.serialize_der(), 2),
+        (certificate, 0),
+        (harmless, 0),
+    ] {
         let folder = with_image("node.files.'/a'.file = 'a'");
         folder.write("a", bytes);
         folder.run("validate").exits(status);
@@ -307,4 +325,15 @@ fn a_pod_limit_also_sizes_nodeadms_reserved_memory() {
     let folder = with_image("node.kubelet.max_pods = 58");
     folder.build();
     assert_eq!(node_config(&folder)["kubelet"]["maxPodsExpression"], "58");
+}
+
+#[test]
+fn what_eks_would_override_in_a_raw_node_config_is_signed_for_the_agent_to_uphold() {
+    let raw =
+        "defaults.raw.node_config.kubelet = { maxPodsExpression = '9 + 1', config = { clusterDNS = ['a'], b = 1 } }";
+    let [with_eks, without] = [Folder::with(raw), with_image(raw)].map(|folder| {
+        folder.build();
+        folder.payload("default")["kubelet"].clone()
+    });
+    assert_eq!([with_eks, without], [json!({ "max_pods": "9 + 1", "config": { "clusterDNS": ["a"] } }), Value::Null]);
 }

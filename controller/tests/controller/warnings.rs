@@ -58,3 +58,12 @@ fn a_first_line_with_several_arguments_is_named() {
     let answer = with_image(&script("setup", "#!/bin/bash -euo pipefail\nls")).run("validate");
     says(&answer.stderr, &["nodeprep.toml:6:", "`#!`"]);
 }
+
+#[test]
+fn a_file_in_utf_16_is_named_unless_it_is_meant_so() {
+    for (more, expected) in [("", &[&["UTF-16", "UTF-8"][..]][..]), (", verbatim = true", &[])] {
+        let folder = with_image(&format!("node.files.'/a' = {{ file = 'a'{more} }}"));
+        folder.write("a", b"\xff\xfea\0\r\0\n\0");
+        finds(&folder.warnings(), expected);
+    }
+}

@@ -13,6 +13,9 @@ use crate::{
 /// Where nodeadm takes a NodeConfig from, if the user data lacks ours.
 pub const NODEADM_DROP_IN: &str = "/etc/eks/nodeadm.d/90-nodeprep.json";
 
+/// The settings in EKS's own NodeConfig. It is merged after ours, and so would have the last word.
+pub const SET_BY_EKS: [&str; 2] = ["clusterDNS", "maxPods"];
+
 /// The values that kubelet insists on under `protectKernelDefaults`, as EKS's images set it.
 pub const KERNEL_DEFAULTS: [(&str, &str); 6] = [
     ("vm.overcommit_memory", "1"),

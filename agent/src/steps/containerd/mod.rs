@@ -109,9 +109,9 @@ fn merge(config: &Config, text: &str) -> Result<Plan> {
     let mut plan = Plan::about("merge settings over containerd's configuration");
     for file in &config.files {
         let mut settings = wanted.migrated(file.version(), &main.document);
+        // An import has the last word.
         if file.path != main.path {
-            // An import has the last word, and on containerd 1.x replaces a plugin's whole section.
-            settings = settings.of_plugins_in(&file.document);
+            settings = settings.overridden_by(&file.document, config.imports_replace_sections());
         }
         let mut document = file.document.clone();
         let clash = || unusable(&file.path, "has a value where `containerd.config` has a table");

@@ -36,10 +36,12 @@ impl Settings {
         self.0.keys().any(|keys| plugin_of(keys) == Some(plugin))
     }
 
-    /// Those for the plugins that `document` has a section for.
-    pub fn of_plugins_in(mut self, document: &DocumentMut) -> Self {
-        let plugins = document.get("plugins");
-        self.0.retain(|keys, _| plugin_of(keys).is_some_and(|name| plugins.is_some_and(|all| all.get(name).is_some())));
+    /// Those that an `import` sets too or, if it `replaces_sections`, has the plugin of.
+    pub fn overridden_by(mut self, import: &DocumentMut, replaces_sections: bool) -> Self {
+        self.0.retain(|keys, _| {
+            let depth = if replaces_sections && plugin_of(keys).is_some() { 2 } else { keys.len() };
+            keys[..depth].iter().try_fold(import.as_item(), |item, key| item.get(key)).is_some()
+        });
         self
     }
 

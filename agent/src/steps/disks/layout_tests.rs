@@ -43,12 +43,12 @@ fn lines(plan: &Plan) -> Vec<String> {
 /// Each shown action, cut down to its verb and its devices.
 fn outline(disk: &Disk, storage: &Storage) -> (Vec<String>, Layout) {
     let (plan, layout) = decide(disk, storage).unwrap();
-    let brief = |action: &dyn Action| {
+    let brief = |action: &(dyn Action + 'static)| {
         let starts = ["mkfs", "mount", "--create", "--assemble", "--stop", "--level", "--raid-devices", "/dev/"];
         let line = action.to_string();
         line.split(' ').filter(|word| starts.iter().any(|start| word.starts_with(start))).collect::<Vec<_>>().join(" ")
     };
-    (plan.shown().map(|action| brief(action)).collect(), layout)
+    (plan.shown().map(brief).collect(), layout)
 }
 
 #[track_caller]

@@ -89,7 +89,8 @@ impl Step for Disks<'_> {
     fn observe(&self, host: &Host) -> Result<Facts> {
         let mut facts = Facts { disk: None, leftovers: None };
         if let Some((_, disk)) = self.disk {
-            facts.disk = Some((observe::storage(host, disk)?, Binds::observe(host, self.spec, disk)?));
+            facts.disk =
+                Some((observe::storage(host, self.spec.manifest, disk)?, Binds::observe(host, self.spec, disk)?));
         }
         if self.volume_name().is_none() {
             let disks = self.spec.manifest.disks.values();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use nodeprep_manifest::{Disk, Filesystem, report::Code};
+use nodeprep_manifest::{Disk, Filesystem, Manifest, report::Code};
 
 use super::{OURS, actions::staging, copied, formatting};
 use crate::{
@@ -64,7 +64,7 @@ pub(super) struct Storage {
 pub(super) struct MountPoint {
     /// Whether it has entries, or a mode of its own as `/tmp` has.
     pub is_worth_copying: bool,
-    /// One of the files below it.
+    /// One of the files below it. The manifest's own do not count, since they are written again on top.
     pub file: Option<String>,
     /// Whether our file system got its files when it was made.
     pub was_copied: bool,
@@ -72,19 +72,20 @@ pub(super) struct MountPoint {
     pub nested: Option<String>,
 }
 
-pub(super) fn storage(host: &Host, disk: &Disk) -> Result<Storage> {
+pub(super) fn storage(host: &Host, manifest: &Manifest, disk: &Disk) -> Result<Storage> {
     let root = &host.root;
     if !host.is_live() && !root.exists("/sys/block") {
         // A scratch root has no hardware. Two stand-ins show what a typical instance would do.
         let blank = |number| Device { path: format!("/dev/INSTANCE-STORE-{number}"), contents: Contents::Blank };
         let contents = if disk.never_format { Contents::Ours(disk.filesystem) } else { Contents::Blank };
         let volume = disk.volume.as_ref().map(|name| vec![Device { path: format!("/dev/{name}"), contents }]);
-        let (disks, mount_point) = (volume.unwrap_or(vec![blank(1), blank(2)]), mount_point(root, disk, &[])?);
+        let (disks, mount_point) =
+            (volume.unwrap_or(vec![blank(1), blank(2)]), mount_point(root, manifest, disk, &[])?);
         return Ok(Storage { disks, mount_point, ..Storage::default() });
     }
     let start = host.now();
     loop {
-        let storage = look(host, disk)?;
+        let storage = look(host, manifest, disk)?;
         let members = storage.disks.iter().filter(|disk| disk.contents == Contents::Member).count();
         let expect_more = (storage.disks.is_empty() && !disk.optional)
             || matches!(storage.array, Some(Array::Apart { size, .. }) if members < size)
@@ -113,7 +114,7 @@ fn controller_is_starting(root: &Root) -> Result<bool> {
     Ok(false)
 }
 
-fn look(host: &Host, disk: &Disk) -> Result<Storage> {
+fn look(host: &Host, manifest: &Manifest, disk: &Disk) -> Result<Storage> {
     let root = &host.root;
     let table = mounts::table(root);
     let blocks = root.list("/sys/block")?;
@@ -150,17 +151,17 @@ fn look(host: &Host, disk: &Disk) -> Result<Storage> {
                 .map_or(format!("device {}", mount.device), |name| format!("/dev/{name}"))
         });
     if storage.mounted.is_none() {
-        storage.mount_point = mount_point(root, disk, &table)?;
+        storage.mount_point = mount_point(root, manifest, disk, &table)?;
     }
     storage.staged = table.iter().map(|mount| &mount.target).find(|target| **target == staging(&disk.mount)).cloned();
     Ok(storage)
 }
 
-fn mount_point(root: &Root, disk: &Disk, table: &[mounts::Mount]) -> Result<MountPoint> {
+fn mount_point(root: &Root, manifest: &Manifest, disk: &Disk, table: &[mounts::Mount]) -> Result<MountPoint> {
     let dir = &disk.mount;
     Ok(MountPoint {
         is_worth_copying: !root.list(dir)?.is_empty() || root.mode(dir).is_some_and(|mode| mode != 0o755),
-        file: root.first_file_in(dir)?,
+        file: root.first_file_in(dir, &|path| !manifest.files.contains_key(path))?,
         was_copied: !disk.never_format && root.peek(&copied(disk)).as_ref() == Some(dir),
         nested: mounts::nested(root, table, dir)?,
     })

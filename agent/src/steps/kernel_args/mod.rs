@@ -34,7 +34,8 @@ impl Step for KernelArgs<'_> {
     /// A package may bring a new kernel. If a main script reboots anyway, the arguments wait for that.
     fn declare(&self) -> Declaration {
         let manifest = self.0.manifest;
-        let waits = manifest.scripts.iter().any(|script| script.reboot && script.phase == Phase::Main);
+        let waits = !manifest.kernel_args.is_empty()
+            && manifest.scripts.iter().any(|script| script.reboot && script.phase == Phase::Main);
         Declaration {
             needs: if waits { &[Resource::Packages, Resource::Scripts] } else { &[Resource::Packages] },
             provides: if waits { &[Resource::KernelArgs] } else { &[Resource::KernelArgs, Resource::Kernel] },

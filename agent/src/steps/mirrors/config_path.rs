@@ -1,6 +1,6 @@
 //! Finds where containerd looks for `hosts.toml`, and mends a configuration that would not look.
 
-use nodeprep_manifest::{layout::paths::CONTAINERD_HOSTS, sections::containerd::IMAGES_V3};
+use nodeprep_manifest::layout::paths::CONTAINERD_HOSTS;
 use toml_edit::Item;
 
 use crate::{
@@ -20,9 +20,10 @@ pub fn directory(config: &Config) -> String {
     first.map_or(CONTAINERD_HOSTS, |dir| dir.trim_end_matches('/')).to_owned()
 }
 
-/// The file whose word is last. On containerd 1.x an import replaces a plugin's whole section.
+/// The file whose word is last.
 fn deciding(config: &Config) -> &File {
-    let decides = |file: &&File| config_path(file).is_some() || (file.plugin != IMAGES_V3 && file.get(&[]).is_some());
+    let decides =
+        |file: &&File| config_path(file).is_some() || (config.imports_replace_sections() && file.get(&[]).is_some());
     config.files.iter().rfind(decides).unwrap_or(config.main())
 }
 

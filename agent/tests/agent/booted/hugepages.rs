@@ -3,7 +3,7 @@
 use nodeprep_manifest::report::Code;
 use serde_json::json;
 
-use super::{Booted, step};
+use super::{Booted, script, step};
 
 const SMALL: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB";
 
@@ -44,5 +44,17 @@ fn a_running_kubelet_is_restarted_to_count_them() {
     for _ in 0..2 {
         node.joins();
         assert_eq!(node.calls("systemctl try-restart --no-block kubelet.service"), 1);
+    }
+}
+
+#[test]
+fn a_script_finds_them_also_where_one_reboots() {
+    let uses = script("dpdk", &format!("grep 64 $ROOT{SMALL}/nr_hugepages"), json!({}));
+    let scripts = [script("fips", "true", json!({ "reboot": true })), uses];
+    for arguments in [json!([]), json!(["audit=1"])] {
+        let node = Booted::with(json!({ "hugepages": { "2Mi": 64 }, "kernel_args": arguments, "scripts": scripts }));
+        node.fails("script:fips", Code::Rebooting);
+        node.reboot();
+        node.joins();
     }
 }

@@ -113,8 +113,9 @@ fn a_node_that_is_only_slow_says_why_keeps_trying_and_counts_when_it_joins() {
         (trying(1..900, "Post https://api: dial tcp 10.0.0.9:443: i/o timeout"), "api-unreachable"),
         (trying(1..900, "Unauthorized"), "api-refused"),
         (trying(1..900, r#"nodes \"a\" is forbidden: node is not allowed to set the following labels"#), "api-refused"),
-        (vec![(1, "nodeadm-run.service", "waiting for the private DNS name".into())], "join-timeout"),
+        (vec![(1, KUBELET, "E0101 no address yet".into())], "join-timeout"),
     ] {
+        let story = [story, vec![(1, KUBELET, "I0101 starting".into())]].concat();
         let scripts = [script("after", "true", json!({ "phase": "joined" }))];
         let node =
             node(json!({ "on_failure": "poweroff", "scripts": scripts }), &[story.clone(), joining(KUBELET, 900)]);
@@ -142,4 +143,27 @@ fn a_join_that_was_not_seen_is_not_claimed() {
     let report = node.run();
     assert_eq!((report.joined.is_some(), step(&report, "join").status), (false, Status::Skipped));
     assert_eq!(console(&node), ["ready"]);
+}
+
+#[test]
+fn a_kubelet_that_logs_elsewhere_is_no_failure_and_its_scripts_run() {
+    let scripts = [script("after", "true", json!({ "phase": "joined" }))];
+    let node = node(json!({ "scripts": scripts }), &[vec![(1, KUBELET, "systemd: Started kubelet.".into())]]);
+    let report = node.run();
+    assert_eq!(
+        [step(&report, "join").status, step(&report, "script:after").status],
+        [Status::Skipped, Status::Changed]
+    );
+    assert_eq!((report.result, console(&node)), (Outcome::Ready, vec!["ready".into()]));
+}
+
+#[test]
+fn a_unit_that_kubelet_needs_is_named_and_not_kubelet() {
+    let dropped = vec![(1, KUBELET, "systemd: Dependency failed for kubelet.".into())];
+    let node =
+        node(json!({ "os": "al2" }), &[crashing("sandbox-image.service", 1..2, &["Error: pull failed"]), dropped]);
+    node.system.state().is_manual = true;
+    let report = node.run();
+    assert_eq!(step(&report, "join").code, Some(Code::BootstrapFailed));
+    assert!(step(&report, "join").detail.ends_with("Error: pull failed"));
 }

@@ -29,7 +29,7 @@ fn the_vpcs_ranges_go_around_the_proxy_also_on_a_boot_without_metadata() {
 fn ranges_that_are_not_known_are_named() {
     let node = Booted::with(json!({ "proxy": { "https": "http://proxy:3128" } }));
     node.system.state().has_metadata = false;
-    assert!(step(&node.joins(), "proxy").detail.contains("so do the VPC's addresses"));
+    assert!(step(&node.joins(), "proxy").detail.contains("the VPC's addresses go through it"));
 }
 
 #[test]

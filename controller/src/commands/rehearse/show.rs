@@ -45,7 +45,7 @@ pub fn group(group: &Group, release: &Release, run: &Run) -> String {
             let config = group.manifest.kubelet.config.iter().map(|(key, value)| format!("{key}: {value}"));
             text.extend(flags.chain(config).map(|line| format!("      {line}\n")));
         }
-        text.extend(plan.shown().map(|shown| action(shown)));
+        text.extend(plan.shown().map(action));
     }
     let ending = match run.report.result {
         Outcome::Ready => format!("{GOOD}ready{GOOD:#}: the gate opens, and the node joins"),
@@ -61,7 +61,7 @@ pub fn bottlerocket(group: &Group, release: &Release) -> String {
     format!("{BOLD}{cluster}/{name}{BOLD:#}  Bottlerocket runs no agent, and gets these settings\n\n{settings}\n")
 }
 
-fn action(action: &dyn Action) -> String {
+fn action(action: &(dyn Action + 'static)) -> String {
     match action.subject() {
         // The agent's own notes say nothing about the node.
         Subject::Write(path, Some(_)) if path.starts_with(paths::STATE) => String::new(),
