@@ -4,8 +4,9 @@ use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
 
 use super::{
     action::{Action, Context, Effect, Subject},
+    declaration::Resource,
     plan::Plan,
-    step::{Resource, Task},
+    step::Task,
 };
 use crate::{
     Failure, Result,

@@ -4,7 +4,8 @@ use std::{panic, sync::mpsc, thread};
 
 use super::{
     converge::{Outcome, converge},
-    step::{Barrier, Declaration, Resource, Task},
+    declaration::{Barrier, Declaration, Resource},
+    step::Task,
 };
 use crate::platform::{Host, Route};
 

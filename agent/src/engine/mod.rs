@@ -3,6 +3,7 @@
 mod action;
 pub(crate) mod actions;
 mod converge;
+mod declaration;
 mod graph;
 mod inputs;
 mod plan;
@@ -13,8 +14,9 @@ mod step;
 pub use action::{Action, Subject};
 pub(crate) use action::{Context, Effect};
 pub(crate) use converge::{Outcome, converge};
+pub(crate) use declaration::{Barrier, Declaration, Resource};
 pub(crate) use graph::Graph;
 pub(crate) use inputs::{ProxyEnvironment, Secrets};
 pub use plan::Plan;
 pub(crate) use proof::{judge, prove};
-pub(crate) use step::{Barrier, Declaration, Resource, Spec, Step, Task};
+pub(crate) use step::{Spec, Step, Task};

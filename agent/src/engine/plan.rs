@@ -5,7 +5,7 @@ use nodeprep_manifest::layout::units;
 use super::{
     action::{Action, Effect},
     actions::{Defer, Remove, Write},
-    step::Resource,
+    declaration::Resource,
 };
 use crate::sys::{FileState, pending::Pending};
 

@@ -1,20 +1,18 @@
 //! Imports go one way.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
 
 use syn::{UseTree, visit::Visit};
 
 /// A module may import from those on earlier lines alone.
-const LAYERS: [&[&str]; 8] = [
-    &["failure", "Failure", "Result", "logging"],
-    &["sys"],
-    &["platform"],
-    &["engine"],
-    &["steps", "join"],
-    &["boot"],
-    &["cli"],
-    &["lib", "main"],
-];
+const LAYERS: [&[&str]; 7] =
+    [&["failure", "logging"], &["sys"], &["platform"], &["engine"], &["steps", "join"], &["boot"], &["cli"]];
+
+type Module = Vec<String>;
 
 /// Each import of the crate's own in one file, as a path from the crate's root.
 struct Imports {
@@ -28,6 +26,8 @@ impl Imports {
         match &written[..] {
             [first, rest @ ..] if first == "crate" => self.found.insert(rest.into()),
             _ if ups > 0 => self.found.insert([&self.module[..self.module.len() - ups], &written[ups..]].concat()),
+            // The root's own re-exports.
+            _ if self.module.is_empty() => self.found.insert(written),
             _ => false,
         };
     }
@@ -59,22 +59,55 @@ impl Visit<'_> for Imports {
     fn visit_item_mod(&mut self, _: &syn::ItemMod) {}
 }
 
-#[test]
-fn no_module_imports_from_a_later_layer_and_no_step_from_another() {
-    let (source, mut count) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), 0);
-    let layer = |name: &String| LAYERS.iter().position(|names| names.contains(&name.as_str())).expect(name);
+/// Who imports from whom in a crate, as pairs of modules with one parent.
+fn edges(folder: &str) -> BTreeSet<(Module, Module)> {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).canonicalize().unwrap();
+    let mut files = BTreeMap::new();
     for file in glob::glob(&format!("{}/**/*.rs", source.display())).unwrap().map(Result::unwrap) {
         let name = file.strip_prefix(&source).unwrap().with_extension("");
-        let module = name.iter().map(|part| part.to_str().unwrap().into()).filter(|part| part != "mod").collect();
-        let mut imports = Imports { module, found: BTreeSet::new() };
+        let parts = name.iter().map(|part| part.to_str().unwrap()).filter(|part| !["mod", "lib"].contains(part));
+        let mut imports = Imports { module: parts.map(Into::into).collect(), found: BTreeSet::new() };
         imports.visit_file(&syn::parse_file(&fs::read_to_string(&file).unwrap()).unwrap());
-        let module = &imports.module;
-        for import in imports.found.iter().filter(|import| !import.is_empty()) {
-            let own = if module[0] == "steps" { module.len().min(2) } else { 1 };
-            let is_allowed = import.starts_with(&module[..own]) || layer(&import[0]) < layer(&module[0]);
-            assert!(is_allowed, "{} imports {}", module.join("::"), import.join("::"));
-            count += 1;
+        files.insert(imports.module, imports.found);
+    }
+    let mut edges = BTreeSet::new();
+    for (module, imports) in &files {
+        for import in imports {
+            let exported = files[&Module::new()].iter().find(|path| path.len() > 1 && path.last() == import.first());
+            let import = exported.filter(|_| !files.contains_key(&import[..1])).unwrap_or(import);
+            let depth = module.iter().zip(import).take_while(|(one, other)| one == other).count() + 1;
+            if depth <= module.len().min(import.len()) && files.contains_key(&import[..depth]) {
+                edges.insert((module[..depth].to_vec(), import[..depth].to_vec()));
+            }
         }
     }
-    assert!(count > 100, "only {count} imports were found");
+    assert!(edges.len() > 30, "only {} imports were found", edges.len());
+    edges
+}
+
+#[test]
+fn no_module_imports_from_a_later_layer_and_no_step_from_another() {
+    let layer = |name: &String| LAYERS.iter().position(|names| names.contains(&name.as_str())).expect(name);
+    for (from, to) in edges("src") {
+        match &from[..] {
+            [top] => assert!(layer(&to[0]) < layer(top), "{from:?} imports {to:?}"),
+            [top, _] => assert_ne!(top, "steps", "{from:?} imports {to:?}"),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn neither_the_agent_nor_the_manifest_has_an_import_cycle() {
+    for mut left in ["src", "../manifest/src"].map(edges) {
+        // An import of a module that imports nothing more is in no cycle, nor one by a module that nothing imports.
+        while let Some(edge) = left
+            .iter()
+            .find(|(from, to)| left.iter().all(|it| it.0 != *to) || left.iter().all(|it| it.1 != *from))
+            .cloned()
+        {
+            left.remove(&edge);
+        }
+        assert_eq!(left, BTreeSet::new());
+    }
 }
