@@ -103,7 +103,7 @@ def memory(folder: Path, rounds: int) -> Iterator[Figure]:
         ("while a script prints 1 GiB", script("flood", f"head -c {GIB} < <(yes)")),
     ):
         peaks = [peak(settings) for _ in range(rounds)]
-        yield Figure(f"Peak memory {name} / 12 MiB", peaks, [12] * rounds, 1, "MiB")
+        yield Figure(f"Peak memory {name} / 8 MiB", peaks, [8] * rounds, 1, "MiB")
     server.shutdown()
 
 

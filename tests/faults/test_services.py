@@ -16,7 +16,7 @@ LASTING = {
     "truncates": ("fetch-cut-short", "cut short|closed"),
     "answers_500": ("fetch-server-error", "500"),
     "redirects": ("fetch-redirected", "redirect|307"),
-    "never_stops": ("fetch-too-large", "more than|too large|No space left|timed out"),
+    "never_stops": ("fetch-too-large", "more than|too large|timed out"),
 }
 #: The largest thing that the store may hold, and what the sockets hold besides.
 MOST_BYTES = (64 + 16) << 20
@@ -51,8 +51,7 @@ def fails(trip, fault):
     console = trip.node.read("/dev/console")
     [(code, detail)] = re.findall(r"result=failed .* code=(\S+) detail=(.*)", console)
     of_a_store, words = LASTING[fault]
-    fills_the_disk = (trip.errand.wanted, fault) == ("file", "never_stops")
-    expected = "io" if fills_the_disk else trip.errand.code or of_a_store
+    expected = trip.errand.code or of_a_store
     assert code == expected and re.search(words, detail), f"{code}: {detail}"
     assert ("metadata" in detail) == (trip.errand.faulty == METADATA), detail
     assert "X-Amz-" not in output + console and ROLE.token not in output + console

@@ -86,7 +86,7 @@ def test_every_crate_is_packaged_with_what_its_code_includes(packages, checkout,
         for file in (path for path in (source / "src").rglob("*") if path.is_file()):
             assert (package / file.relative_to(source)).read_bytes() == file.read_bytes()
     for unit in (checkout.folder / "systemd").iterdir():
-        packaged = unpacked["nodeprep-agent"] / "systemd" / unit.name
+        packaged = unpacked["nodeprep-manifest"] / "systemd" / unit.name
         assert not packaged.parent.is_symlink()
         assert packaged.read_bytes() == unit.read_bytes()
 

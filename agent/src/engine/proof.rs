@@ -50,6 +50,11 @@ pub fn prove(host: &Host, route: &Route, graph: &Graph, outcomes: &mut [Outcome]
         if now.status != Status::Failed {
             continue;
         }
+        // Not being able to look is no pass, but nor does it show that anything was undone.
+        if matches!(now.code, Some(Code::Io | Code::ToolFailed)) {
+            outcome.report = now;
+            continue;
+        }
         let later: Vec<&str> = changed.iter().filter(|(turn, _)| *turn > outcome.turn).map(|(_, it)| &**it).collect();
         let suspects = if later.is_empty() {
             "no step changed the node after it, so something else on the node did".into()

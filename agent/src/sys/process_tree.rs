@@ -106,13 +106,13 @@ fn note(id: i32) -> Option<String> {
 
 /// Notes a script for [`end_orphan`]. Failing to is no reason to leave it unwatched now.
 pub fn track(id: i32) {
-    let _ = fs::write(TRACKED, note(id).unwrap_or_default());
+    let _ = fs::write(TRACKED, note(id).unwrap_or_default() + "\n");
 }
 
 pub fn end_orphan() {
     let noted = fs::read_to_string(TRACKED).unwrap_or_default();
     let id = noted.split(' ').next().and_then(|id| id.parse().ok());
-    if let Some(id) = id.filter(|id| note(*id).as_ref() == Some(&noted)) {
+    if let Some(id) = id.filter(|id| note(*id).as_deref() == Some(noted.trim_end())) {
         tracing::warn!("ending process {id} and its children, which an earlier run left behind");
         Tree::of(id).kill();
     }
