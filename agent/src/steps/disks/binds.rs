@@ -36,12 +36,13 @@ pub struct Hold {
     unit: Unit,
 }
 
-pub fn holds(host: &Host, concerns: impl Fn(&str) -> bool) -> Result<Vec<Hold>> {
+/// systemd is asked only about a service that `may_be_released`.
+pub fn holds(host: &Host, may_be_released: bool, concerns: impl Fn(&str) -> bool) -> Result<Vec<Hold>> {
     let mut holds = Vec::new();
     for known in KNOWN_BINDS.iter().filter(|known| concerns(known.path)) {
         let Some(service) = known.owner else { continue };
         let drop_in = host.root.observe(units::drop_in(service, "disk"))?;
-        let unit = if drop_in.exists() { systemd::unit(host, service)? } else { Unit::default() };
+        let unit = if may_be_released && drop_in.exists() { systemd::unit(host, service)? } else { Unit::default() };
         holds.push(Hold { directory: known.path, service, drop_in, unit });
     }
     Ok(holds)
@@ -102,12 +103,20 @@ impl Binds {
                 source,
                 overlay: has_overlay.then(|| state::kept_kubelet_files(host)).transpose()?,
                 nested: mounts::nested(root, &table, path)?,
-                service: service.map(|name| systemd::unit(host, name).map(|unit| (name, unit))).transpose()?,
+                service: service.map(|name| (name, Unit::default())),
             });
         }
+        let mut is_kubelet_active = false;
+        if !unbound.is_empty() {
+            let services: Vec<_> = unbound.iter_mut().filter_map(|it| it.service.as_mut()).collect();
+            let names = services.iter().map(|(name, _)| *name).chain([units::KUBELET, units::SNAP_KUBELET]);
+            let mut found = systemd::units(host, &Vec::from_iter(names))?.into_iter();
+            services.into_iter().zip(&mut found).for_each(|((_, unit), state)| *unit = state);
+            is_kubelet_active = found.any(|kubelet| kubelet.active());
+        }
         Ok(Self {
-            holds: holds(host, |path| wanted.iter().any(|it| it == path))?,
-            is_kubelet_active: !unbound.is_empty() && systemd::is_kubelet_active(host)?,
+            holds: holds(host, disk.optional, |path| wanted.iter().any(|it| it == path))?,
+            is_kubelet_active,
             has_selinux: selinux::is_on(host),
             unbound,
         })

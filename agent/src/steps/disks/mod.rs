@@ -96,7 +96,7 @@ impl Step for Disks<'_> {
             let disks = self.spec.manifest.disks.values();
             let bound: Vec<String> = disks.flat_map(|disk| binds::directories(host, self.spec, disk)).collect();
             facts.leftovers = Some(Leftovers {
-                holds: binds::holds(host, |path| !bound.iter().any(|it| it == path))?,
+                holds: binds::holds(host, true, |path| !bound.iter().any(|it| it == path))?,
                 has_amazons_tool: host.root.exists("/usr/bin/setup-local-disks"),
                 shadow: host.root.observe(SETUP_LOCAL_DISKS)?,
             });
