@@ -1,16 +1,18 @@
 //! The command line: its grammar, and how results and errors are printed.
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{io::Write, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
+use nodeprep_core::{
+    Error, Result, fleet,
+    style::{ACCENT, BAD},
+};
 use nodeprep_manifest::{Problem, envelope::Refusal, report::Code};
 use serde_json::json;
 
 use crate::{
-    Error, Result,
-    commands::{Answer, build, export, iam, import, init, inspect, rehearse, validate},
-    fleet,
-    style::{ACCENT, BAD},
+    commands::{Answer, Common, build, export, iam, import, init, inspect, rehearse, validate},
+    output,
 };
 
 /// Prepares Amazon EKS nodes from a signed manifest, before they join.
@@ -25,20 +27,6 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     common: Common,
-}
-
-/// The flags that every command takes.
-#[derive(clap::Args)]
-pub(crate) struct Common {
-    /// The fleet file
-    #[arg(short, long, global = true, value_name = "FILE", default_value = "nodeprep.toml")]
-    pub file: PathBuf,
-    /// Only this group; may be repeated
-    #[arg(long = "group", global = true, value_name = "NAME")]
-    pub groups: Vec<String>,
-    /// Print one JSON document on stdout
-    #[arg(long, global = true)]
-    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -63,7 +51,7 @@ enum Command {
     /// Print a fleet file made from another tool's file
     Import(import::Import),
     /// Print the least IAM privileges that the controller and the nodes need for this file
-    Iam,
+    Iam(iam::Iam),
     /// Print the fleet file's JSON Schema
     Schema,
     /// Print completions for a shell
@@ -77,13 +65,17 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
         if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
-            println!(
+            let _ = writeln!(
+                std::io::stdout(),
                 "{:#}",
                 json!({ "errors": [{ "message": error.to_string().trim(), "remedy": "see `nodeprep --help`" }] })
             );
         }
         error.exit()
     });
+    if cli.common.verbose {
+        output::trace_calls();
+    }
     let answer = answer(&cli).unwrap_or_else(|error| complain(&error));
     // anstream strips control characters from a pipe, which suits text but not data.
     let written = if cli.common.json {
@@ -93,7 +85,7 @@ pub fn main() -> ExitCode {
     };
     match written {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            anstream::eprintln!("{BAD}error{BAD:#}: cannot write the output: {error}");
+            output::say(format_args!("{BAD}error{BAD:#}: cannot write the output: {error}\n"));
             1.into()
         }
         _ => answer.status.into(),
@@ -112,7 +104,7 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
         Command::Cloud(cloud) => cloud.run(common),
         Command::Export(export) => export.run(common),
         Command::Import(import) => import.run(),
-        Command::Iam => iam::run(common),
+        Command::Iam(iam) => iam.run(common),
         Command::Schema => Ok(Answer::new(format!("{:#}\n", fleet::schema()), fleet::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -125,7 +117,10 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
 
 fn list(problems: &[Problem], code: Option<Code>) -> serde_json::Value {
     let describe = |problem: &Problem| {
-        anstream::eprintln!("{BAD}error{BAD:#}: {}\n  {ACCENT}help{ACCENT:#}: {}", problem.what, problem.remedy);
+        output::say(format_args!(
+            "{BAD}error{BAD:#}: {}\n  {ACCENT}help{ACCENT:#}: {}\n",
+            problem.what, problem.remedy
+        ));
         json!({ "message": problem.what, "remedy": problem.remedy, "code": code })
     };
     json!({ "errors": problems.iter().map(describe).collect::<Vec<_>>() })
@@ -134,7 +129,7 @@ fn list(problems: &[Problem], code: Option<Code>) -> serde_json::Value {
 fn complain(error: &Error) -> Answer {
     let json = match error {
         Error::Mistakes(found) => {
-            anstream::eprint!("{}", found.render(true));
+            output::say(found.render(true));
             found.json()
         }
         Error::Checks(problems) => list(problems, None),

@@ -2,11 +2,7 @@
 
 #![no_main]
 
-// The controller has this module only with the AWS SDK, which takes a quarter of an hour to build.
-#[path = "../../controller/src/cloud/diagnosis/console.rs"]
-mod console;
-
-use console::{Said, read};
+use nodeprep_core::diagnosis::console::{Said, read};
 use nodeprep_manifest::{console::summary, report::Report};
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    for format in nodeprep::import::FORMATS {
+    for format in nodeprep_core::import::FORMATS {
         // Only the outer error is the importer's own fault.
         let _ = format.import(input).unwrap();
     }

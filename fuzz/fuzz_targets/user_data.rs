@@ -3,5 +3,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = nodeprep::user_data::read(bytes);
+    let _ = nodeprep_core::user_data::read(bytes);
 });

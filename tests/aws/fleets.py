@@ -24,6 +24,9 @@ def everything(project):
         "node_role": world.other_role,
         "labels": {"team": "batch"},
     }
+    if project.is_blind:
+        # Its nodes could not be rolled.
+        project.groups["own"]["size"] = {"min": 0, "desired": 0}
     project.groups["bare"] = {"kind": "template"}
 
 
@@ -36,7 +39,8 @@ def change(project):
         tags={"owner": "search"},
         node=large_script(1),
     )
-    project.groups["own"].update(labels={"tier": "low"}, size={"max": 4}, node=script())
+    own = project.groups["own"]
+    own.update(labels={"tier": "low"}, size=own.get("size", {}) | {"max": 4}, node=script())
     project.groups["bare"].update(node=script())
 
 

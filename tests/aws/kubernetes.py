@@ -1,6 +1,6 @@
 """A real Kubernetes control plane for the fake's cluster.
 
-The API server, the scheduler and the controllers of ReplicaSets and disruption budgets are real.
+The API server, the scheduler and the controllers of workloads and disruption budgets are real.
 `Kubelets` stands in for the nodes: it registers one for each of the fake's instances.
 """
 
@@ -26,6 +26,10 @@ GUIDE = Path(__file__).parents[2] / "docs/rollout.md"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 NODES = "/api/v1/nodes"
 MERGE = "application/merge-patch+json"
+REVIEW = (
+    "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+    json.dumps({"spec": {"resourceAttributes": {"verb": "list", "resource": "nodes"}}}),
+)
 EFFECTS = {
     "NO_SCHEDULE": "NoSchedule",
     "PREFER_NO_SCHEDULE": "PreferNoSchedule",
@@ -70,17 +74,30 @@ class Front:
     def __init__(self, cluster):
         self.cluster, self.admin = cluster, Api(cluster, "test", "system:masters")
         self._deployer = Api(cluster, "deployer", "nodeprep")
-        self._server = cluster.authority.issue("endpoint", "/CN=endpoint")
+        self.server = cluster.authority.issue("endpoint", "/CN=endpoint")
         [text] = re.findall(r"```yaml\n(.*?)```", GUIDE.read_text(), re.DOTALL)
         for document in yaml.safe_load_all(text):
             path = f"{RBAC}/{document['kind'].lower()}s"
             self.admin("DELETE", f"{path}/{document['metadata']['name']}")
             self.admin("POST", path, document)
         wait_for("the role", lambda: self._deployer.send("GET", NODES)[0] == 200)
+        wait_for("the built-in roles", lambda: self._deployer.send("POST", *REVIEW)[0] == 201)
+
+    def user(self, *rules):
+        """Someone with only these rules."""
+        name = f"user-{next(NUMBERS)}"
+        subject = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": name}
+        role = subject | {"kind": "ClusterRole"}
+        self.admin("POST", f"{RBAC}/clusterroles", {"metadata": {"name": name}, "rules": rules})
+        binding = {"metadata": {"name": name}, "roleRef": role, "subjects": [subject]}
+        self.admin("POST", f"{RBAC}/clusterrolebindings", binding)
+        user = Api(self.cluster, name, name)
+        wait_for("the role", lambda: user.send("GET", NODES)[0] == 200)
+        return user
 
     def endpoint(self, aws, **options):
         authority = self.cluster.certificate_authority
-        return Endpoint(aws, self._server, authority, self._deployer.send, **options)
+        return Endpoint(aws, self.server, authority, self._deployer.send, **options)
 
 
 @contextmanager
@@ -101,7 +118,9 @@ def control_plane(folder):
         }
         path = write(folder / "kubeconfig", json.dumps(config))
         common = f"--kubeconfig={path}", "--leader-elect=false", "--secure-port=0"
-        controllers = "--controllers=disruption-controller,replicaset-controller"
+        controllers = (
+            "--controllers=disruption-controller,replicaset-controller,deployment-controller"
+        )
         with (
             background("kube-controller-manager", *common, controllers, log=folder / "kcm.log"),
             background("kube-scheduler", *common, log=folder / "scheduler.log"),
@@ -138,7 +157,7 @@ class Kubelets:
         self.killed = []
         #: The fewest Ready, uncordoned nodes, canaries apart, after any write since `watch`.
         self.fewest = None
-        self._live, self._starting = {}, set()
+        self._live, self._starting, self._eks_patience = {}, set(), 0
         self.api("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         aws.state.drain = self._drain_as_eks
         self.endpoint = front.endpoint(aws, before=self.sync)
@@ -148,9 +167,11 @@ class Kubelets:
 
     def __exit__(self, *_):
         self.endpoint.__exit__()
-        apps = f"/apis/apps/v1/namespaces/{self.namespace}/replicasets"
+        kinds = "deployments", "replicasets", "daemonsets"
+        apps = [f"/apis/apps/v1/namespaces/{self.namespace}/{kind}" for kind in kinds]
+        budgets = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
         mine = f"{NODES}?labelSelector={TEST_LABEL}={self.namespace}"
-        for path in (apps, f"{self._pods}?gracePeriodSeconds=0", mine):
+        for path in (*apps, budgets, f"{self._pods}?gracePeriodSeconds=0", mine):
             self.api("DELETE", path)
 
     def nodes(self):
@@ -204,7 +225,11 @@ class Kubelets:
     def _run(self, pod, gone):
         metadata, node = pod["metadata"], pod["spec"].get("nodeName")
         path, is_ending = f"{self._pods}/{metadata['name']}", "deletionTimestamp" in metadata
-        if node in gone and not is_ending and not metadata["name"].startswith("daemon"):
+        if (
+            node in gone
+            and not is_ending
+            and not metadata["name"].startswith(("daemon", "operator"))
+        ):
             self.killed.append(metadata["name"])
         if node in gone or is_ending:
             self.api("DELETE", f"{path}?gracePeriodSeconds=0")
@@ -213,12 +238,21 @@ class Kubelets:
             self.api("PATCH", f"{path}/status", {"status": status})
 
     def _drain_as_eks(self, instance):
+        def cordon(value):
+            node = f"{NODES}/{instance['PrivateDnsName']}"
+            self.api("PATCH", node, {"spec": {"unschedulable": value}})
+
+        cordon(True)
         for pod in self.pods():
             name = pod["metadata"]["name"]
             if pod["spec"].get("nodeName") == instance["PrivateDnsName"]:
                 body = json.dumps({"metadata": {"name": name}})
-                if self.api.send("POST", f"{self._pods}/{name}/eviction", body)[0] >= 300:
-                    return False
+                deadline = time.monotonic() + self._eks_patience
+                while self.api.send("POST", f"{self._pods}/{name}/eviction", body)[0] == 429:
+                    if time.monotonic() >= deadline:
+                        cordon(False)
+                        return False
+                    self.sync()
         return True
 
     def watch(self):
@@ -253,12 +287,19 @@ class Kubelets:
         self.api("POST", self._pods, {"metadata": metadata, "spec": spec})
         self.sync()
 
-    def deploy(self, app, replicas):
-        """Runs a ReplicaSet, and waits for its pods."""
+    def add_system(self):
+        """What real clusters have: DNS with a budget, and an operator that tolerates everything."""
+        self._eks_patience = 30
+        self.deploy("dns", 2)
+        self.budget("dns", 1)
+        self.deploy("operator", 1, tolerations=[{"operator": "Exists"}])
+
+    def deploy(self, app, replicas, **pod):
+        """Runs a Deployment, and waits for its pods."""
         labels = {"app": app}
-        template = {"metadata": {"labels": labels}, "spec": self._spec()}
+        template = {"metadata": {"labels": labels}, "spec": self._spec() | pod}
         spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
-        path = f"/apis/apps/v1/namespaces/{self.namespace}/replicasets"
+        path = f"/apis/apps/v1/namespaces/{self.namespace}/deployments"
         self.api("POST", path, {"metadata": {"name": app}, "spec": spec})
         wait_for(f"the pods of {app}", lambda: self.sync() or len(self.running(app)) == replicas)
 

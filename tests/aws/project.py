@@ -121,6 +121,8 @@ class Project:
     def __init__(self, folder, controller, aws, keys):
         self.folder, self.controller, self.aws, self.keys = folder, controller, aws, keys
         self.seen = {}
+        #: What `iam` is told beside the file.
+        self.adopts = []
         for architecture, content in AGENTS.items():
             write(folder / f"dist/nodeprep-agent-{architecture}", content)
         world = aws.world
@@ -181,8 +183,15 @@ class Project:
     def apply(self, *arguments, expect=0):
         return self.run("apply", "--yes", "--json", *arguments, expect=expect)
 
+    @property
+    def is_blind(self):
+        """Whether the cluster's endpoint is the fake's default, a closed port."""
+        return self.aws.world.cluster["endpoint"].endswith(":9")
+
     def destroy(self, *arguments, expect=0):
-        return self.run("destroy", "--yes", "--json", *arguments, expect=expect)
+        """Without an endpoint nothing can be drained, so there it goes with `--force`."""
+        force = ["--force"] * self.is_blind
+        return self.run("destroy", "--yes", "--json", *force, *arguments, expect=expect)
 
     def converge(self, *arguments):
         """Applies, and checks that nothing is then left to do."""
@@ -214,7 +223,7 @@ class Project:
                 continue
             for text in texts - policies.keys():
                 file = write(self.folder / "as-it-was.toml", text)
-                printed = run(self.controller, "iam", "--json", "-f", file).stdout
+                printed = run(self.controller, "iam", "--json", "-f", file, *self.adopts).stdout
                 policies[text] = json.loads(printed)["controller"]
             missing += [
                 f"{call.name} ({call.outcome}) needs {need.action} on {need.resource}"

@@ -66,7 +66,7 @@ def test_a_failing_one_explains_itself_and_changes_nothing(project, web, aws, wo
     [error] = project.apply(expect=1).json["errors"]
     for words in ("canary", "script:setup", "script-failed", "no such mirror"):
         assert words in error["message"]
-    assert "mend the script" in error["remedy"]
+    assert "fix the script" in error["remedy"]
     assert serving(aws) == before
     [finding] = project.run("diagnose", "--json").json["findings"]
     assert ("terminated" in finding["subject"], finding["code"]) == (True, "script-failed")

@@ -1,5 +1,7 @@
 """What `apply` finds out and refuses before its first write."""
 
+from datetime import date, timedelta
+
 import pytest
 from fake_aws import pki
 
@@ -159,3 +161,74 @@ def test_a_problem_names_its_group_once(project, web):
     project.groups["batch"] = {"instance_types": ["m6i.lrage"]}
     text = project.refused()
     assert (text.count("group `web`"), text.count("group `batch`")) == (1, 1)
+
+
+def stale_entry(aws, world):
+    entry = {"clusterName": "prod", "principalArn": world.node_role, "type": "EC2_LINUX"}
+    aws.call("eks", "CreateAccessEntry", **entry)
+    aws.state.roles["node"]["CreateDate"] += timedelta(days=1)
+
+
+#: What would keep every node out, and a word of the refusal.
+OBSTACLES = {
+    "no CNI": (lambda aws, _: aws.state.addons.clear(), "network plugin"),
+    "a stale access entry": (stale_entry, "delete-access-entry"),
+    "a zone without the type": (
+        lambda aws, world: aws.state.not_offered.add(("m6i.large", world.zones[1])),
+        "us-east-1b does not offer m6i.large",
+    ),
+    "a role that cannot read the store": (
+        lambda _, world: world.set_role_policies(world.node_role),
+        "may not read s3://fleet-store/fleet/agents/",
+    ),
+}
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_what_would_keep_nodes_out_is_found_first(project, aws, world, kubelets, obstacle):
+    place, words = OBSTACLES[obstacle]
+    place(aws, world)
+    assert words in project.refused()
+
+
+def test_the_nodes_policy_passes_that_check(project, world):
+    world.set_role_policies(world.node_role, *project.run("iam", "--json").json["node_policies"])
+    assert "store" not in str(project.apply().json["unchecked"])
+
+
+def test_a_check_that_is_denied_is_named_and_does_not_pass_in_silence(project, aws):
+    aws.faults.deny("iam:SimulatePrincipalPolicy")
+    last = project.run("apply", "--yes").stdout.partition("Done")[2]
+    assert ("Not checked" in last, "iam:SimulatePrincipalPolicy" in last) == (True, True)
+
+
+def test_only_one_security_group_may_have_the_clusters_tag(project, web, aws, world):
+    own = world.add_security_group("node", tagged=True, reaches_cluster=True)
+    web.update(security_groups=[own])
+    assert "cluster_security_group = false" in project.refused()
+    web.update(cluster_security_group=False)
+    project.converge()
+    assert world.instances("web")[0]["SecurityGroups"] == [{"GroupId": own}]
+
+
+def test_efa_needs_a_security_group_that_allows_itself(project, web, world):
+    web.update(efa=True, instance_types=["p5.48xlarge"], subnets=world.private_subnets[:1])
+    web.update(cluster_security_group=False, security_groups=world.security_groups[:1])
+    assert "itself" in project.refused()
+
+
+def test_a_label_that_eks_refuses_is_refused_first(project, web):
+    web.update(labels={"kubernetes.io/os": "web"})
+    assert "kubernetes.io/os" in project.refused()
+
+
+def test_an_expiry_is_named_ahead_and_refused_once_past(project, aws):
+    def expire(days):
+        project.file["signing"]["expires"] = str(date.today() + timedelta(days))
+        return project.file["signing"]["expires"]
+
+    day = expire(10)
+    project.apply()
+    for command in ("validate", "plan", "status"):
+        assert day in project.run(command).text, command
+    assert expire(-2) in project.refused()

@@ -132,7 +132,7 @@ def test_a_deleted_template_means_a_new_group(project, aws):
     project.apply()
     aws.call("ec2", "DeleteLaunchTemplate", LaunchTemplateName=WEB)
     assert project.plan().actions >= {("create", "launch template"), ("replace", "node group")}
-    project.converge()
+    project.converge("--force")
     [group] = aws.state.nodegroups.values()
     assert group["launchTemplate"]["id"] == views.template(aws)["LaunchTemplateId"]
 
@@ -150,6 +150,7 @@ def test_a_lost_entry_and_role_come_back(project, web, aws, world):
     project.apply()
     before = aws.snapshot()
     aws.call("eks", "DeleteAccessEntry", clusterName="prod", principalArn=world.node_role)
-    aws.call("iam", "RemoveRoleFromInstanceProfile", InstanceProfileName=WEB, RoleName="node")
+    profile = views.profile(aws)["InstanceProfileName"]
+    aws.call("iam", "RemoveRoleFromInstanceProfile", InstanceProfileName=profile, RoleName="node")
     project.converge()
     assert aws.snapshot() == before

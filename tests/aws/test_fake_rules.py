@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 
 import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
@@ -177,3 +178,42 @@ def test_a_token_replays_and_a_new_template_can_be_hidden(fake):
         == "IdempotentParameterMismatch"
     )
     assert [len(ec2.describe_launch_templates()["LaunchTemplates"]) for _ in "ab"] == [0, 1]
+
+
+def test_a_managed_policy_holds_6144_characters(fake):
+    def document(length):
+        statement = {"Effect": "Allow", "Action": "s3:GetObject", "Resource": "a" * length}
+        return {
+            "PolicyName": f"p{length}",
+            "PolicyDocument": json.dumps({"Statement": [statement]}),
+        }
+
+    fake.client("iam").create_policy(**document(6000))
+    assert code(fake.client("iam").create_policy, **document(6144)) == "LimitExceeded"
+
+
+def test_an_instance_holds_its_reservation_until_it_has_ended(fake):
+    world, name = fake.world, {"AutoScalingGroupName": "own"}
+    target = {"CapacityReservationId": world.add_capacity_reservation("m6i.large", count=1)}
+    template = world.add_template(
+        "own",
+        ImageId=world.images["x86_64"],
+        InstanceType="m6i.large",
+        CapacityReservationSpecification={"CapacityReservationTarget": target},
+    )
+    scaling, fake.state.termination_time = fake.client("autoscaling"), 900
+    scaling.create_auto_scaling_group(
+        **name,
+        MinSize=1,
+        MaxSize=1,
+        LaunchTemplate={"LaunchTemplateId": template},
+        VPCZoneIdentifier=world.private_subnets[0],
+    )
+    [first] = world.instances("own")
+    scaling.terminate_instance_in_auto_scaling_group(
+        InstanceId=first["InstanceId"], ShouldDecrementDesiredCapacity=False
+    )
+    for seconds, expected in ((899, 0), (1, 1)):
+        fake.advance(seconds)
+        scaling.describe_auto_scaling_groups()
+        assert len(world.instances("own")) == expected

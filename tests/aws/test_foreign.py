@@ -46,7 +46,7 @@ def test_neighbours_outlive_a_fleet_unchanged(project, aws, world):
 
     for step in (fleets.everything, fleets.change, fleets.replace):
         step(project)
-        project.converge()
+        project.converge("--force")
     project.destroy()
 
     after = aws.snapshot()
@@ -58,10 +58,11 @@ def test_neighbours_outlive_a_fleet_unchanged(project, aws, world):
 @pytest.mark.parametrize("add", [add_template, add_scaling_group, add_profile])
 @pytest.mark.parametrize("tags", [None, STAGING], ids=["untagged", "another cluster's"])
 def test_one_with_our_name_is_refused_and_left(project, web, aws, add, tags):
-    add(aws, WEB, tags)
-    before = aws.snapshot()
     web.update(kind="self-managed")
-    assert WEB in project.refused()
+    name = project.plan().changes("instance profile")[0]["name"] if add is add_profile else WEB
+    add(aws, name, tags)
+    before = aws.snapshot()
+    assert name in project.refused()
     assert project.destroy().writes == []
     assert aws.snapshot() == before
 
@@ -93,7 +94,10 @@ RACES = {
     "CreateLaunchTemplate": ("templates", lambda aws, _: add_template(aws, WEB)),
     "CreateNodegroup": ("nodegroups", lambda aws, _: aws.world.add_nodegroup("web")),
     "CreateAutoScalingGroup": ("asgs", lambda aws, _: add_scaling_group(aws, WEB)),
-    "CreateInstanceProfile": ("profiles", lambda aws, _: add_profile(aws, WEB)),
+    "CreateInstanceProfile": (
+        "profiles",
+        lambda aws, call: add_profile(aws, call.params["InstanceProfileName"]),
+    ),
     "CreatePlacementGroup": (
         "placement_groups",
         lambda aws, call: aws.world.add_placement_group(call.params["GroupName"], "cluster"),

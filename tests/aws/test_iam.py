@@ -1,6 +1,9 @@
 """The policies are enough and no more. That they cover each call is checked after every test."""
 
+import json
+
 import pytest
+from botocore.exceptions import ClientError
 from fake_aws import Need, allows
 
 from aws import fleets, views
@@ -17,7 +20,7 @@ def policies(project):
     return result.json
 
 
-def test_a_fleet_lives_with_the_policy_enforced(project, aws):
+def test_a_fleet_lives_with_the_policy_enforced(project, aws, kubelets):
     for step in (fleets.everything, fleets.change, fleets.replace):
         step(project)
         aws.faults.enforce(project.run("iam", "--json").json["controller"])
@@ -90,3 +93,26 @@ def test_a_smaller_file_needs_less(project, web):
     assert printed.json["node"] is None
     for absent in ("s3:", "kms:", "CreateNodegroup", "UpdateClusterConfig", "ec2:RunInstances"):
         assert absent not in printed.stdout
+
+
+@pytest.mark.parametrize("account", [{}, {"cluster": "c" * 100}], ids=["short", "longest"])
+def test_each_document_fits_a_managed_policy(policies, aws):
+    for number, document in enumerate(policies["controller_policies"] + policies["node_policies"]):
+        aws.call(
+            "iam", "CreatePolicy", PolicyName=f"p{number}", PolicyDocument=json.dumps(document)
+        )
+    statements = [s for document in policies["controller_policies"] for s in document["Statement"]]
+    assert sorted(statements, key=str) == sorted(policies["controller"]["Statement"], key=str)
+    assert "AmazonEKS_CNI_Policy" in str(policies["node_managed_policies"])
+
+
+def test_the_controller_cannot_make_something_its_own_by_tagging_it(policies, aws, world):
+    world.add_nodegroup("theirs")
+    entry = aws.call("eks", "CreateAccessEntry", clusterName="prod", principalArn=world.other_role)
+    aws.faults.enforce(policies["controller"])
+    for arn in (
+        views.nodegroup(aws, "theirs")["nodegroupArn"],
+        entry["accessEntry"]["accessEntryArn"],
+    ):
+        with pytest.raises(ClientError, match="AccessDenied"):
+            aws.client("eks").tag_resource(resourceArn=arn, tags=views.OURS)

@@ -8,6 +8,8 @@ from aws.views import WEB
 
 #: The fake's releases: an earlier one, and the recommended one.
 EARLIER, RECOMMENDED = "1.32.0-20240601", "1.32.0-20250601"
+#: With no nodes to roll, a self-managed group does without the cluster.
+EMPTY = {"min": 0, "desired": 0}
 
 AMI_TYPES = {
     ("al2023", "m6i.large"): "AL2023_x86_64_STANDARD",
@@ -92,19 +94,19 @@ def test_a_replacement_keeps_the_release_or_the_plan_says_so(project, web, aws, 
     project.apply()
     world.publish_release()
     web.update(capacity="spot")
-    project.converge()
+    project.converge("--force")
     assert views.nodegroup(aws, "web-2")["releaseVersion"] == RECOMMENDED
 
     world.upgrade_cluster("1.33")
     web.update(capacity="on-demand")
-    details = project.converge().details("node group")
+    details = project.converge("--force").details("node group")
     assert RECOMMENDED in details
     assert views.nodegroup(aws)["releaseVersion"] in details
 
 
 @pytest.mark.parametrize("settings", [{"kind": "self-managed"}, {"os": "ubuntu"}], ids=str)
 def test_an_image_from_ssm_is_kept_until_release_says_otherwise(project, web, aws, world, settings):
-    web.update(settings)
+    web.update(settings, size=EMPTY)
     project.apply()
     first = image(aws)
     date = world.publish_release()
@@ -121,7 +123,7 @@ def test_an_image_from_ssm_is_kept_until_release_says_otherwise(project, web, aw
 
 
 def test_a_kept_image_gives_way_when_the_hardware_changes(project, web, aws, world):
-    web.update(kind="self-managed")
+    web.update(kind="self-managed", size=EMPTY)
     project.apply()
     for instance_type in ("g5.xlarge", "m7g.large"):
         web.update(instance_types=[instance_type])
@@ -137,7 +139,7 @@ def test_a_self_managed_group_can_pin_a_release(project, web, aws, world):
 
 
 def test_dropping_ami_from_a_self_managed_group_brings_eks_image(project, web, aws, world):
-    web.update(kind="self-managed", release=EARLIER)
+    web.update(kind="self-managed", release=EARLIER, size=EMPTY)
     project.apply()
     del web["release"]
     web.update(ami=world.images["x86_64"])
@@ -151,12 +153,19 @@ def test_a_bottlerocket_group_gets_its_data_volume_and_rolls(project, web, aws, 
     web.update(os="bottlerocket", root_volume={"size_gib": 80})
     project.converge()
     assert views.nodegroup(aws)["amiType"] == "BOTTLEROCKET_x86_64"
-    assert {name: ebs["VolumeSize"] for name, ebs in views.volumes(aws).items()} == {
-        "/dev/xvdb": 80
+    volumes = {
+        name: (v.get("VolumeSize"), v["Encrypted"]) for name, v in views.volumes(aws).items()
     }
+    assert volumes == {"/dev/xvda": (None, True), "/dev/xvdb": (80, True)}
     first = views.nodegroup(aws)["releaseVersion"]
     world.publish_release()
     web.update(release="latest", node={"sysctl": {"vm.max_map_count": 262144}})
     project.converge()
     assert (views.node_versions(aws), list(aws.state.nodegroups)) == ([2, 2], ["web"])
     assert views.nodegroup(aws)["releaseVersion"] != first
+
+
+def test_every_volume_of_a_custom_image_is_encrypted(project, web, aws, world):
+    web.update(ami=world.add_image("two disks", disks=(20, 100)))
+    project.converge()
+    assert [ebs["Encrypted"] for ebs in views.volumes(aws).values()] == [True, True]

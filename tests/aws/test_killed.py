@@ -9,7 +9,8 @@ from rig.host import wait_for
 from aws import fleets, views
 from aws.project import script
 
-APPLY, DESTROY = ("apply", "--yes"), ("destroy", "--yes")
+#: There is no cluster to drain in here; test_resume.py has one.
+APPLY, DESTROY = ("apply", "--yes", "--force"), ("destroy", "--yes", "--force")
 #: A run mostly waits, so several go at once.
 AT_ONCE = 4
 
@@ -45,6 +46,7 @@ def destruction(project):
 
 def adoption(project):
     project.aws.world.add_nodegroup("web")
+    project.adopts = ["--adopt", "web"]
     return (*APPLY, "--adopt", "web")
 
 
@@ -56,6 +58,7 @@ def change_without_a_store(project):
 
 
 def change_of_kind_and_role(project):
+    project.file["defaults"] |= {"size": {"min": 0, "desired": 0}, "rollout": {"canary": 0}}
     project.groups["own"] = {"kind": "self-managed"}
     project.apply()
     project.web.update(kind="self-managed")

@@ -74,7 +74,7 @@ def test_new_bounds_move_the_size_only_if_they_exclude_it(project, web, aws, low
     project.apply()
     aws.world.autoscale("web", 4)
     web.update(size={"min": low, "max": high, "desired": low})
-    project.converge()
+    project.converge("--force")
     assert views.versions(aws) == [1]
     [call] = aws.calls("UpdateNodegroupConfig")
     assert call.params["scalingConfig"].get("desiredSize") == desired
@@ -159,13 +159,17 @@ def test_tags_change_on_the_group_and_its_nodes(project, web, aws, world):
         assert (tags["owner"], tags.get("gone")) == ("search", None)
 
 
-def test_a_group_removed_from_the_file_is_deleted(project, aws):
+def test_a_group_removed_from_the_file_goes_only_with_prune(project, aws, kubelets):
     project.groups["batch"] = {}
     project.apply()
     nodes = views.node_ids(aws, "batch")
     del project.groups["web"]
-    assert project.plan().actions == {("delete", "node group"), ("delete", "launch template")}
-    project.converge()
+    result = project.apply()
+    assert (result.writes, "--prune" in str(result.json["notes"])) == ([], True)
+    plan = project.plan("--prune")
+    assert plan.actions == {("delete", "node group"), ("delete", "launch template")}
+    assert plan.json["capacity_lost"] == 2
+    project.converge("--prune")
     assert list(aws.state.nodegroups) == ["batch"]
     assert ("template", WEB) not in views.inventory(aws)
     assert views.node_ids(aws, "batch") == nodes
@@ -187,3 +191,13 @@ def test_destroy_waits_until_all_is_gone_and_can_be_repeated(project, aws):
     assert project.destroy().writes == ["DeleteNodegroup", "DeleteLaunchTemplate"]
     assert views.inventory(aws) == set()
     assert project.destroy().writes == []
+
+
+def test_how_it_rolls_and_repairs_changes_in_place(project, web, aws):
+    project.apply()
+    web.update(node_repair=True, rollout={"max_unavailable": "25%", "strategy": "minimal"})
+    project.converge()
+    assert (views.versions(aws), aws.calls("UpdateNodegroupVersion")) == ([1], [])
+    group = views.nodegroup(aws)
+    assert group["updateConfig"] == {"maxUnavailablePercentage": 25, "updateStrategy": "MINIMAL"}
+    assert group["nodeRepairConfig"] == {"enabled": True}

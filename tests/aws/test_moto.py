@@ -68,7 +68,7 @@ def test_a_managed_group(project, web, aws, world, custom):
     assert group["launchTemplate"]["version"] == "2"
 
     web.update(capacity="spot")
-    project.converge()
+    project.converge("--force")
     assert names() == ["web-2"]
 
     project.destroy()
@@ -84,11 +84,12 @@ def test_a_self_managed_group(project, web, aws, world):
     project.converge()
     [group] = groups()
     assert (group["AutoScalingGroupName"], len(group["Instances"])) == (WEB, 2)
-    profile = aws.call("iam", "GetInstanceProfile", InstanceProfileName=WEB)["InstanceProfile"]
+    name = views.data(aws)["IamInstanceProfile"]["Name"]
+    profile = aws.call("iam", "GetInstanceProfile", InstanceProfileName=name)["InstanceProfile"]
     assert [role["Arn"] for role in profile["Roles"]] == [world.node_role]
 
     web.update(size={"max": 9}, node=script())
-    project.converge()
+    project.apply("--no-roll")
     [group] = groups()
     assert (group["MaxSize"], template_of(group)["Version"]) == (9, "2")
 

@@ -54,7 +54,7 @@ def test_the_old_one_stays_while_self_managed_nodes_are_in_it(project, web, aws,
     project.apply()
     [old] = views.placement_groups(aws)
     del web["placement"]
-    project.apply("--timeout", "20s")
+    project.apply("--no-roll", "--timeout", "20s")
     assert views.placed_in(aws, WEB) == {old}
     world.autoscale(WEB, 0)
     project.converge()

@@ -26,9 +26,13 @@ def test_json_names_every_change_and_apply_carries_out_the_same(project):
         ("launch template", "nodeprep.prod.bare"),
         ("node group", "web"),
         ("Auto Scaling group", "nodeprep.prod.own"),
-        ("instance profile", "nodeprep.prod.own"),
     }
-    assert {kind for kind, _ in created} >= {"placement group", "access entry", "stored object"}
+    assert {kind for kind, _ in created} >= {
+        "placement group",
+        "instance profile",
+        "access entry",
+        "stored object",
+    }
     assert project.converge().json["changes"] == plan["changes"]
 
 
@@ -47,7 +51,7 @@ def test_a_change_is_told_in_the_users_terms(project, web, world):
     assert not re.search("[A-Za-z0-9+/]{100}|BEGIN|\x1b", text)
 
 
-def test_exit_code_tells_whether_there_are_differences(project):
+def test_exit_code_tells_whether_there_are_differences(project, kubelets):
     project.run("plan", expect=0)
     project.run("plan", "--exit-code", expect=4)
     project.apply()
@@ -58,12 +62,35 @@ def test_nothing_is_changed_without_a_terminal_or_yes(project):
     assert "--yes" in (result := project.run("apply", expect=2)).text
     assert result.writes == []
     project.apply()
-    assert project.run("destroy", expect=2).writes == []
+    assert project.run("destroy", "--force", expect=2).writes == []
 
 
 def test_an_unknown_group_is_refused(project):
     assert "wbe" in project.refused("--group", "wbe")
     assert "wbe" in project.refused("--adopt", "wbe")
+    assert "web" in project.destroy("--group", "wbe", expect=2).text
+
+
+def test_it_starts_with_the_cluster_and_counts_nodes_and_time(project, web, world):
+    web.update(size={"max": 20, "desired": 12})
+    project.apply()
+    web.update(node=script())
+    assert project.run("plan").stdout.startswith(world.cluster["arn"])
+    slow = project.plan().json
+    assert (slow["nodes_replaced"], slow["nodes_added"], slow["capacity_lost"]) == (12, 0, 0)
+    web.update(rollout={"max_unavailable": "50%"})
+    assert 0 < project.plan().json["estimated_seconds"] < slow["estimated_seconds"] / 2
+
+
+def test_verbose_traces_each_call_and_no_secret(project, kubelets):
+    result = project.run("plan", "--json", "-v")
+    assert result.json["changes"]
+    assert {call.service for call in result.calls} >= {"eks", "ec2", "kubernetes"}
+    for call in result.calls:
+        assert call.service == "kubernetes" or call.operation in result.stderr
+    assert "kubernetes:" in result.stderr
+    assert not re.search("k8s-aws-v1|Signature", result.stderr)
+    assert "DescribeCluster" not in project.run("plan").stderr
 
 
 def test_the_region_is_the_files_or_else_the_environments(project):

@@ -42,7 +42,7 @@ def test_anything_but_yes_changes_nothing(ask, aws, line):
     assert aws.writes() == []
 
 
-def test_yes_applies_and_destroys(ask, aws):
+def test_yes_applies_and_destroys(ask, aws, kubelets):
     ask("apply")("yes", expect=0)
     assert views.nodegroup(aws)["status"] == "ACTIVE"
     ask("destroy")("yes", expect=0)

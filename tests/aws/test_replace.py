@@ -39,13 +39,15 @@ def test_the_new_group_is_ready_before_the_old_one_goes(project, web, aws, world
     assert reason in plan.details("node group").lower()
 
     seen, aws.state.reads_to_settle = watch_deletions(aws), 2
-    project.converge()
+    project.converge("--force")
     assert seen == [{"web": "ACTIVE", "web-2": "ACTIVE"}]
     assert list(aws.state.nodegroups) == ["web-2"]
     assert views.nodegroup(aws, "web-2")["tags"].items() >= OURS.items()
 
 
-def test_the_successor_has_the_present_size_and_the_first_free_name(project, web, aws, world):
+def test_the_successor_has_the_present_size_and_the_first_free_name(
+    project, web, aws, world, kubelets
+):
     project.apply()
     world.autoscale("web", 4)
     web.update(capacity="spot")
@@ -60,12 +62,12 @@ def test_the_successor_does_not_take_a_name_that_is_in_use(project, web, aws, wo
     project.apply()
     world.add_nodegroup("web-2")
     web.update(capacity="spot")
-    project.converge()
+    project.converge("--force")
     assert sorted(aws.state.nodegroups) == ["web-2", "web-3"]
     assert views.nodegroup(aws, "web-2")["tags"] == {}
 
 
-def test_a_successors_nodes_register_under_its_own_name(project, web, aws):
+def test_a_successors_nodes_register_under_its_own_name(project, web, aws, kubelets):
     project.without_store()
     project.apply()
     web.update(capacity="spot")
@@ -86,11 +88,11 @@ def test_the_old_group_stays_if_the_new_nodes_do_not_join(project, web, aws, wor
     nodes = views.node_ids(aws)
     web.update(capacity="spot")
     world.fail_joins()
-    assert "NodeCreationFailure" in project.apply(expect=1).text
+    assert "NodeCreationFailure" in project.apply("--force", expect=1).text
     assert (views.nodegroup(aws)["status"], views.node_ids(aws)) == ("ACTIVE", nodes)
 
     aws.state.failing_joins.clear()
-    project.converge()
+    project.converge("--force")
     [group] = aws.state.nodegroups.values()
     assert (group["status"], group["capacityType"]) == ("ACTIVE", "SPOT")
 
@@ -100,13 +102,15 @@ def test_a_failed_successor_goes_when_the_edit_is_taken_back(project, web, aws, 
     nodes = views.node_ids(aws)
     web.update(capacity="spot")
     world.fail_joins("web-2")
-    project.apply(expect=1)
+    assert "NodeCreationFailure" in project.apply("--force", expect=1).text
     web.clear()
     project.converge()
     assert (list(aws.state.nodegroups), views.node_ids(aws)) == (["web"], nodes)
 
 
-def test_a_change_of_kind_brings_new_nodes_before_the_old_ones_go(project, web, aws, world):
+def test_a_change_of_kind_brings_new_nodes_before_the_old_ones_go(
+    project, web, aws, world, kubelets
+):
     project.apply()
     fewest = []
     aws.after_write.append(
@@ -126,18 +130,23 @@ def test_a_change_of_kind_brings_new_nodes_before_the_old_ones_go(project, web, 
     assert min(fewest) == 1
 
 
-def test_a_node_group_stays_while_its_self_managed_successor_has_no_nodes(project, web, aws):
+def test_a_node_group_stays_while_its_self_managed_successor_has_no_nodes(
+    project, web, aws, kubelets
+):
     project.apply()
     nodes = views.node_ids(aws)
-    web.update(kind="self-managed", placement={"strategy": "spread", "level": "host"})
+    web.update(kind="self-managed", rollout={"canary": 0})
+    aws.state.capacity = 2
     for expect in (1, None):
         project.apply("--timeout", "2s", expect=expect)
+        assert aws.calls("CreateAutoScalingGroup")
         assert (views.nodegroup(aws)["status"], views.node_ids(aws)) == ("ACTIVE", nodes)
 
 
 class TestAGroupThatIsNotOurs:
     @pytest.fixture(autouse=True)
-    def existing(self, world):
+    def existing(self, project, world):
+        project.adopts = ["--adopt", "web"]
         world.add_nodegroup("web", scalingConfig={"minSize": 1, "maxSize": 5, "desiredSize": 3})
 
     def test_is_refused_with_the_remedy(self, project):
@@ -152,7 +161,7 @@ class TestAGroupThatIsNotOurs:
         assert ("replace", "node group") in plan.actions
         assert "template" in plan.details("node group")
         seen = watch_deletions(aws)
-        project.converge("--adopt", "web")
+        project.converge("--adopt", "web", "--force")
         assert seen == [{"web": "ACTIVE", "web-2": "ACTIVE"}]
         assert list(aws.state.nodegroups) == ["web-2"]
         assert len(world.instances("web-2")) == 3
@@ -160,9 +169,28 @@ class TestAGroupThatIsNotOurs:
     def test_is_untouched_if_its_successor_fails(self, project, aws, world):
         before = aws.snapshot()["nodegroups"]["web"]
         world.fail_joins("web-2")
-        project.apply("--adopt", "web", expect=1)
+        assert "NodeCreationFailure" in project.apply("--adopt", "web", "--force", expect=1).text
         aws.state.failing_joins.clear()
         project.apply(expect=None)
         assert aws.snapshot()["nodegroups"]["web"] == before
-        project.converge("--adopt", "web")
+        project.converge("--adopt", "web", "--force")
         assert list(aws.state.nodegroups) == ["web-2"]
+
+
+def test_adoption_keeps_the_size_and_names_what_it_would_lose(project, web, aws, world):
+    project.adopts = ["--adopt", "web"]
+    world.add_nodegroup(
+        "web",
+        scalingConfig={"minSize": 3, "maxSize": 20, "desiredSize": 12},
+        labels={"team": "data"},
+        taints=[{"key": "gpu", "value": "yes", "effect": "NO_SCHEDULE"}],
+        diskSize=500,
+    )
+    del project.file["defaults"]["size"]
+    said = project.refused("--adopt", "web", "--force")
+    for lost in ("team", "gpu", "500"):
+        assert lost in said
+    web.update(labels={"team": "data"}, taints=["gpu=yes:NoSchedule"])
+    project.converge("--adopt", "web", "--force", "--leave-out", "root_volume.size_gib")
+    sizes = {"minSize": 3, "maxSize": 20, "desiredSize": 12}
+    assert views.nodegroup(aws, "web-2")["scalingConfig"] == sizes

@@ -3,6 +3,8 @@
 import itertools
 import queue
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from signal import SIGHUP, SIGINT, SIGKILL
 
 import pytest
 from fake_aws import FakeAws
@@ -10,7 +12,7 @@ from rig.host import wait_for
 
 from aws import views
 from aws.kubernetes import Kubelets
-from aws.project import Project, failure, script
+from aws.project import PATIENCE, Project, failure, script
 from aws.views import WEB
 
 AT_ONCE = 4
@@ -76,6 +78,46 @@ def test_a_second_apply_finishes_it(front, nodeprep, keys, tmp_path, kind, is_ba
     assert count >= 9
     with ThreadPoolExecutor(AT_ONCE) as pool:
         list(pool.map(run, range(1, count + 1)))
+
+
+@pytest.mark.parametrize("signal", [SIGINT, SIGHUP, SIGKILL], ids=lambda signal: signal.name)
+def test_no_node_stays_cordoned_after_an_interrupted_drain(project, web, aws, kubelets, signal):
+    project.apply()
+    kubelets.watch()
+    kubelets.pin("db-0", next(iter(kubelets.nodes())), "db")
+    kubelets.budget("db", 1)
+    web.update(capacity="spot", rollout={"canary": 0})
+    running = project.start("apply", "--yes")
+    wait_for("a refused eviction", lambda: aws.calls("Evict"), PATIENCE)
+    running.process.send_signal(signal)
+    running.finish(expect=-9 if signal == SIGKILL else 1)
+    if signal == SIGKILL:
+        findings = project.run("diagnose", "--json").json["findings"]
+        assert [finding["code"] for finding in findings] == ["cordoned"] * 2
+        del web["capacity"]
+        project.converge()
+    assert (kubelets.cordoned(), views.stored(aws, "locks")) == ([], {})
+    assert len(kubelets.running("db")) == 1
+
+
+def test_a_full_stderr_does_not_stop_an_apply(project, aws):
+    with open("/dev/full", "w") as full:
+        project.start("apply", "--yes", stderr=full).finish()
+    assert (views.nodegroup(aws)["status"], views.stored(aws, "locks")) == ("ACTIVE", {})
+
+
+def test_the_judges_children_end_with_an_interrupted_apply(project, web, kubelets):
+    project.apply()
+    child = project.folder / "child"
+    judge = "sleep 600 & echo $! > pid && mv pid child; wait"
+    web.update(node=script(), rollout={"judge": judge})
+    running = project.start("apply", "--yes")
+    wait_for("the judge", child.exists, PATIENCE)
+    running.process.send_signal(SIGHUP)
+    running.finish(expect=1)
+    # A zombie has no command line.
+    line = Path(f"/proc/{child.read_text().strip()}/cmdline")
+    assert not line.exists() or line.read_bytes() == b""
 
 
 def test_a_canary_is_taken_up_if_it_is_still_right(project, web, aws, kubelets):

@@ -149,10 +149,12 @@ def test_somebody_elses_cordon_outlasts_a_failed_drain(project, web, aws, kubele
     web.update(size={"desired": 1})
     project.apply()
     [node] = kubelets.nodes()
+    project.groups["other"] = {}
+    project.apply()
     kubelets.pin("db-0", node, "db")
     kubelets.budget("db", 1)
     kubelets.api("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
-    project.destroy("--timeout", "1s", expect=1)
+    project.destroy("--group", "web", "--timeout", "1s", expect=1)
     assert kubelets.cordoned() == [node]
     assert "nodeprep/draining" not in kubelets.nodes()[node]["metadata"].get("annotations", {})
 
@@ -196,8 +198,13 @@ def test_deleting_a_group_keeps_to_budgets_unless_forced(project, aws, kubelets,
     kubelets.watch()
     kubelets.pin("db-0", next(iter(kubelets.nodes())), "db")
     kubelets.budget("db", 1)
-    [error] = project.destroy("--timeout", "1s", expect=1).json["errors"]
-    assert ("db-budget" in error["message"], "--force" in error["remedy"]) == (True, True)
+    last = project.destroy(expect=2)
+    assert last.writes == []
+    project.groups["other"] = {}
+    project.apply()
+    for result in (last, project.destroy("--group", "web", "--timeout", "1s", expect=1)):
+        [error] = result.json["errors"]
+        assert ("db-budget" in error["message"], "--force" in error["remedy"]) == (True, True)
     assert (len(views.node_ids(aws, unit)), kubelets.cordoned()) == (2, [])
     project.destroy("--force")
     kubelets.sync()

@@ -79,7 +79,7 @@ def test_the_previous_one_is_never_one_that_did_not_serve(project, web, aws, wor
 
 
 @pytest.mark.parametrize("kind", ["managed", "self-managed", "template"])
-def test_a_named_one_by_number_or_manifest(project, web, aws, kind):
+def test_a_named_one_by_number_or_manifest(project, web, aws, kubelets, kind):
     def version():
         if kind == "template":
             return views.template(aws)["DefaultVersionNumber"]
@@ -93,8 +93,33 @@ def test_a_named_one_by_number_or_manifest(project, web, aws, kind):
     project.run("rollback", "--yes", "--to", history(project)[2]["manifest"][7:19])
     assert version() == 2
     assert "`9`" in refusal(project, 2, "--to", "9")
-    project.converge()
+    project.converge("--again")
     assert (version(), views.versions(aws)) == (3, [1, 2, 3])
+
+
+def test_the_group_is_held_until_its_settings_change(project, web, aws, kubelets, unit):
+    applied(project, "good", "bad")
+    project.run("rollback", "--yes")
+    project.groups["other"] = {}
+    assert project.apply().json["held"] == ["web"]
+    assert views.node_versions(aws, unit) == [1, 1]
+    project.run("plan", "--exit-code", expect=4)
+    applied(project, "mended")
+    assert views.node_versions(aws, unit) == [3, 3]
+    assert "nodeprep/held" not in views.tags(views.template(aws))
+
+
+def test_the_way_back_is_open_whatever_else_is_wrong_with_the_file(project, web, aws):
+    applied(project, "good", "bad")
+    project.groups["new"] = {"instance_type": 7, "node": {"certs": {"a": {"file": "absent.pem"}}}}
+    project.file["include"] = ["absent.toml"]
+    project.run("plan", expect=2)
+    for command in ("history", "status", "diagnose", "unlock"):
+        project.run(command)
+    project.run("rollback", "--yes", "--group", "web")
+    assert views.node_versions(aws) == [1, 1]
+    # `iam` does need the whole file.
+    project.seen.clear()
 
 
 def test_it_keeps_the_eks_image_that_the_group_has(project, web, aws, world):
@@ -160,5 +185,5 @@ def test_a_version_that_no_longer_suits_the_group_is_refused(project, web, aws, 
     applied(project, "two")
     assert "no longer available" in refusal(project, 2)
     del web["ami"]
-    applied(project, "three")
+    project.apply("--force")
     assert "has since replaced" in refusal(project, 2)

@@ -13,7 +13,7 @@ def history(project):
     for step in (fleets.everything, fleets.change, fleets.replace, None):
         if step:
             step(project)
-        project.apply() if step else project.destroy()
+        project.apply("--force") if step else project.destroy()
         project.aws.settle()
         snapshots.append(project.aws.snapshot())
     return snapshots

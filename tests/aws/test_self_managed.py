@@ -12,8 +12,8 @@ def self_managed(web):
     web.update(kind="self-managed")
 
 
-def roles(aws, profile=WEB):
-    return [role["Arn"] for role in aws.state.profiles[profile]["Roles"]]
+def roles(profile):
+    return [role["Arn"] for role in profile["Roles"]]
 
 
 def test_from_creation_to_deletion(project, web, aws, world):
@@ -24,16 +24,17 @@ def test_from_creation_to_deletion(project, web, aws, world):
     assert (group["MinSize"], group["MaxSize"], group["DesiredCapacity"]) == (1, 5, 2)
     assert set(group["VPCZoneIdentifier"].split(",")) == set(world.private_subnets)
     assert views.launched_version(aws) == "1"
+    assert [process["ProcessName"] for process in group["SuspendedProcesses"]] == ["AZRebalance"]
     expected = {f"{AUTOSCALER}/label/team": "data", f"{AUTOSCALER}/taint/a": "1:NoSchedule"}
     assert views.tags(group).items() >= (OURS | expected).items()
     assert "k8s.io/cluster-autoscaler/prod" in views.tags(group)
-    assert roles(aws) == [world.node_role]
-    assert views.tags(aws.state.profiles[WEB]).items() >= OURS.items()
+    assert roles(views.profile(aws)) == [world.node_role]
+    assert views.tags(views.profile(aws)).items() >= OURS.items()
     assert aws.state.access_entries[world.node_role]["type"] == "EC2_LINUX"
 
     node, _ = world.instances(WEB)
     assert views.tags(node)["kubernetes.io/cluster/prod"] == "owned"
-    assert node["IamInstanceProfile"] == {"Arn": aws.state.profiles[WEB]["Arn"]}
+    assert node["IamInstanceProfile"] == {"Arn": views.profile(aws)["Arn"]}
     assert node["SecurityGroups"] == [{"GroupId": world.cluster_security_group}]
     config = views.node_config(views.running_user_data(aws, WEB))
     assert config["cluster"]["apiServerEndpoint"] == world.cluster["endpoint"]
@@ -48,7 +49,7 @@ def test_from_creation_to_deletion(project, web, aws, world):
 def test_a_new_label_reaches_future_nodes(project, web, aws):
     project.apply()
     web.update(labels={"team": "data"})
-    project.converge()
+    project.apply("--no-roll")
     assert b"team=data" in aws.world.user_data(WEB, views.launched_version(aws))
 
 
@@ -56,7 +57,7 @@ def test_the_size_is_left_to_the_autoscaler(project, web, aws, world):
     project.apply()
     world.autoscale(WEB, 4)
     assert project.plan().json["changes"] == []
-    web.update(size={"max": 9}, subnets=world.private_subnets[:2])
+    web.update(size={"max": 9}, subnets=[*world.private_subnets, world.add_subnet(world.zones[0])])
     project.converge()
     group = views.scaling_group(aws)
     assert (group["MaxSize"], group["DesiredCapacity"]) == (9, 4)
@@ -64,20 +65,33 @@ def test_the_size_is_left_to_the_autoscaler(project, web, aws, world):
     assert "DesiredCapacity" not in aws.calls("UpdateAutoScalingGroup")[0].params
 
 
-def test_spot_with_several_types_and_back(project, web, aws):
-    def on_demand_share():
-        policy = views.scaling_group(aws).get("MixedInstancesPolicy", {})
-        shares = policy.get("InstancesDistribution", {})
-        return shares.get("OnDemandPercentageAboveBaseCapacity", 100)
+def test_spot_with_several_types_and_back(project, web, aws, kubelets):
+    def launched():
+        [group] = aws.state.asgs.values()
+        shares = group.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {})
+        on_demand = shares.get("OnDemandPercentageAboveBaseCapacity", 100)
+        return instance_types(group, views.data(aws)), on_demand
 
     web.update(capacity="spot", instance_types=["m6i.xlarge", "m6i.large"])
     project.converge()
-    assert instance_types(views.scaling_group(aws), views.data(aws)) == web["instance_types"]
-    assert on_demand_share() == 0
+    assert launched() == (web["instance_types"], 0)
+    kubelets.watch()
+    kubelets.deploy("shop", 2)
     web.update(capacity="on-demand", instance_types=["m6i.large"])
     project.converge()
-    assert instance_types(views.scaling_group(aws), views.data(aws)) == ["m6i.large"]
-    assert on_demand_share() == 100
+    assert launched() == (["m6i.large"], 100)
+    assert (kubelets.fewest, kubelets.killed) == (2, [])
+
+
+def test_a_subnet_is_left_only_by_drained_nodes(project, web, aws, world, kubelets):
+    web.update(size={"desired": 3, "max": 5})
+    project.apply()
+    kubelets.watch()
+    kubelets.deploy("shop", 3)
+    web.update(subnets=world.private_subnets[:2])
+    project.converge()
+    assert {node["SubnetId"] for node in world.instances(WEB)} == set(web["subnets"])
+    assert (kubelets.fewest, kubelets.killed) == (3, [])
 
 
 def test_a_given_profile_is_used_and_left(project, web, aws, world):
@@ -88,22 +102,25 @@ def test_a_given_profile_is_used_and_left(project, web, aws, world):
     assert world.instances(WEB)[0]["IamInstanceProfile"]["Arn"].endswith("/theirs")
     assert list(aws.state.profiles) == ["theirs"]
     project.destroy()
-    assert roles(aws, "theirs") == [world.node_role]
+    assert roles(aws.state.profiles["theirs"]) == [world.node_role]
 
 
 def test_a_role_with_a_path(project, web, aws, world):
     web.update(node_role=world.add_role("deep", path="/teams/data/"))
     project.converge()
-    assert roles(aws) == list(aws.state.access_entries) == [web["node_role"]]
+    assert roles(views.profile(aws)) == list(aws.state.access_entries) == [web["node_role"]]
 
 
-def test_a_new_role_gets_the_profile_and_an_entry(project, web, aws, world):
+def test_a_new_role_reaches_only_new_nodes(project, web, aws, world, kubelets):
     project.apply()
+    first = views.profile(aws)
     web.update(node_role=world.other_role)
-    project.converge()
-    assert roles(aws) == [world.other_role]
+    assert ("prove", "canary") in project.converge().actions
+    assert roles(first) == [world.node_role]
+    assert roles(views.profile(aws)) == [world.other_role]
+    profiles = {node["IamInstanceProfile"]["Arn"] for node in world.instances(WEB)}
+    assert profiles == {views.profile(aws)["Arn"]} != {first["Arn"]}
     assert aws.state.access_entries[world.other_role]["type"] == "EC2_LINUX"
-    assert world.node_role in aws.state.access_entries
     project.destroy()
     assert views.inventory(aws) == set()
 
@@ -114,7 +131,7 @@ def test_an_entry_stays_while_another_group_has_its_role(project, aws, world, ki
     project.groups["other"] = {"kind": kind}
     project.apply()
     del project.groups["web"]
-    project.converge()
+    project.converge("--prune", "--force")
     assert WEB not in aws.state.asgs
     assert aws.calls("DeleteAccessEntry") == []
 
@@ -126,8 +143,15 @@ def test_an_entry_stays_while_somebody_elses_group_has_its_role(project, aws, wo
     assert world.node_role in aws.state.access_entries
 
 
+def test_an_entry_stays_while_another_tools_instance_has_its_role(project, aws, world):
+    project.apply()
+    world.add_instance(world.node_role)
+    assert "1 other instance" in str(project.destroy().json["notes"])
+    assert world.node_role in aws.state.access_entries
+
+
 @pytest.mark.parametrize("command", ["apply", "destroy"])
-def test_an_entry_stays_for_a_group_that_is_out_of_scope(project, aws, world, command):
+def test_an_entry_stays_for_a_group_that_is_out_of_scope(project, aws, world, kubelets, command):
     project.groups["batch"] = {"kind": "self-managed"}
     project.apply()
     project.file["defaults"]["node_role"] = world.other_role
@@ -138,7 +162,8 @@ def test_an_entry_stays_for_a_group_that_is_out_of_scope(project, aws, world, co
 def test_an_entry_stays_for_a_template_with_its_role(project, aws, world):
     project.apply()
     project.file["groups"] = {"bare": {"kind": "template"}}
-    project.converge()
+    project.converge("--prune", "--force")
+    assert WEB not in aws.state.asgs
     assert world.node_role in aws.state.access_entries
 
 

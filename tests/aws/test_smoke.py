@@ -14,14 +14,15 @@ SMOKE = Path(__file__).parent.parent / "smoke/run"
 
 
 @pytest.fixture
-def command(project, nodeprep, world):
+def command(project, nodeprep, aws, world):
     """The command line, for a cluster that already has a group of nodeprep's."""
     project.apply()
+    aws.state.boot = lambda instance, text: instance.update(_joins=b"mask --now" not in text)
     return [
         *(sys.executable, SMOKE, "--cluster", "prod", "--region", world.region),
         *("--node-role", world.node_role, "--subnets", *world.private_subnets),
         *("--bucket", world.bucket, "--nodeprep", nodeprep),
-        *("--agent-dir", project.folder / "dist", "--accept-charges"),
+        *("--agent-dir", project.folder / "dist", "--poll-seconds", "0", "--accept-charges"),
     ]
 
 
@@ -32,10 +33,13 @@ def test_it_does_not_start_without_explicit_arguments(command, aws):
     assert len(aws.log) == calls
 
 
-def test_it_passes_and_leaves_the_account_as_it_was(command, aws):
+@pytest.mark.parametrize("answer", [True, False])
+def test_it_reports_what_aws_does_and_leaves_the_account_as_it_was(command, aws, answer):
+    aws.state.same_version_replaces = aws.state.deletes_while_creating = answer
     before = aws.snapshot()
-    run(*command, env=os.environ | aws.env)
-    assert len(aws.calls("UpdateNodegroupVersion")) == 1
+    said = run(*command, env=os.environ | aws.env).stdout
+    assert f"Successful, {int(answer)} of 1 nodes replaced" in said
+    assert f"CREATING: {'accepted' if answer else 'refused'}" in said
     assert aws.snapshot() == before
 
 

@@ -109,6 +109,22 @@ def test_a_damaged_manifest_is_neither_overwritten_nor_launched(project, web, aw
     assert ("template", WEB) not in views.inventory(aws)
 
 
+def test_an_empty_agent_is_not_published(project):
+    write(project.folder / "dist/nodeprep-agent-x86_64", b"")
+    result = project.run("publish", expect=2)
+    assert ("nodeprep-agent-x86_64" in result.text, result.writes) == (True, [])
+
+
+def test_a_huge_object_is_refused_unread(project, web, aws, world):
+    web.update(node=large_script())
+    project.apply()
+    [name] = views.stored(aws, "manifests")
+    place = {"Bucket": world.bucket, "Key": f"{PREFIX}/manifests/{name}"}
+    aws.call("s3", "PutObject", **place, Body=bytes(65 << 20))
+    result = project.run("plan", expect=None)
+    assert (result.code != 0, name in result.text, "64 MiB" in result.text) == (True, True, True)
+
+
 def test_a_failed_upload_leaves_no_template(project, aws):
     aws.faults.fail("PutObject", "AccessDenied", times=None, when=lambda c: c.params["Key"] != LOCK)
     project.apply(expect=1)

@@ -106,6 +106,20 @@ def test_efa_is_on_every_card_with_the_security_groups(project, web, aws, world)
         assert set(interface["Groups"]) == {world.cluster_security_group, world.security_groups[0]}
 
 
+def test_a_first_card_without_efa_gets_a_plain_interface(project, web, aws, world):
+    web.update(efa=True, instance_types=["p6-b300.48xlarge"], subnets=world.private_subnets[:1])
+    project.converge()
+    first, *others = [i.get("InterfaceType", "") for i in views.data(aws)["NetworkInterfaces"]]
+    assert not first.startswith("efa")
+    assert {kind[:3] for kind in others} == {"efa"}
+
+
+def test_nodes_launch_in_an_account_that_enables_metadata_tags(project, aws, unit):
+    aws.state.metadata_tags = "enabled"
+    project.converge()
+    assert len(aws.world.instances(unit)) == 2
+
+
 def reserved(aws):
     target = views.data(aws)["CapacityReservationSpecification"]["CapacityReservationTarget"]
     return target["CapacityReservationId"]
@@ -170,7 +184,7 @@ def test_user_data_is_what_build_writes_with_the_cluster_looked_up(project, aws,
 
 @pytest.mark.parametrize("account", [{"cluster": "c" * 100}])
 @pytest.mark.parametrize("kind", ["managed", "self-managed"])
-def test_the_longest_names_fit(project, aws, kind):
+def test_the_longest_names_fit(project, aws, kubelets, kind):
     project.without_store()
     project.file["groups"] = {"g" * 63: {"kind": kind, "placement": {"strategy": "spread"}}}
     project.apply()

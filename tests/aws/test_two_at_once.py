@@ -129,7 +129,7 @@ class TestWithoutAStore:
 
     @pytest.mark.parametrize("kind", ["managed", "self-managed", "template"])
     def test_the_slower_change_stops_and_the_other_stands(self, project, web, other, aws, kind):
-        web.update(kind=kind)
+        web.update(kind=kind, size={"min": 0, "desired": 0})
         project.apply()
         web.update(node=script("echo ours"))
         with held_at(project, "CreateLaunchTemplateVersion") as first:

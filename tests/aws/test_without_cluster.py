@@ -1,8 +1,10 @@
 """What a rollout does when the cluster's own API is out of reach."""
 
+import json
 import socket
 
 import pytest
+from rig.host import write
 
 from aws import views
 from aws.project import failure, script
@@ -26,7 +28,7 @@ def test_it_is_said_first_with_what_is_judged_instead(project, web, aws, request
     assert "cannot be reached: no answer in 5s" in first
     assert "EKS's status and their consoles" in second
     assert "ACTIVE" in result.details("canary")
-    assert "without Kubernetes" in str(result.json["notes"])
+    assert "cannot be reached" in str(result.json["unchecked"])
     assert (views.node_versions(aws), views.leftovers(aws)) == ([2, 2], set())
 
 
@@ -54,7 +56,8 @@ def test_a_failing_canary_still_stops_it(project, web, aws, world, unit, joins):
     before = aws.snapshot()
     world.fail_boots("broken", failure(), joins=joins)
     web.update(node=script("broken"))
-    assert "no such mirror" in project.apply(expect=1).text
+    # Only so does a self-managed group get as far as its canary.
+    assert "no such mirror" in project.apply(*["--no-roll"] * (unit == WEB), expect=1).text
     assert aws.snapshot() == before
 
 
@@ -68,14 +71,77 @@ def test_a_soak_that_was_asked_for_watches_eks(project, web, aws, world):
     assert (views.versions(aws), views.leftovers(aws)) == ([1], set())
 
 
-def test_no_self_managed_node_is_ended_undrained(project, web, aws):
-    web.update(kind="self-managed")
+#: What a group has been, and an edit that only the cluster's API makes safe.
+UNSAFE = {
+    "a self-managed roll": ("self-managed", {"node": script()}),
+    "a successor": ("managed", {"capacity": "spot"}),
+    "a self-managed successor": ("managed", {"kind": "self-managed"}),
+    "a lower maximum": ("managed", {"size": {"min": 1, "max": 1, "desired": 1}}),
+    "a judge": ("managed", {"node": script(), "rollout": {"judge": "true"}}),
+}
+
+
+@pytest.mark.parametrize("edit", UNSAFE)
+def test_nothing_that_needs_it_starts(project, web, aws, edit):
+    web.update(kind=UNSAFE[edit][0])
     project.apply()
-    nodes = views.node_ids(aws, WEB)
+    web.update(UNSAFE[edit][1])
+    assert "Kubernetes" in project.plan().json["blocked"]
+    result = project.apply(expect=1)
+    assert result.writes == []
+    assert "aws eks create-access-entry" in result.json["errors"][0]["remedy"]
+
+
+def test_a_plan_that_cannot_see_the_nodes_says_so_and_still_finds_old_ones(project, web, unit):
+    project.apply()
+    assert "nodes" in str(project.plan("--exit-code").json["unchecked"])
     web.update(node=script())
-    assert "2 nodes will keep an earlier one" in project.converge().stdout
-    assert (views.launched_version(aws), views.node_ids(aws, WEB)) == ("2", nodes)
-    assert views.leftovers(aws) == set()
+    project.apply("--no-roll")
+    project.run("plan", "--exit-code", expect=4)
+
+
+def test_a_few_bad_answers_do_not_make_it_blind(project, web, aws, kubelets):
+    project.apply()
+    kubelets.watch()
+    kubelets.deploy("shop", 2)
+    web.update(capacity="spot")
+    kubelets.endpoint.unavailable = 2
+    assert project.apply().json["unchecked"] == []
+    kubelets.sync()
+    assert (list(aws.state.nodegroups), kubelets.killed) == (["web-2"], [])
+
+
+def test_a_missing_right_is_found_before_the_first_write(project, web, front, kubelets):
+    project.apply()
+    rules = [
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "patch"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]},
+    ]
+    kubelets.endpoint.forward = front.user(*rules).send
+    web.update(capacity="spot")
+    result = project.apply(expect=1)
+    [error] = result.json["errors"]
+    assert (result.writes, "must create pods/eviction in" in error["message"]) == ([], True)
+    assert "--principal-arn arn:aws:iam::111122223333:role/deployer " in error["remedy"]
+    assert "kind: ClusterRole" in error["remedy"]
+
+
+def test_a_kubeconfig_leads_to_a_private_endpoint_and_to_no_other(project, world, kubelets):
+    tunnel, world.cluster["endpoint"] = world.cluster["endpoint"], "https://127.0.0.1:9"
+    config = {
+        "clusters": [{"name": "it", "cluster": {"server": tunnel}}],
+        "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+        "current-context": "it",
+    }
+    path = write(project.folder / "kubeconfig", json.dumps(config))
+
+    def sees(*flags):
+        return project.run("status", "--json", *flags).json["sees_nodes"]
+
+    assert (sees(), sees("--kubeconfig", path)) == (False, True)
+    world.rotate_ca()
+    assert not sees("--kubeconfig", path)
+    assert "absent" in project.run("status", "--kubeconfig", "absent", expect=2).stderr
 
 
 def test_a_failing_node_of_a_managed_roll_shows_before_eks_gives_up(project, web, aws, world):

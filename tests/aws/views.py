@@ -67,6 +67,12 @@ def node_config(user_data):
     return json.loads(part.get_payload())["spec"]
 
 
+def profile(aws, name="web"):
+    """The instance profile that a self-managed group's template names."""
+    named = aws.world.template_data(f"nodeprep.prod.{name}")["IamInstanceProfile"]["Name"]
+    return aws.state.profiles[named]
+
+
 def placement_groups(aws):
     return {group["GroupName"]: group for group in aws.state.placement_groups.values()}
 

@@ -18,14 +18,17 @@ TYPES = {
     "g5.2xlarge": (8, 32, "x86_64", (1, 450), ("NVIDIA", "A10G", 1), 0),
     "g5g.xlarge": (4, 8, "arm64", None, ("NVIDIA", "T4g", 1), 0),
     "p5.48xlarge": (192, 2048, "x86_64", (8, 3800), ("NVIDIA", "H100", 8), 32),
+    "p6-b300.48xlarge": (192, 4096, "x86_64", (8, 3800), ("NVIDIA", "B300", 8), 16),
     "inf2.xlarge": (4, 16, "x86_64", None, ("AWS", "Inferentia2", 1), 0),
 }
+#: Their first network card takes no EFA, and is one more than those that do.
+PLAIN_FIRST_CARD = {"p6-b300.48xlarge"}
 ARCHES = {"x86_64": "x86_64", "arm64": "ARM_64"}
 AL2 = {"AL2_x86_64": "", "AL2_ARM_64": "-arm64", "AL2_x86_64_GPU": "-gpu"}
 
 
 def instance_type(name, cpus, gib, arch, disks, accelerator, efa_cards):
-    burstable, cards = name.startswith("t"), efa_cards or 1
+    burstable, cards = name.startswith("t"), (efa_cards or 1) + (name in PLAIN_FIRST_CARD)
     found = {
         "InstanceType": name,
         "CurrentGeneration": True,

@@ -27,6 +27,9 @@ PARAMETERS = {"Action", "Version"} | {
 OPERATIONS = {
     ("GET", "nodes"): "ListNodes",
     ("GET", "pods"): "ListPods",
+    ("GET", "poddisruptionbudgets"): "ListBudgets",
+    ("GET", "daemonsets"): "ListDaemonSets",
+    ("POST", "selfsubjectaccessreviews"): "GetAccessReview",
     ("POST", "eviction"): "Evict",
 }
 
@@ -65,9 +68,11 @@ class Endpoint:
     """
 
     def __init__(self, aws, server, authority, forward, before=lambda: None):
-        self._aws, self._forward, self._before = aws, forward, before
+        self._aws, self.forward, self._before = aws, forward, before
         #: Whether the caller has an access entry.
         self.admits = True
+        #: How many of the next requests get a 503.
+        self.unavailable = 0
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(server.certificate, server.key)
         self._server = Server(self._answer, 0, tls)
@@ -103,11 +108,14 @@ class Endpoint:
         if not (self.admits and is_valid(request.headers.get("Authorization", ""), aws)):
             refusal = {"kind": "Status", "status": "Failure", "message": "Unauthorized"}
             return 401, json.dumps(refusal | {"code": 401}).encode()
+        if self.unavailable > 0:
+            self.unavailable -= 1
+            return 503, json.dumps({"kind": "Status", "message": "try later", "code": 503}).encode()
         self._before()
         for hook in list(aws.before_write) if call.writes else []:
             hook(call)
         kind = request.headers.get("Content-Type", "application/json")
-        status, body = self._forward(request.method, request.target, request.body, kind)
+        status, body = self.forward(request.method, request.target, request.body, kind)
         call.applied = status < 300
         for hook in list(aws.after_write) if call.writes and call.applied else []:
             hook(call)

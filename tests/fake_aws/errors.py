@@ -2,7 +2,7 @@
 
 STATUS = {
     403: "AccessDenied AccessDeniedException UnauthorizedOperation",
-    404: "ResourceNotFoundException NoSuchEntity NoSuchKey NoSuchBucket",
+    404: "ResourceNotFoundException NoSuchEntity NoSuchKey NoSuchBucket NoSuchBucketPolicy",
     409: "ResourceInUseException EntityAlreadyExists DeleteConflict ConditionalRequestConflict",
     412: "PreconditionFailed DryRunOperation",
     500: "ServerException InternalError InternalFailure InternalServerError ResourceContention "

@@ -13,11 +13,11 @@ from .needs import needs
 from .policy import Need, allows, like
 from .server import Server
 from .snapshot import snapshot
-from .state import State
+from .state import ACCOUNT, State
 from .wire import read, write
 from .world import World
 
-READS = ("Describe", "List", "Get", "Head", "Sign")
+READS = ("Describe", "List", "Get", "Head", "Sign", "Simulate")
 
 
 @dataclass
@@ -47,15 +47,15 @@ class Call:
 
 
 class FakeAws:
-    def __init__(self, region="us-east-1", seed=0, port=0, moto=None, **cluster):
-        self.state, self.faults = State(region, seed), Faults(seed)
+    def __init__(self, region="us-east-1", seed=0, port=0, moto=None, account=ACCOUNT, **cluster):
+        self.state, self.faults = State(region, seed, account), Faults(seed)
         self.lock = threading.RLock()
         self.log, self.before_write, self.after_write, self._crashes = [], [], [], []
         self.moto = None
         self.world = World(self.state, self.call, self.lock, **cluster)
         self.moto = moto and moto.attach(self.state, self.world)
-        self._server = Server(self._answer, port)
-        self.url = self._server.url
+        self._servers = [Server(self._answer, port)]
+        self.url = self._servers[0].url
 
     def __enter__(self):
         return self
@@ -65,9 +65,15 @@ class FakeAws:
 
     def stop(self):
         """Stops serving. Raises if a hook or the fake itself crashed while answering."""
-        self._server.stop()
+        for server in self._servers:
+            server.stop()
         if self._crashes:
             raise AssertionError("\n".join(self._crashes))
+
+    def serve_tls(self, context):
+        """Also answers over TLS, at the URL that it returns."""
+        self._servers.append(Server(self._answer, 0, context))
+        return self._servers[-1].url
 
     def crashed(self):
         """Notes the exception that is being handled, for `stop` to raise."""
@@ -121,6 +127,18 @@ class FakeAws:
     def settle(self):
         with self.lock:
             self.state.settle()
+
+    def advance(self, seconds):
+        """Lets time pass for whatever `state` gives a duration."""
+        with self.lock:
+            self.state.clock.advance(seconds)
+
+    def other_region(self, region):
+        """The same account in another region, with a cluster of the same name. IAM is global."""
+        other = FakeAws(region, self.state.seed + 1, cluster=self.world.cluster_name)
+        for table in ("roles", "profiles", "policies"):
+            setattr(other.state, table, getattr(self.state, table))
+        return other
 
     def fork(self):
         """A second fake that starts from this one's settled state, with no log, fault or hook."""

@@ -51,7 +51,7 @@ def _ec2(state, action, operation, p):
         yield _ec2_resource(state, action, found.get("GroupId", "pg-*"))
     elif operation == "GetConsoleOutput":
         yield _ec2_resource(state, action, p["InstanceId"])
-    elif operation.startswith("Describe"):
+    elif operation.startswith("Describe") or operation == "GetInstanceMetadataDefaults":
         yield Need(action)
     else:
         found = templates.lookup(state, p) or {}
@@ -126,6 +126,9 @@ def _autoscaling(state, action, operation, p):
 
 
 def _iam(state, action, operation, p):
+    if "PolicySourceArn" in p:
+        yield Need(action, p["PolicySourceArn"])
+        return
     role = state.roles.get(p.get("RoleName"), {})
     role_arn = role.get("Arn", state.arn("iam", f"role/{p.get('RoleName')}"))
     if "InstanceProfileName" not in p:
@@ -157,12 +160,21 @@ def _s3(state, action, operation, p):
     if operation == "ListObjectsV2":
         yield Need("s3:ListBucket", bucket, {"s3:prefix": p.get("Prefix", "")})
         return
+    if operation == "GetBucketPolicy":
+        yield Need(action, bucket)
+        return
     yield Need(action.replace("Head", "Get"), f"{bucket}/{p['Key']}")
     if "IfMatch" in p and operation in ("PutObject", "DeleteObject"):
         yield Need("s3:GetObject", f"{bucket}/{p['Key']}")
 
 
+def _elb(_state, _action, operation, _p):
+    yield Need(f"elasticloadbalancing:{operation}")
+
+
 SERVICES = {
+    "elb": _elb,
+    "elbv2": _elb,
     "ec2": _ec2,
     "eks": _eks,
     "autoscaling": _autoscaling,

@@ -4,8 +4,10 @@ import copy
 import math
 import random
 import uuid
+from collections import Counter
 from datetime import UTC, datetime
 
+from .clock import Clock
 from .errors import AwsError, invalid, require
 
 ACCOUNT = "111122223333"
@@ -35,8 +37,8 @@ def check_tags(service, new, existing=()):
 
 
 class State:
-    def __init__(self, region, seed):
-        self.region, self.account, self.seed = region, ACCOUNT, seed
+    def __init__(self, region, seed, account=ACCOUNT):
+        self.region, self.account, self.seed = region, account, seed
         prefixes = {"cn-": "aws-cn", "us-gov-": "aws-us-gov", "": "aws"}
         self.partition = next(p for prefix, p in prefixes.items() if region.startswith(prefix))
         self.caller = self.arn("sts", "assumed-role/deployer/pipeline")
@@ -46,6 +48,24 @@ class State:
         self.images, self.instance_types, self.subnets, self.security_groups = {}, {}, {}, {}
         self.key_pairs, self.capacity_reservations, self.roles, self.profiles = {}, {}, {}, {}
         self.parameters, self.keys, self.buckets, self.activities = {}, {}, {}, []
+        self.policies, self.bucket_policies, self.target_groups, self.load_balancers = (
+            {},
+            {},
+            {},
+            {},
+        )
+        self.addons = ["vpc-cni"]
+
+        self.clock = Clock()
+        #: The seconds on that clock for an instance to end, and for EKS to replace one node.
+        self.termination_time = self.replacement_time = 0
+        #: The account's default for `InstanceMetadataTags`.
+        self.metadata_tags = "no-preference"
+        #: The pairs of an instance type and a zone that lacks it.
+        self.not_offered = set()
+        #: AWS documents neither: whether an update to the version that a group shows replaces its
+        #: nodes, and whether a group that is CREATING can be deleted.
+        self.same_version_replaces = self.deletes_while_creating = True
 
         #: How many reads see a change in progress before it ends.
         self.reads_to_settle = 1
@@ -66,16 +86,18 @@ class State:
 
         #: Generated id to a name that is the same in every history.
         self.aliases = {}
-        self._ids, self._order = random.Random(f"ids {seed}"), random.Random(f"order {seed}")
+        self._ids, self._order = Counter(), random.Random(f"order {seed}")
         self._hidden, self._pending, self._tokens = {}, {}, {}
 
-    def arn(self, service, resource, account=ACCOUNT):
+    def arn(self, service, resource, account=None):
+        account = self.account if account is None else account
         region = "" if service in ("iam", "sts", "s3") else self.region
         return f"arn:{self.partition}:{service}:{region}:{account}:{resource}"
 
     def new_id(self, prefix=None, alias=None):
-        """An EC2-style id, or with no prefix a UUID."""
-        bits = self._ids.getrandbits(128)
+        """An EC2-style id, or with no prefix a UUID. One kind's ids do not depend on another's."""
+        self._ids[prefix] += 1
+        bits = random.Random(f"{self.seed} {prefix} {self._ids[prefix]}").getrandbits(128)
         made = f"{prefix}-0{bits >> 64:016x}" if prefix else str(uuid.UUID(int=bits, version=4))
         if alias:
             self.aliases[made] = f"<{prefix or 'id'}:{alias}>"
@@ -108,6 +130,7 @@ class State:
     def settle(self):
         """Ends every change in progress, and shows every hidden resource."""
         self._hidden.clear()
+        self.clock.run_out()
         while self._pending:
             self.finish(next(iter(self._pending)))
 

@@ -32,7 +32,9 @@ class World:
         self.vpc = state.new_id("vpc")
         self.private_subnets = [self.add_subnet(zone) for zone in self.zones]
         self.public_subnets = [self.add_subnet(zone, public=True) for zone in self.zones]
-        self.cluster_security_group = self.add_security_group(f"eks-cluster-sg-{cluster}")
+        self.cluster_security_group = self.add_security_group(
+            f"eks-cluster-sg-{cluster}", tagged=True, allows_itself=True, reaches_cluster=True
+        )
         self.security_groups = [self.add_security_group(name) for name in ("nodes", "database")]
         self.node_role, self.other_role, self.auto_role = map(
             self.add_role, ("node", "other-node", "auto-node")
@@ -96,10 +98,24 @@ class World:
         }
         return subnet
 
-    def add_security_group(self, name, vpc=None):
-        group = {"GroupId": self._state.new_id("sg"), "GroupName": name, "VpcId": vpc or self.vpc}
-        self._state.security_groups[group["GroupId"]] = group
-        return group["GroupId"]
+    def add_security_group(
+        self, name, vpc=None, tagged=False, allows_itself=False, reaches_cluster=False
+    ):
+        """One that is `tagged` has the cluster's tag, as terraform-aws-eks's node group does."""
+        group_id = self._state.new_id("sg")
+        own = [{"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group_id}]}] * allows_itself
+        anywhere = {"IpProtocol": "-1", "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
+        tags = {f"kubernetes.io/cluster/{self.cluster_name}": "owned"} if tagged else {}
+        self._state.security_groups[group_id] = {
+            "GroupId": group_id,
+            "GroupName": name,
+            "VpcId": vpc or self.vpc,
+            "IpPermissions": own,
+            "IpPermissionsEgress": [anywhere, *own],
+            "Tags": tag_list(tags),
+            "_reaches_cluster": reaches_cluster,
+        }
+        return group_id
 
     def add_role(self, name, service="ec2", path="/"):
         state = self._state
@@ -117,8 +133,34 @@ class World:
         }
         return state.roles[name]["Arn"]
 
-    def add_image(self, name, arch="x86_64", root="/dev/xvda"):
-        return catalogue.add_image(self._state, name, arch, root)
+    def set_role_policies(self, arn, *documents):
+        """Until this is called, the simulator lets the role do anything."""
+        self._state.roles[arn.rpartition("/")[2]]["_policies"] = documents
+
+    def add_instance(self, role):
+        """Launches one with this role, as a tool such as Karpenter does."""
+        state, instance_id = self._state, self._state.new_id("i", "instance")
+        names = {"InstanceProfileName": f"theirs-{instance_id}"}
+        profile = self._call("iam", "CreateInstanceProfile", **names)["InstanceProfile"]
+        self._call("iam", "AddRoleToInstanceProfile", **names, RoleName=role.rpartition("/")[2])
+        state.instances[instance_id] = {
+            "InstanceId": instance_id,
+            "State": {"Code": 16, "Name": "running"},
+            "VpcId": self.vpc,
+            "Placement": {"AvailabilityZone": self.zones[0]},
+            "IamInstanceProfile": {"Arn": profile["Arn"]},
+            "_asg": None,
+            "_joins": False,
+        }
+        return state.instances[instance_id]
+
+    def add_load_balancer(self, kind, targets):
+        """A "classic" one or a "target group". `targets` is a set of ids that the test changes."""
+        table = self._state.load_balancers if kind == "classic" else self._state.target_groups
+        table[f"balancer-{len(table)}"] = {"vpc": self.vpc, "targets": targets}
+
+    def add_image(self, name, arch="x86_64", root="/dev/xvda", disks=(20,)):
+        return catalogue.add_image(self._state, name, arch, root, disks)
 
     def add_kms_key(self, alias):
         arn = self._state.arn("kms", f"key/{self._state.new_id()}")
@@ -143,7 +185,6 @@ class World:
             "InstanceType": instance_type,
             "AvailabilityZone": zone or self.zones[0],
             "TotalInstanceCount": count,
-            "AvailableInstanceCount": count,
             "State": "active",
             "ReservationType": "capacity-block" if block else "default",
         }

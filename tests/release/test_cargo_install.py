@@ -16,7 +16,10 @@ from rig.host import run, write
 
 from release.checkout import REPOSITORY, build_folder
 
-CRATES = ["nodeprep", "nodeprep-agent", "nodeprep-aws", "nodeprep-kube", "nodeprep-manifest"]
+CRATES = [
+    "nodeprep",
+    *(f"nodeprep-{name}" for name in ("agent", "aws", "core", "kube", "manifest")),
+]
 
 
 def cargo(*words, cwd, **variables):

@@ -98,8 +98,8 @@ fn no_module_imports_from_a_later_layer_and_no_step_from_another() {
 }
 
 #[test]
-fn neither_the_agent_nor_the_manifest_has_an_import_cycle() {
-    for mut left in ["src", "../manifest/src"].map(edges) {
+fn no_crate_has_an_import_cycle() {
+    for mut left in ["src", "../manifest/src", "../controller/core/src", "../controller/src"].map(edges) {
         // An import of a module that imports nothing more is in no cycle, nor one by a module that nothing imports.
         while let Some(edge) = left
             .iter()

@@ -4,53 +4,16 @@ use aws_sdk_autoscaling::types::{
     AutoScalingGroup, Filter, Instance, InstancesDistribution, LaunchTemplate, LaunchTemplateOverrides,
     LaunchTemplateSpecification, MixedInstancesPolicy, Tag,
 };
+use nodeprep_core::model::{
+    Bounds, Size, Tags, TemplateRef,
+    autoscaling::{Launches, Member, ScalingGroup},
+};
 
-use crate::{Aws, Bounds, Result, Size, Tags, TemplateRef, some, word};
+use crate::{Aws, Result, some, word};
 
-/// What a group launches, and where.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Launches {
-    /// The template.
-    pub template: TemplateRef,
-    /// The instance types, in order of preference. Empty if the template names the only one.
-    pub instance_types: Vec<String>,
-    /// Whether those are bought as Spot.
-    pub spot: bool,
-    /// The subnets, sorted.
-    pub subnets: Vec<String>,
-}
-
-/// An Auto Scaling group.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct ScalingGroup {
-    /// Its name.
-    pub name: String,
-    /// What it launches.
-    pub launches: Launches,
-    /// Its size.
-    pub size: Size,
-    /// Its tags.
-    pub tags: Tags,
-    /// Whether it is being deleted.
-    pub deleting: bool,
-    /// Its instances that are starting or in service, by id.
-    pub members: Vec<Member>,
-}
-
-/// An instance of a group.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Member {
-    /// Its id.
-    pub id: String,
-    /// Its type.
-    pub instance_type: String,
-    /// Its availability zone.
-    pub zone: String,
-    /// The template version that it was launched from.
-    pub template: TemplateRef,
-    /// Whether it is in service; else it is starting.
-    pub is_in_service: bool,
-}
+const REBALANCING: &str = "AZRebalance";
+/// Enough for the activities that one change of size starts together.
+const LATEST_ACTIVITIES: i32 = 20;
 
 fn reference(template: Option<LaunchTemplateSpecification>) -> TemplateRef {
     template.map_or_else(TemplateRef::default, |template| TemplateRef {
@@ -71,66 +34,66 @@ fn member(instance: Instance) -> Option<Member> {
     })
 }
 
-impl From<AutoScalingGroup> for ScalingGroup {
-    fn from(group: AutoScalingGroup) -> Self {
-        let (mixed, distribution) = group
-            .mixed_instances_policy
-            .map(|policy| (policy.launch_template, policy.instances_distribution))
-            .unwrap_or_default();
-        let (specification, overrides) =
-            mixed.map(|mixed| (mixed.launch_template_specification, mixed.overrides)).unwrap_or_default();
-        let mut subnets: Vec<String> =
-            word(group.vpc_zone_identifier).split(',').map(|id| id.trim().to_owned()).collect();
-        subnets.sort();
-        let mut members: Vec<Member> = group.instances.into_iter().flatten().filter_map(member).collect();
-        members.sort_by(|one, other| one.id.cmp(&other.id));
-        Self {
-            name: word(group.auto_scaling_group_name),
-            launches: Launches {
-                template: reference(group.launch_template.or(specification)),
-                instance_types: overrides.into_iter().flatten().filter_map(|entry| entry.instance_type).collect(),
-                spot: distribution
-                    .is_some_and(|distribution| distribution.on_demand_percentage_above_base_capacity == Some(0)),
-                subnets,
-            },
-            size: Size {
-                min: group.min_size.unwrap_or(0),
-                max: group.max_size.unwrap_or(0),
-                desired: group.desired_capacity.unwrap_or(0),
-            },
-            tags: group.tags.into_iter().flatten().map(|tag| (word(tag.key), word(tag.value))).collect(),
-            deleting: group.status.is_some(),
-            members,
-        }
+fn scaling_group(group: AutoScalingGroup) -> ScalingGroup {
+    let (mixed, distribution) = group
+        .mixed_instances_policy
+        .map(|policy| (policy.launch_template, policy.instances_distribution))
+        .unwrap_or_default();
+    let (specification, overrides) =
+        mixed.map(|mixed| (mixed.launch_template_specification, mixed.overrides)).unwrap_or_default();
+    let mut subnets: Vec<String> = word(group.vpc_zone_identifier).split(',').map(|id| id.trim().to_owned()).collect();
+    subnets.sort();
+    let instances = group.instances.iter().flatten();
+    let terminating = instances.filter(|it| word(it.lifecycle_state()).starts_with("Terminating")).count();
+    let mut suspended = group.suspended_processes.into_iter().flatten();
+    let mut members: Vec<Member> = group.instances.into_iter().flatten().filter_map(member).collect();
+    members.sort_by(|one, other| one.id.cmp(&other.id));
+    ScalingGroup {
+        name: word(group.auto_scaling_group_name),
+        launches: Launches {
+            template: reference(group.launch_template.or(specification)),
+            instance_types: overrides.into_iter().flatten().filter_map(|entry| entry.instance_type).collect(),
+            spot: distribution
+                .is_some_and(|distribution| distribution.on_demand_percentage_above_base_capacity == Some(0)),
+            subnets,
+        },
+        size: Size {
+            min: group.min_size.unwrap_or(0),
+            max: group.max_size.unwrap_or(0),
+            desired: group.desired_capacity.unwrap_or(0),
+        },
+        tags: group.tags.into_iter().flatten().map(|tag| (word(tag.key), word(tag.value))).collect(),
+        deleting: group.status.is_some(),
+        members,
+        terminating,
+        rebalances: !suspended.any(|process| process.process_name() == Some(REBALANCING)),
     }
 }
 
-impl Launches {
-    /// The request has one or the other.
-    fn template_or_mix(&self) -> (Option<LaunchTemplateSpecification>, Option<MixedInstancesPolicy>) {
-        let template = LaunchTemplateSpecification::builder()
-            .launch_template_id(&self.template.id)
-            .version(&self.template.version)
-            .build();
-        let Some(overrides) =
-            some(self.instance_types.iter().map(|name| LaunchTemplateOverrides::builder().instance_type(name).build()))
-        else {
-            return (Some(template), None);
-        };
-        let distribution = InstancesDistribution::builder()
-            .on_demand_percentage_above_base_capacity(if self.spot { 0 } else { 100 })
-            .spot_allocation_strategy("price-capacity-optimized");
-        let mix = LaunchTemplate::builder().launch_template_specification(template).set_overrides(Some(overrides));
-        (
-            None,
-            Some(
-                MixedInstancesPolicy::builder()
-                    .launch_template(mix.build())
-                    .instances_distribution(distribution.build())
-                    .build(),
-            ),
-        )
-    }
+/// The request has one or the other.
+fn template_or_mix(launches: &Launches) -> (Option<LaunchTemplateSpecification>, Option<MixedInstancesPolicy>) {
+    let template = LaunchTemplateSpecification::builder()
+        .launch_template_id(&launches.template.id)
+        .version(&launches.template.version)
+        .build();
+    let Some(overrides) =
+        some(launches.instance_types.iter().map(|name| LaunchTemplateOverrides::builder().instance_type(name).build()))
+    else {
+        return (Some(template), None);
+    };
+    let distribution = InstancesDistribution::builder()
+        .on_demand_percentage_above_base_capacity(if launches.spot { 0 } else { 100 })
+        .spot_allocation_strategy("price-capacity-optimized");
+    let mix = LaunchTemplate::builder().launch_template_specification(template).set_overrides(Some(overrides));
+    (
+        None,
+        Some(
+            MixedInstancesPolicy::builder()
+                .launch_template(mix.build())
+                .instances_distribution(distribution.build())
+                .build(),
+        ),
+    )
 }
 
 /// Instances get their tags from the template, so none is propagated.
@@ -156,7 +119,7 @@ impl Aws {
             .filters(Filter::builder().name(format!("tag:{tag}")).values(value).build());
         Ok(pages!(self, "autoscaling:DescribeAutoScalingGroups", value, request, auto_scaling_groups)?
             .into_iter()
-            .map(Into::into)
+            .map(scaling_group)
             .collect())
     }
 
@@ -165,13 +128,15 @@ impl Aws {
         let request = self.autoscaling.describe_auto_scaling_groups().auto_scaling_group_names(name);
         Ok(pages!(self, "autoscaling:DescribeAutoScalingGroups", name, request, auto_scaling_groups)?
             .pop()
-            .map(Into::into))
+            .map(scaling_group))
     }
 
     /// Why the group's latest activity failed, if it did.
     pub async fn scaling_failure(&self, name: &str) -> Result<Option<String>> {
-        let request = self.autoscaling.describe_scaling_activities().auto_scaling_group_name(name);
-        let activities = pages!(self, "autoscaling:DescribeScalingActivities", name, request, activities)?;
+        let request =
+            self.autoscaling.describe_scaling_activities().auto_scaling_group_name(name).max_records(LATEST_ACTIVITIES);
+        let activities =
+            pages!(self, "autoscaling:DescribeScalingActivities", name, request, activities, next_token, 1)?;
         // They come newest first, which settles a tie.
         let latest = activities.into_iter().rev().max_by_key(|activity| activity.start_time);
         Ok(latest
@@ -181,7 +146,7 @@ impl Aws {
 
     /// Creates a group.
     pub async fn create_scaling_group(&self, name: &str, launches: &Launches, size: Size, tags: &Tags) -> Result<()> {
-        let (template, mix) = launches.template_or_mix();
+        let (template, mix) = template_or_mix(launches);
         let request =
             self.autoscaling.create_auto_scaling_group().auto_scaling_group_name(name).set_tags(tag_list(name, tags));
         let request = request
@@ -199,7 +164,7 @@ impl Aws {
 
     /// Changes what a group launches from now on. It moves its own desired size into new bounds.
     pub async fn update_scaling_group(&self, name: &str, launches: &Launches, bounds: Bounds) -> Result<()> {
-        let (template, mix) = launches.template_or_mix();
+        let (template, mix) = template_or_mix(launches);
         let request = self
             .autoscaling
             .update_auto_scaling_group()
@@ -218,6 +183,19 @@ impl Aws {
         let request = self.autoscaling.update_auto_scaling_group().auto_scaling_group_name(name);
         call!(self, "autoscaling:UpdateAutoScalingGroup", name, request.set_desired_capacity(desired).max_size(max))
             .map(drop)
+    }
+
+    /// Sets a group's bounds alone.
+    pub async fn bound_scaling_group(&self, name: &str, bounds: Bounds) -> Result<()> {
+        let request = self.autoscaling.update_auto_scaling_group().auto_scaling_group_name(name);
+        call!(self, "autoscaling:UpdateAutoScalingGroup", name, request.min_size(bounds.min).max_size(bounds.max))
+            .map(drop)
+    }
+
+    /// Stops a group from evening its zones out.
+    pub async fn suspend_rebalancing(&self, name: &str) -> Result<()> {
+        let request = self.autoscaling.suspend_processes().auto_scaling_group_name(name);
+        call!(self, "autoscaling:SuspendProcesses", name, request.scaling_processes(REBALANCING)).map(drop)
     }
 
     /// Terminates an instance. Its group launches another, unless it `shrinks`.

@@ -1,20 +1,10 @@
-//! Makes one call: waits its turn, rides out throttling, and names what failed.
+//! Makes one call: waits its turn, traces it, and names what failed. The SDK does the retrying.
 
-use std::{
-    fmt,
-    hash::{BuildHasher, RandomState},
-    time::{Duration, Instant},
-};
+use std::{fmt, time::Instant};
 
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 
 use crate::Aws;
-
-/// Other controllers share the account's rate limits, and can drain them for a while.
-const THROTTLE_PATIENCE: Duration = Duration::from_secs(120);
-
-const THROTTLES: &[&str] =
-    &["RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException", "SlowDown"];
 
 /// The result of a call.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -35,7 +25,7 @@ pub struct Error {
 impl Error {
     /// Whether AWS was refusing calls for their rate.
     pub fn is_throttle(&self) -> bool {
-        THROTTLES.contains(&self.code.as_str())
+        aws_runtime::retries::classifiers::THROTTLING_ERRORS.contains(&self.code.as_str())
     }
 
     /// Whether the resource does not exist, in any service's spelling.
@@ -74,20 +64,27 @@ pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+impl Error {
+    /// A failure that is not AWS's answer.
+    pub(crate) fn local(action: &'static str, resource: &str, code: &str, message: impl ToString) -> Self {
+        Self { action, resource: resource.into(), code: code.into(), message: message.to_string() }
+    }
+}
+
 impl Aws {
-    /// The SDK retries with one idempotency token. Only a throttled call, which did nothing, is made afresh.
-    pub(crate) async fn call<T, E, F>(&self, action: &'static str, resource: &str, send: impl Fn() -> F) -> Result<T>
+    /// Awaits one request, or the next page of a listing.
+    pub(crate) async fn call<T, E>(
+        &self,
+        action: &'static str,
+        resource: &str,
+        answer: impl Future<Output = std::result::Result<T, SdkError<E>>>,
+    ) -> Result<T>
     where
-        F: Future<Output = std::result::Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let _turn = self.permits.acquire().await;
-        let (start, mut pause) = (Instant::now(), Duration::from_millis(500));
-        loop {
-            let failure = match Box::pin(send()).await {
-                Ok(output) => return Ok(output),
-                Err(failure) => failure,
-            };
+        let start = Instant::now();
+        let result = Box::pin(answer).await.map_err(|failure| {
             // An answer to HEAD has no body, so only its status tells.
             let by_status = failure.raw_response().map(|response| match response.status().as_u16() {
                 403 => "AccessDenied".into(),
@@ -95,14 +92,15 @@ impl Aws {
             });
             let code = failure.code().map(str::to_owned).or(by_status).unwrap_or_default();
             let message = failure.message().map_or_else(|| causes(&failure), str::to_owned);
-            let error = Error { action, resource: resource.into(), code, message };
-            if !error.is_throttle() || start.elapsed() > THROTTLE_PATIENCE {
-                return Err(error);
-            }
-            let jitter = (RandomState::new().hash_one(0) % 100) as f64 / 100.0;
-            tokio::time::sleep(pause.mul_f64(0.5 + jitter)).await;
-            pause = (pause * 2).min(Duration::from_secs(10));
-        }
+            Error { action, resource: resource.into(), code, message }
+        });
+        let outcome = match &result {
+            Ok(_) => "ok",
+            Err(error) if error.code.is_empty() => "no answer",
+            Err(error) => &error.code,
+        };
+        tracing::debug!(resource, outcome, ms = start.elapsed().as_millis(), "{action}");
+        result
     }
 }
 
@@ -115,35 +113,27 @@ pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// Sends a request.
 macro_rules! call {
-    ($aws:expr, $action:literal, $resource:expr, $request:expr) => {{
-        let request = $request;
-        $aws.call($action, $resource, || request.clone().send()).await
-    }};
+    ($aws:expr, $action:literal, $resource:expr, $request:expr) => {
+        $aws.call($action, $resource, $request.send()).await
+    };
 }
 
-/// Gathers one field of every page. A short or empty page is not the end; only a missing token is.
+/// Gathers one field from the SDK's paginator: of every page, or only until it has `$enough` items.
 macro_rules! pages {
     ($aws:expr, $action:literal, $resource:expr, $request:expr, $field:ident) => {
+        pages!($aws, $action, $resource, $request, $field, next_token, usize::MAX)
+    };
+    ($aws:expr, $action:literal, $resource:expr, $request:expr, $field:ident, $token:ident, $enough:expr) => {
         async {
-            let (first, mut token, mut items) = ($request, None, Vec::new());
-            loop {
-                let page = call!($aws, $action, $resource, first.clone().set_next_token(token.clone()))?;
-                items.extend(page.$field.unwrap_or_default());
-                let next = page.next_token.filter(|next| !next.is_empty());
-                if next.is_none() {
-                    return Ok::<_, $crate::Error>(items);
+            let (mut pages, mut items) = ($request.into_paginator().send(), Vec::new());
+            // The paginator ends quietly at a token that comes twice, which would pass for a whole listing.
+            while let Some(page) = $aws.call($action, $resource, pages.try_next()).await? {
+                items.extend(page.$field().iter().cloned());
+                if page.$token().is_none_or(str::is_empty) || items.len() >= $enough {
+                    return Ok(items);
                 }
-                if next == token {
-                    let message = "the listing repeats its own page token".into();
-                    return Err($crate::Error {
-                        action: $action,
-                        resource: $resource.to_string(),
-                        code: "EndlessListing".into(),
-                        message,
-                    });
-                }
-                token = next;
             }
+            Err($crate::Error::local($action, $resource, "EndlessListing", "the listing repeats its own page token"))
         }
         .await
     };

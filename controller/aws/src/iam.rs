@@ -1,18 +1,24 @@
 //! Roles and instance profiles.
 
-use aws_sdk_iam::types::Tag;
+use aws_sdk_iam::types::{PolicyEvaluationDecisionType, Tag};
+use nodeprep_core::model::{
+    Tags,
+    iam::{Profile, Role},
+};
 
-use crate::{Aws, Result, Tags, call::found, some};
+use crate::{Aws, Result, call::found, some};
 
-/// An instance profile.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Profile {
-    /// Its name.
-    pub name: String,
-    /// The ARN of its role.
-    pub role: Option<String>,
-    /// Its tags.
-    pub tags: Tags,
+/// What a role's own policies say of an action.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    /// They allow it.
+    Allowed,
+    /// None allows it, though the resource's policy may.
+    NotAllowed,
+    /// One denies it.
+    Denied,
+    /// It depends on a condition that only a real request can meet.
+    Conditional,
 }
 
 /// The name at the end of a role's ARN.
@@ -21,18 +27,36 @@ fn role_name(arn: &str) -> &str {
 }
 
 impl Aws {
-    /// The true ARN and the URL-encoded trust policy of the role with this ARN's name.
-    pub async fn role(&self, arn: &str) -> Result<Option<(String, String)>> {
+    /// The role with this ARN's name.
+    pub async fn role(&self, arn: &str) -> Result<Option<Role>> {
         let output = found(call!(self, "iam:GetRole", arn, self.iam.get_role().role_name(role_name(arn))))?;
-        Ok(output
-            .and_then(|output| output.role)
-            .map(|role| (role.arn, role.assume_role_policy_document.unwrap_or_default())))
+        Ok(output.and_then(|output| output.role).map(|role| Role {
+            arn: role.arn,
+            trust: role.assume_role_policy_document.unwrap_or_default(),
+            created: role.create_date.secs(),
+        }))
     }
 
-    /// When the role with this ARN's name was made, in seconds since 1970.
-    pub async fn role_created(&self, arn: &str) -> Result<Option<i64>> {
-        let output = found(call!(self, "iam:GetRole", arn, self.iam.get_role().role_name(role_name(arn))))?;
-        Ok(output.and_then(|output| output.role).map(|role| role.create_date.secs()))
+    /// The names of the instance profiles that hold a role.
+    pub async fn profiles_of(&self, role: &str) -> Result<Vec<String>> {
+        let request = self.iam.list_instance_profiles_for_role().role_name(role_name(role));
+        let listed =
+            pages!(self, "iam:ListInstanceProfilesForRole", role, request, instance_profiles, marker, usize::MAX);
+        Ok(found(listed)?.into_iter().flatten().map(|profile| profile.instance_profile_name).collect())
+    }
+
+    /// What IAM's simulator says of one action of a role.
+    pub async fn simulate(&self, role: &str, action: &str, resource: &str) -> Result<Decision> {
+        let request = self.iam.simulate_principal_policy().policy_source_arn(role);
+        let output =
+            call!(self, "iam:SimulatePrincipalPolicy", role, request.action_names(action).resource_arns(resource))?;
+        Ok(match output.evaluation_results().first() {
+            Some(result) if result.eval_decision == PolicyEvaluationDecisionType::Allowed => Decision::Allowed,
+            Some(result) if !result.missing_context_values().is_empty() => Decision::Conditional,
+            Some(result) if result.eval_decision == PolicyEvaluationDecisionType::ExplicitDeny => Decision::Denied,
+            Some(_) => Decision::NotAllowed,
+            None => Decision::Conditional,
+        })
     }
 
     /// The instance profile, if there is one.

@@ -6,57 +6,28 @@
 #[macro_use]
 mod call;
 
-pub mod autoscaling;
+mod autoscaling;
+mod config;
 pub mod ec2;
 pub mod eks;
+pub mod elb;
 pub mod iam;
 mod kms;
+mod remedy;
 pub mod s3;
 mod ssm;
 pub mod template_data;
 mod token;
 
-use std::{collections::BTreeMap, time::Duration};
-
-use aws_config::{Region, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_sdk_sts::config::retry::RetryPartition;
+use aws_smithy_runtime::client::retries::TokenBucket;
 pub use call::{Error, Result};
+use nodeprep_manifest::Problem;
 use tokio::sync::Semaphore;
 
 /// Well inside the 100 calls that EC2 lets an account make at once.
 const CALLS_AT_ONCE: usize = 20;
-
-/// A resource's tags.
-pub type Tags = BTreeMap<String, String>;
-
-/// A group's bounds and its present size.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Size {
-    /// The fewest instances.
-    pub min: i32,
-    /// The most.
-    pub max: i32,
-    /// How many there are to be now.
-    pub desired: i32,
-}
-
-/// New bounds for a group.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Bounds {
-    /// The fewest instances.
-    pub min: i32,
-    /// The most.
-    pub max: i32,
-}
-
-/// One version of a launch template.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct TemplateRef {
-    /// The template's id.
-    pub id: String,
-    /// A number, or `$Latest` or `$Default` if someone else set it.
-    pub version: String,
-}
 
 /// Clients for one region.
 #[derive(Debug)]
@@ -67,6 +38,8 @@ pub struct Aws {
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
     eks: aws_sdk_eks::Client,
+    elb: aws_sdk_elasticloadbalancing::Client,
+    elbv2: aws_sdk_elasticloadbalancingv2::Client,
     iam: aws_sdk_iam::Client,
     kms: aws_sdk_kms::Client,
     s3: aws_sdk_s3::Client,
@@ -75,33 +48,35 @@ pub struct Aws {
 }
 
 impl Aws {
-    /// Takes credentials and endpoints as the AWS CLI does. `None` if no region is set anywhere.
-    pub async fn connect(region: Option<&str>) -> Option<Self> {
-        let timeouts = TimeoutConfig::builder()
-            .connect_timeout(Duration::from_secs(10))
-            .operation_attempt_timeout(Duration::from_secs(120));
-        let retries = RetryConfig::standard().with_max_attempts(5).with_initial_backoff(Duration::from_millis(200));
-        let mut loader = aws_config::from_env().timeout_config(timeouts.build()).retry_config(retries);
-        if let Some(region) = region {
-            loader = loader.region(Region::new(region.to_owned()));
-        }
-        let config = loader.load().await;
+    /// Takes its settings as the AWS CLI does. Makes no call.
+    pub async fn connect(region: Option<&str>) -> std::result::Result<Self, Problem> {
+        let config = config::load(region).await?;
+        let no_region = || Problem::new("no AWS region is set", "set `cluster.region`, or AWS_REGION");
         // A stand-in for S3 has no DNS name for each bucket.
         let is_redirected = config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
-        Some(Self {
-            region: config.region()?.to_string(),
+        // The default quota of retries is spent within seconds when many calls are throttled at once.
+        let quota = RetryPartition::custom("nodeprep").token_bucket(TokenBucket::unlimited()).build();
+        macro_rules! client {
+            ($sdk:ident $(, $setting:ident($value:expr))?) => {
+                $sdk::Client::from_conf(
+                    $sdk::config::Builder::from(&config).retry_partition(quota.clone())$(.$setting($value))?.build(),
+                )
+            };
+        }
+        Ok(Self {
+            region: config.region().ok_or_else(no_region)?.to_string(),
             credentials: config.credentials_provider(),
             permits: Semaphore::new(CALLS_AT_ONCE),
-            autoscaling: aws_sdk_autoscaling::Client::new(&config),
-            ec2: aws_sdk_ec2::Client::new(&config),
-            eks: aws_sdk_eks::Client::new(&config),
-            iam: aws_sdk_iam::Client::new(&config),
-            kms: aws_sdk_kms::Client::new(&config),
-            s3: aws_sdk_s3::Client::from_conf(
-                aws_sdk_s3::config::Builder::from(&config).force_path_style(is_redirected).build(),
-            ),
-            ssm: aws_sdk_ssm::Client::new(&config),
-            sts: aws_sdk_sts::Client::new(&config),
+            autoscaling: client!(aws_sdk_autoscaling),
+            ec2: client!(aws_sdk_ec2),
+            eks: client!(aws_sdk_eks),
+            elb: client!(aws_sdk_elasticloadbalancing),
+            elbv2: client!(aws_sdk_elasticloadbalancingv2),
+            iam: client!(aws_sdk_iam),
+            kms: client!(aws_sdk_kms),
+            s3: client!(aws_sdk_s3, force_path_style(is_redirected)),
+            ssm: client!(aws_sdk_ssm),
+            sts: client!(aws_sdk_sts),
         })
     }
 

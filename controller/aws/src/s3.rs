@@ -4,6 +4,9 @@ use aws_sdk_s3::primitives::ByteStream;
 
 use crate::{Aws, Error, Result, call::found};
 
+/// No agent or manifest is larger.
+const MAX_BYTES: usize = 64 << 20;
+
 /// An object's content and version tag.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Object {
@@ -22,32 +25,35 @@ impl Aws {
     /// The object, if there is one.
     pub async fn object(&self, bucket: &str, key: &str) -> Result<Option<Object>> {
         let resource = format!("s3://{bucket}/{key}");
-        let Some(output) = found(call!(self, "s3:GetObject", &resource, self.s3.get_object().bucket(bucket).key(key)))?
+        let Some(mut output) =
+            found(call!(self, "s3:GetObject", &resource, self.s3.get_object().bucket(bucket).key(key)))?
         else {
             return Ok(None);
         };
-        let body = output.body.collect().await;
-        let body = body.map_err(|error| Error {
-            action: "s3:GetObject",
-            resource,
-            code: String::new(),
-            message: error.to_string(),
-        })?;
-        Ok(Some(Object { content: body.to_vec(), etag: output.e_tag.unwrap_or_default() }))
+        let failure = |code, message: String| Error::local("s3:GetObject", &resource, code, message);
+        let (mut content, declared) = (Vec::new(), output.content_length.unwrap_or(0).try_into().unwrap_or(0));
+        while content.len().max(declared) <= MAX_BYTES {
+            match output.body.try_next().await.map_err(|error| failure("", error.to_string()))? {
+                Some(chunk) => content.extend_from_slice(&chunk),
+                None => return Ok(Some(Object { content, etag: output.e_tag.unwrap_or_default() })),
+            }
+        }
+        Err(failure("TooLarge", "it is over 64 MiB, so nodeprep did not write it; delete it".into()))
+    }
+
+    /// Whether a bucket has a policy of its own.
+    pub async fn has_bucket_policy(&self, bucket: &str) -> Result<bool> {
+        match call!(self, "s3:GetBucketPolicy", bucket, self.s3.get_bucket_policy().bucket(bucket)) {
+            Err(error) if error.code == "NoSuchBucketPolicy" => Ok(false),
+            other => other.map(|_| true),
+        }
     }
 
     /// Writes the object unless there is one. `false` may also mean that a retry met its own first try.
     pub async fn create_object(&self, bucket: &str, key: &str, content: &[u8]) -> Result<bool> {
-        let send = || {
-            self.s3
-                .put_object()
-                .bucket(bucket)
-                .key(key)
-                .if_none_match("*")
-                .body(ByteStream::from(content.to_vec()))
-                .send()
-        };
-        match self.call("s3:PutObject", &format!("s3://{bucket}/{key}"), send).await {
+        let request = self.s3.put_object().bucket(bucket).key(key).if_none_match("*");
+        let request = request.body(ByteStream::from(content.to_vec()));
+        match call!(self, "s3:PutObject", &format!("s3://{bucket}/{key}"), request) {
             Err(error) if lost(&error) => Ok(false),
             other => other.map(|_| true),
         }

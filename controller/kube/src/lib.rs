@@ -5,14 +5,20 @@
 mod nodes;
 mod pods;
 mod proxy;
+mod rights;
+mod workloads;
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    path::Path,
+    time::{Duration, Instant},
+};
 
-pub use nodes::Node;
-pub use pods::{Eviction, Pod};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+pub use pods::Eviction;
 
 /// An API server that is there answers a handshake well within this.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server's own bound on a request.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -26,15 +32,18 @@ pub struct Error {
     pub status: Option<u16>,
     /// The server's words, or why there was no answer.
     pub message: String,
+    /// The server's reasons for programs, such as `NamespaceTerminating`.
+    pub causes: Vec<String>,
 }
 
 impl Error {
-    fn unanswered(message: impl fmt::Display) -> Self {
-        Self { status: None, message: message.to_string() }
+    /// A failure without an answer from the server.
+    pub fn unanswered(message: impl fmt::Display) -> Self {
+        Self { status: None, message: message.to_string(), causes: Vec::new() }
     }
 
     /// Whether the same call may well work in a moment.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.status.is_none_or(|status| status == 429 || status >= 500)
     }
 }
@@ -43,9 +52,10 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => {
-                let causes = status.details.iter().flat_map(|details| &details.causes).map(|cause| &cause.message);
-                let words: Vec<&str> = [&status.message].into_iter().chain(causes).map(String::as_str).collect();
-                Self { status: Some(status.code), message: words.join(" ") }
+                let causes = || status.details.iter().flat_map(|details| &details.causes);
+                let words = [status.message.as_str()].into_iter().chain(causes().map(|cause| cause.message.as_str()));
+                let causes = causes().map(|cause| cause.reason.clone()).collect();
+                Self { status: Some(status.code), message: Vec::from_iter(words).join(" "), causes }
             }
             other => {
                 let chain = std::iter::successors(Some(&other as &dyn std::error::Error), |error| error.source());
@@ -63,25 +73,58 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// A cluster's API, with one bearer token.
+/// How a cluster is reached.
 #[derive(Clone)]
-pub struct Client(kube::Client);
+pub struct Route {
+    config: kube::Config,
+    /// Whether the caller's token is to be sent, for lack of other credentials.
+    pub needs_token: bool,
+}
 
-impl Client {
-    /// Trusts only `authorities`, which are DER. Makes no call, and reads no kubeconfig.
-    pub fn new(endpoint: &str, authorities: Vec<Vec<u8>>, token: String) -> Result<Self> {
+impl Route {
+    /// Straight to the endpoint, or through the proxy that kubectl would use.
+    pub fn direct(endpoint: &str) -> Result<Self> {
         let mut config = kube::Config::new(endpoint.parse().map_err(Error::unanswered)?);
-        if config.cluster_url.scheme_str() != Some("https") {
-            return Err(Error::unanswered("it is not an https address"));
-        }
         let proxy = proxy::for_host(config.cluster_url.host().unwrap_or_default(), |name| std::env::var(name).ok());
         // It may hold a password, which `kube` would repeat in its own refusal.
         let parsed =
             |url: String| url.parse().ok().filter(|_| url.starts_with("http://") || url.starts_with("https://"));
         let unusable = || Error::unanswered("HTTPS_PROXY is not an http or https URL");
         config.proxy_url = proxy.map(|url| parsed(url).ok_or_else(unusable)).transpose()?;
+        Ok(Self { config, needs_token: true })
+    }
+
+    /// By the current context of a kubeconfig.
+    pub async fn from_kubeconfig(path: &Path) -> Result<Self> {
+        let file = Kubeconfig::read_from(path).map_err(Error::unanswered)?;
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        let config = config.map_err(Error::unanswered)?;
+        Ok(Self { needs_token: serde_json::json!(config.auth_info) == serde_json::json!({}), config })
+    }
+
+    /// The server's URL.
+    pub fn server(&self) -> String {
+        self.config.cluster_url.to_string().trim_end_matches('/').into()
+    }
+}
+
+/// A cluster's API.
+#[derive(Clone)]
+pub struct Client(kube::Client);
+
+impl Client {
+    /// Trusts only the cluster's own `authorities`, which are DER, so that no route can lead to another. Makes no call.
+    pub fn new(route: &Route, endpoint: &str, authorities: Vec<Vec<u8>>, token: Option<String>) -> Result<Self> {
+        let mut config = route.config.clone();
+        if config.cluster_url.scheme_str() != Some("https") {
+            return Err(Error::unanswered("it is not an https address"));
+        }
+        // A kubeconfig skips verification for a tunnel's sake, whose address the certificate does not name.
+        if std::mem::take(&mut config.accept_invalid_certs) && config.tls_server_name.is_none() {
+            config.tls_server_name = Route::direct(endpoint)?.config.cluster_url.host().map(Into::into);
+        }
         config.root_cert = Some(authorities);
-        config.auth_info.token = Some(token.into());
+        config.auth_info.token = token.map(Into::into).or(config.auth_info.token);
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // It would sit out the 429 by which a disruption budget refuses an eviction.
         config.default_retry = false;
@@ -89,6 +132,17 @@ impl Client {
     }
 }
 
-async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| Error::unanswered("it did not answer in time"))??)
+/// Awaits one request, and traces it.
+async fn call<T>(action: &str, resource: &str, answer: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let start = Instant::now();
+    let result = match tokio::time::timeout(CALL_TIMEOUT, answer).await {
+        Ok(result) => result.map_err(Error::from),
+        Err(_) => Err(Error::unanswered("it did not answer in time")),
+    };
+    let outcome = match &result {
+        Ok(_) => "ok".into(),
+        Err(error) => error.status.map_or("no answer".into(), |status| format!("HTTP {status}")),
+    };
+    tracing::debug!(resource, outcome, ms = start.elapsed().as_millis(), "kubernetes:{action}");
+    result
 }

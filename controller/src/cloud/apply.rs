@@ -1,46 +1,31 @@
 //! Carries a plan out, one write after another.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use nodeprep_aws::{Aws, Tags, TemplateRef, autoscaling::Launches, eks::ConfigChange};
+use futures_util::future::try_join_all;
+use nodeprep_core::{
+    Error, Result,
+    model::{GroupRef, Tags, TemplateRef, autoscaling::Launches, eks::ConfigChange},
+    names,
+    plan::{Change, NewVersion, Op, Plan, Target, Verb, canary_key},
+    planner::{autoscaler, history},
+    release::Supply,
+    world::version,
+};
 use nodeprep_manifest::{Digest, Problem, text};
 
 use super::{
-    Signer,
-    decide::{autoscaler, history, template},
-    failure::changed,
-    kubernetes::Kubernetes,
-    owner,
-    plan::{Change, NewVersion, Op, Plan, Target, Verb, canary_key},
+    applier::Applier,
     progress,
-    rollout::{
-        canary, drain, groups,
-        lookout::Lookout,
-        pool::{Pool, Unit},
-        roll,
+    rollout::{active, canary, drain, groups, roll, shrink},
+    signing::Signer,
+    store,
+    wait::{
+        CONSISTENCY, Look, {self},
     },
-    wait::{self, CONSISTENCY, Look},
 };
-use crate::{Error, Result, release::Supply};
 
-/// What carrying out a plan needs.
-pub struct Applier<'a> {
-    pub aws: &'a Aws,
-    pub cluster: &'a str,
-    /// Absent when nothing is built, as for `destroy`.
-    pub building: Option<(&'a Supply, &'a Signer)>,
-    /// The bound of each wait.
-    pub timeout: Duration,
-    /// Absent if it cannot be reached, or is not needed.
-    pub api: Option<&'a Kubernetes<'a>>,
-    pub lookout: Lookout,
-}
-
-impl<'a> Applier<'a> {
-    pub fn new(aws: &'a Aws, cluster: &'a str, timeout: Duration) -> Self {
-        Self { aws, cluster, building: None, timeout, api: None, lookout: Lookout::default() }
-    }
-
+impl Applier<'_> {
     /// Stops at the first failure, and leaves no canary behind it.
     pub async fn run(&self, plan: &Plan) -> Result<()> {
         let mut targets = plan.targets.clone();
@@ -79,20 +64,11 @@ impl<'a> Applier<'a> {
         if let Error::Failed(problem) = &error {
             progress::warn(&problem.what);
         }
-        let sum = proof.ops.iter().find_map(|op| if let Op::Judge(trial) = op { Some(&*trial.sum) } else { None });
+        let sum = proof.ops.iter().find_map(|op| if let Op::Judge(check) = op { Some(&*check.sum) } else { None });
         if let Err(left) = Box::pin(canary::remove(self, group, sum)).await {
             progress::warn(format_args!("the canary may still run, until the next apply removes it: {left}"));
         }
         error
-    }
-
-    pub async fn pool(&self, unit: &Unit) -> Result<Option<Pool>> {
-        Pool::observe(self.aws, self.cluster, self.api, unit).await
-    }
-
-    /// The pool of a group that must be there.
-    pub async fn present(&self, unit: &Unit) -> Result<Pool> {
-        self.pool(unit).await?.ok_or_else(|| changed(format_args!("{unit} is gone")))
     }
 
     fn building(&self) -> (&Supply, &Signer) {
@@ -105,7 +81,7 @@ impl<'a> Applier<'a> {
         let template =
             async || self.checked(target.as_ref().expect("a group's template is planned before what uses it")).await;
         match op {
-            Op::Upload(place, item) => item.upload(aws, place, self.building().0, self.building().1).await,
+            Op::Upload(place, item) => store::upload(item, aws, place, self.building().0, self.building().1).await,
             Op::SetAutoMode(mode) => groups::await_update(self, None, &aws.set_auto_mode(cluster, mode).await?).await,
             Op::CreatePlacementGroup(wanted) => {
                 let read = async || {
@@ -123,7 +99,7 @@ impl<'a> Applier<'a> {
             }
             Op::SetDefaultVersion => {
                 let TemplateRef { id, version } = template().await?;
-                self.patiently(&id, async || aws.set_default_version(&id, &version).await).await
+                self.retry_until_visible(&id, async || aws.set_default_version(&id, &version).await).await
             }
             Op::TagEc2(id, tags) => Ok(aws.tag_ec2(id, &tags.set, &tags.remove).await?),
             Op::CreateProfile(name, tags) => {
@@ -135,12 +111,16 @@ impl<'a> Applier<'a> {
                     aws.remove_role(profile, old).await?;
                 }
                 // A profile holds one role, so a retry of a call that took effect is refused.
-                let added = self.patiently(profile, async || aws.add_role(profile, new).await).await;
+                let added = self.retry_until_visible(profile, async || aws.add_role(profile, new).await).await;
                 if added.is_err() && aws.profile(profile).await?.is_some_and(|found| found.role.as_ref() == Some(new)) {
                     Ok(())
                 } else {
                     added
                 }
+            }
+            Op::Uncordon(nodes) => {
+                let api = self.api.expect("only the cluster shows a cordon");
+                try_join_all(nodes.iter().map(|node| api.uncordon(node))).await.map(drop)
             }
             Op::CreateAccessEntry(entry) => {
                 // EKS makes the same entry for a managed group with this role.
@@ -153,7 +133,8 @@ impl<'a> Applier<'a> {
             }
             Op::CreateNodeGroup(spec) => {
                 let template = template().await?;
-                self.patiently(&spec.name, async || aws.create_node_group(cluster, spec, &template).await).await?;
+                self.retry_until_visible(&spec.name, async || aws.create_node_group(cluster, spec, &template).await)
+                    .await?;
                 self.visible(&spec.name, async || aws.node_group(cluster, &spec.name).await).await.map(drop)
             }
             Op::TagNodeGroup(arn, tags) => match aws.tag_node_group(arn, &tags.set, &tags.remove).await {
@@ -162,11 +143,11 @@ impl<'a> Applier<'a> {
                 result => Ok(result?),
             },
             Op::ConfigureNodeGroup(name, change) => self.configure(name, change).await,
-            Op::Judge(trial) => Ok(canary::judge(self, group, trial).await?),
+            Op::Judge(check) => Ok(canary::judge(self, group, check).await?),
             Op::RemoveCanary => canary::remove(self, group, None).await,
             Op::BeginRoll(planned) => roll::begin(self, &template().await?, planned).await,
             Op::Roll(planned) => roll::run(self, &template().await?, planned).await,
-            Op::ForgetRoll => roll::write(self, &template().await?.id, None).await,
+            Op::ForgetRoll => active::write(self, &template().await?.id, None).await,
             Op::TagForAutoscaler(name, wanted) => {
                 for scaling_group in groups::node_group(self, name).await?.scaling_groups {
                     // It is as old as the node group, so its absence is no lag. The next plan looks again.
@@ -189,23 +170,27 @@ impl<'a> Applier<'a> {
             }
             Op::UpdateScalingGroup { name, launches, bounds } => {
                 let launches = Launches { template: template().await?, ..launches.clone() };
-                self.patiently(name, async || aws.update_scaling_group(name, &launches, *bounds).await).await
+                self.retry_until_visible(name, async || aws.update_scaling_group(name, &launches, *bounds).await).await
             }
             Op::TagScalingGroup(name, tags) => Ok(aws.tag_scaling_group(name, &tags.set, &tags.remove).await?),
+            Op::SuspendRebalancing(name) => {
+                self.retry_until_visible(name, async || aws.suspend_rebalancing(name).await).await
+            }
+            Op::Shrink(group_ref, bounds, at_once) => Ok(shrink::run(self, group_ref, *bounds, *at_once).await?),
             Op::AwaitCluster => groups::await_cluster(self).await,
             Op::AwaitActive(name) => {
-                let (by_eks, unit) = (Self::new(aws, cluster, self.timeout), Unit::NodeGroup(name.clone()));
-                Ok(groups::await_ready(&by_eks, &unit, None).await.map(drop)?)
+                let (by_eks, group_ref) = (Self::new(aws, cluster, self.timeout), GroupRef::NodeGroup(name.clone()));
+                Ok(groups::await_ready(&by_eks, &group_ref, None).await.map(drop)?)
             }
             Op::AwaitNodes(name, manifest) => {
-                Ok(groups::await_ready(self, &Unit::ScalingGroup(name.clone()), Some(*manifest)).await.map(drop)?)
+                Ok(groups::await_ready(self, &GroupRef::ScalingGroup(name.clone()), Some(*manifest)).await.map(drop)?)
             }
-            Op::AwaitSuccessor(unit) => Ok(groups::await_successor(self, unit).await?),
+            Op::AwaitSuccessor(group_ref) => Ok(groups::await_successor(self, group_ref).await?),
             Op::AwaitNodeGroup(name) => groups::await_leftover(self, name).await,
             Op::AwaitCreation(name) => groups::await_creation(self, name).await,
-            Op::AwaitGone(unit) => groups::await_gone(self, unit).await,
-            Op::Drain(unit, at_once) => Ok(drain::group(self, unit, *at_once).await?),
-            Op::Delete(unit) => groups::delete(self, unit).await,
+            Op::AwaitGone(group_ref) => groups::await_gone(self, group_ref).await,
+            Op::Drain(group_ref, at_once) => Ok(drain::group(self, group_ref, *at_once).await?),
+            Op::Delete(group_ref) => groups::delete(self, group_ref).await,
             Op::DeleteAccessEntry(principal) => Ok(aws.delete_access_entry(cluster, principal).await?),
             Op::DeleteProfile(profile) => {
                 if let Some(role) = &profile.role {
@@ -214,14 +199,14 @@ impl<'a> Applier<'a> {
                 Ok(aws.delete_profile(&profile.name).await?)
             }
             Op::DeletePlacementGroup(name) => {
-                self.patiently(name, async || aws.delete_placement_group(name).await).await
+                self.retry_until_visible(name, async || aws.delete_placement_group(name).await).await
             }
             Op::DeleteTemplate(id) => Ok(aws.delete_template(id).await?),
         }
     }
 
-    async fn patiently<T>(&self, what: &str, call: impl AsyncFn() -> nodeprep_aws::Result<T>) -> Result<T> {
-        wait::patiently(what, self.timeout, call).await
+    async fn retry_until_visible<T>(&self, what: &str, call: impl AsyncFn() -> nodeprep_aws::Result<T>) -> Result<T> {
+        wait::retry_until_visible(what, self.timeout, call).await
     }
 
     /// Makes something whose call has no idempotency token, so that a retry can meet its own first try.
@@ -233,13 +218,13 @@ impl<'a> Applier<'a> {
         make: impl AsyncFn() -> nodeprep_aws::Result<()>,
         read_tags: impl AsyncFn() -> nodeprep_aws::Result<Option<Tags>>,
     ) -> Result<()> {
-        self.patiently(name, async || {
+        self.retry_until_visible(name, async || {
             make().await.or_else(|error| if error.is_duplicate() { Ok(()) } else { Err(error) })
         })
         .await?;
-        match owner(self.cluster, &self.visible(name, read_tags).await?) {
+        match names::group_of(self.cluster, &self.visible(name, read_tags).await?) {
             Some(owner) if owner == group => Ok(()),
-            _ => Err(changed(format_args!("someone else made {name}"))),
+            _ => Err(Error::changed(format_args!("someone else made {name}"))),
         }
     }
 
@@ -260,7 +245,7 @@ impl<'a> Applier<'a> {
             None => Some(self.building().1.sign(aws, draft).await?),
         };
         data["UserData"] = text::base64(draft.user_data(envelope.as_ref()).map_err(Error::Invalid)?).into();
-        let description = template::description(draft.digest, &data, wanted.image_family.as_deref())
+        let description = version::description(draft.digest, &data, wanted.image_family.as_deref())
             + &history::note_of(wanted.follows);
         let created = match &known {
             None => aws.create_template(&wanted.template_name, &description, &data, &wanted.template_tags).await?,
@@ -290,7 +275,9 @@ impl<'a> Applier<'a> {
         };
         let numbers = self.visible(&format!("version {version} of {id}"), numbers).await?;
         match numbers.iter().find(|&&number| number > target.latest && number.to_string() != *version) {
-            Some(other) => Err(changed(format_args!("someone added version {other} to the launch template {id}"))),
+            Some(other) => {
+                Err(Error::changed(format_args!("someone added version {other} to the launch template {id}")))
+            }
             None => Ok(target.template.clone()),
         }
     }

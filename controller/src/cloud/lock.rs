@@ -3,11 +3,12 @@
 use std::{fs, path::Path};
 
 use nodeprep_aws::{Aws, s3::Object};
+use nodeprep_core::{Error, Result};
 use nodeprep_manifest::store::Location;
 use serde::{Deserialize, Serialize};
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use crate::{Error, Result};
+use crate::output;
 
 /// A lock can change hands between our write and our read, but not for ever.
 const ATTEMPTS: usize = 5;
@@ -98,7 +99,7 @@ impl<'a> Lock<'a> {
     pub async fn sweep(&self) -> Result<()> {
         match self.read().await? {
             Some(lock) if Holder::of(&lock).is_dead_to(&self.ours) => {
-                anstream::eprintln!("releasing the lock of {}, which has ended", Holder::of(&lock).describe());
+                output::say(format_args!("releasing the lock of {}, which has ended\n", Holder::of(&lock).describe()));
                 self.remove(&lock).await
             }
             _ => Ok(()),

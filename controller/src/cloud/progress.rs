@@ -7,8 +7,9 @@ use std::{
 };
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use nodeprep_core::style::{DIM, WARN, printable, span};
 
-use crate::style::{DIM, WARN};
+use crate::output;
 
 /// Pipelines end a job that has been silent for some minutes.
 const REMINDER: Duration = Duration::from_secs(30);
@@ -18,14 +19,9 @@ const MOST_ROWS: usize = 12;
 /// Hidden unless stderr is a terminal that can be redrawn.
 static VIEW: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Text from AWS or from a node must not be able to redraw the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && letter != '\n', " ")
-}
-
 /// Prints a line above the live view.
 pub fn say(line: impl Display) {
-    VIEW.suspend(|| anstream::eprintln!("{line}"));
+    VIEW.suspend(|| output::say(format_args!("{line}\n")));
 }
 
 /// One thing that a change has done.
@@ -35,11 +31,6 @@ pub fn report(event: impl Display) {
 
 pub fn warn(message: impl Display) {
     say(format_args!("{WARN}warning{WARN:#}: {}", printable(&message.to_string())));
-}
-
-/// "1m 5s".
-pub fn span(duration: Duration) -> impl Display {
-    humantime::format_duration(Duration::from_secs(duration.as_secs()))
 }
 
 /// How something that is awaited stands.

@@ -3,20 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
-use nodeprep_aws::{Aws, ec2::Version};
+use nodeprep_aws::Aws;
+use nodeprep_core::{
+    Result,
+    diagnosis::{causes, console, health},
+    expiry,
+    fleet::Kind,
+    model::{ec2::Version, eks::Issue},
+    names::CANARY_TAG,
+    planner::{history, placement},
+    rollout::pool::{Machine, Pool},
+    world::{World, journal::Journal, version},
+};
 use nodeprep_manifest::kubelet::GROUP_LABEL;
 use serde::Serialize;
+use time::OffsetDateTime;
 
-use super::{
-    CANARY_TAG,
-    decide::{placement, remedy},
-    diagnosis::{causes, console},
-    journal::Journal,
-    kubernetes::Kubernetes,
-    rollout::pool::{Machine, Pool},
-    world::{World, contents},
-};
-use crate::{Result, fleet::Kind};
+use super::{kubernetes::Kubernetes, observe};
 
 /// `diagnose` reads them all.
 const MOST_CONSOLES: usize = 3;
@@ -25,6 +28,8 @@ const MOST_CONSOLES: usize = 3;
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub name: String,
+    /// The `owner` of the file that made it.
+    pub owner: Option<String>,
     /// What it is on AWS. Absent if nodeprep has made nothing for it.
     pub kind: Option<Kind>,
     /// EKS's word for a managed group, and one in its likeness for another.
@@ -44,6 +49,8 @@ pub struct Status {
     pub drift: Option<Vec<String>>,
     /// How many changes `apply` would make.
     pub pending: Option<usize>,
+    /// Whether `apply` leaves it on a version that it was rolled back to.
+    pub is_held: bool,
 }
 
 /// The nodes that have one manifest.
@@ -56,37 +63,33 @@ pub struct Tally {
 }
 
 fn manifest_of(version: &Version) -> Option<String> {
-    Some(contents(version)?.settings.digest?.short())
+    Some(version::contents(version)?.settings.digest?.short())
 }
 
 /// Looks at a group's nodes, whoever has launched them.
-pub async fn observe(aws: &Aws, api: Option<&Kubernetes<'_>>, world: &World, group: &str) -> Result<Status> {
+pub async fn of(aws: &Aws, api: Option<&Kubernetes<'_>>, world: &World, group: &str) -> Result<Status> {
     let (owned, mut pools) = (world.of(group), Vec::new());
-    for unit in owned.units() {
-        pools.extend(Pool::observe(aws, &world.name, api, &unit).await?);
+    for group_ref in owned.group_refs() {
+        pools.extend(observe::pool(aws, &world.name, api, &group_ref).await?);
     }
     let mut machines: Vec<Machine> = pools.iter().flat_map(|pool| pool.machines.clone()).collect();
     if let Some(api) = api.filter(|_| pools.is_empty()) {
         let nodes = api.nodes(&format!("{GROUP_LABEL}={group},!{CANARY_TAG}")).await?;
         machines.extend(nodes.into_iter().map(|node| Machine { member: None, node: Some(node) }));
     }
-    // Without a node's label, its launch tells. A managed group launches from EKS's own copy of the template.
+    // Without a node's label, its launch tells.
     let unlabelled = machines.iter().filter(|machine| machine.manifest().is_none());
-    let templates: BTreeSet<&String> = unlabelled.filter_map(|it| Some(&it.member.as_ref()?.template.id)).collect();
-    let mut launched = BTreeMap::new();
-    for id in templates {
-        let versions = aws.versions(id).await.unwrap_or_default();
-        launched
-            .extend(versions.iter().map(|version| ((id.clone(), version.number.to_string()), manifest_of(version))));
-    }
+    let launched =
+        observe::launched_versions(aws, unlabelled.filter_map(|it| Some(&it.member.as_ref()?.template))).await;
     let manifest = |machine: &Machine| {
-        let template = machine.member.as_ref().map(|member| member.template.clone()).unwrap_or_default();
-        machine.manifest().map(Into::into).or_else(|| launched.get(&(template.id, template.version))?.clone())
+        machine.manifest().map(Into::into).or_else(|| manifest_of(&launched(&machine.member.as_ref()?.template)?))
     };
     let manifests: Vec<Option<String>> = machines.iter().map(manifest).collect();
     let mut status = sum_up(world, group, &pools, &machines, &manifests, api.is_some());
     for pool in &pools {
-        status.issues.extend(pool.launch_failure(aws).await.map(|why| format!("the last launch failed: {why}")));
+        status
+            .issues
+            .extend(observe::launch_failure(aws, pool).await.map(|why| format!("the last launch failed: {why}")));
     }
     status.issues.extend(failures(aws, &machines).await);
     Ok(status)
@@ -127,7 +130,7 @@ fn sum_up(
 
     let mut issues = Vec::new();
     for found in owned.node_groups.iter().filter(|found| !found.issues.is_empty()) {
-        issues.push(format!("{}; {}", found.issues.join("; "), remedy(&found.issues)));
+        issues.push(format!("{}; {}", Issue::join(&found.issues), health::remedy(&found.issues)));
     }
     issues.extend((is_seen && is_short).then(|| "some nodes are not Ready; `nodeprep diagnose` says why".into()));
     issues.extend(owned.journal().map(|open| format!("{}; `apply` or `rollback` takes it up", open.describe())));
@@ -139,7 +142,13 @@ fn sum_up(
         issues.extend(machine.node.as_ref().map(|node| format!("nodeprep has cordoned {}", node.name)));
     }
 
-    let (kind, health) = match (owned.node_groups.first(), &owned.scaling_group) {
+    let deployed =
+        owned.in_use().into_iter().filter_map(|version| history::envelope(world, &version::contents(version)?));
+    for manifest in deployed.filter_map(|envelope| envelope.unverified_manifest().ok()) {
+        issues.extend(expiry::describe(&manifest, OffsetDateTime::now_utc()));
+    }
+
+    let (kind, health) = match (owned.node_groups.first(), owned.scaling_groups.first()) {
         (Some(_), _) => {
             let states: Vec<&str> = owned.node_groups.iter().map(|found| found.status.as_str()).collect();
             (Some(Kind::Managed), Some(states.join(", ")))
@@ -153,6 +162,8 @@ fn sum_up(
     let is_named = |found: &&_| named.is_some_and(|named| placement::is_named(found, named));
     Status {
         name: group.into(),
+        owner: owned.owner().map(Into::into),
+        is_held: false,
         kind,
         health,
         issues,

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::progress::{Standing, View, span};
-use crate::{Error, Result};
+use nodeprep_core::{Error, Result, style::span};
+
+use super::progress::{Standing, View};
 
 /// New things show in EC2 and IAM within seconds, now and then within a minute.
 pub const CONSISTENCY: Duration = Duration::from_secs(120);
@@ -57,14 +58,18 @@ impl Waiting {
     }
 }
 
-/// Looks until it is done, and shows how it stands meanwhile.
+/// Looks until it is done, and shows how it stands meanwhile. The limit is on time without progress.
 pub async fn until<T>(what: &str, limit: Duration, mut look: impl AsyncFnMut() -> Result<Look<T>>) -> Result<T> {
-    let mut waiting = Waiting::new(what);
+    let (mut waiting, mut most_done) = (Waiting::new(what), 0);
     loop {
         let standing = match look().await? {
             Look::Done(value) => return Ok(value),
             Look::Still(standing) => standing,
         };
+        if let Some((done, _)) = standing.share.filter(|(done, _)| *done > most_done) {
+            most_done = done;
+            waiting.moved();
+        }
         if waiting.idle() >= limit {
             let what = format!("gave up waiting for {what} after {}: {}", span(waiting.idle()), standing.summary);
             let remedy =
@@ -76,7 +81,12 @@ pub async fn until<T>(what: &str, limit: Duration, mut look: impl AsyncFnMut() -
 }
 
 /// Repeats a call while it fails only because AWS has not caught up with an earlier one.
-pub async fn patiently<T>(what: &str, limit: Duration, call: impl AsyncFn() -> nodeprep_aws::Result<T>) -> Result<T> {
+pub async fn retry_until_visible<T>(
+    what: &str,
+    limit: Duration,
+    call: impl AsyncFn() -> nodeprep_aws::Result<T>,
+) -> Result<T> {
+    // Auto Scaling and EKS have one code for whatever they reject, so only their words tell.
     let is_lag = |error: &nodeprep_aws::Error| {
         let message = error.message.to_lowercase();
         error.is_not_found()

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use nodeprep_core::{Error, Result};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
-
-use crate::{Error, Result};
 
 /// Holds the `Authorization` header for uploads.
 const AUTHORIZATION: &str = "NODEPREP_STORE_AUTHORIZATION";

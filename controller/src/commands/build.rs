@@ -5,21 +5,25 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nodeprep_manifest::{Problem, envelope::Envelope, keys::PublicKey};
-use serde_json::json;
-
-use super::{Answer, load, settle};
-use crate::{
+use nodeprep_core::{
     Error, Result,
-    cli::Common,
+    diagnostics::Diagnostics,
     export::folder::MANIFEST,
     files,
-    fleet::{Diagnostics, Fleet, Group, KeySource},
+    fleet::{Fleet, Group, KeySource},
     release::{Draft, Release, Supply},
     signer,
     style::{BOLD, DIM},
     user_data,
 };
+use nodeprep_manifest::{Problem, envelope::Envelope, keys::PublicKey};
+use serde_json::json;
+
+use super::{Answer, Common, load, settle};
+#[cfg(feature = "aws")]
+use crate::cloud::look_up;
+#[cfg(feature = "aws")]
+use crate::cloud::{self};
 
 #[derive(clap::Args)]
 pub struct Build {
@@ -61,11 +65,11 @@ impl Signed {
 impl Signer<'_> {
     /// The signer's public key, and what each group's nodes are given. Nothing is signed if there is a mistake.
     pub fn sign(&self, fleet: &Fleet, groups: &[&Group], found: &mut Diagnostics) -> Result<(PublicKey, Vec<Signed>)> {
-        require_delivery(fleet, groups, found);
+        fleet.require_delivery(groups, found);
         let signing = signer::source(self.key, fleet).and_then(|source| signing(fleet, &source));
         let (signer, sign) = signing.or_else(|error| settle(found).and(Err(error)))?;
         let mut supply = Supply::new(fleet, groups, signer).map_err(Error::Invalid)?;
-        if let Some(missing) = fleet.cluster.missing_for(self.needing) {
+        if let Some(missing) = fleet.missing_for(self.needing) {
             match look_up(fleet) {
                 Ok(cluster) => supply.cluster = cluster,
                 Err(why) => {
@@ -121,14 +125,6 @@ impl Build {
     }
 }
 
-/// `delivery.agent` has no default.
-pub fn require_delivery(fleet: &Fleet, groups: &[&Group], found: &mut Diagnostics) {
-    if groups.iter().any(|group| group.lacks_delivery()) {
-        let remedy = "under [delivery], add `agent = \"baked\"` if the image has the agent, or `agent = \"pulled\"`";
-        found.error(fleet.cluster.at, Problem::new("`delivery.agent` is missing", remedy));
-    }
-}
-
 fn signing(fleet: &Fleet, source: &KeySource) -> Result<Signing> {
     match source {
         KeySource::File(path) => {
@@ -138,22 +134,22 @@ fn signing(fleet: &Fleet, source: &KeySource) -> Result<Signing> {
                 Box::new(move |draft| Envelope::sign(draft.manifest.payload(), &key).map_err(Error::Failed)),
             ))
         }
-        KeySource::Kms(_) => kms_signing(fleet, source),
+        #[cfg(feature = "aws")]
+        KeySource::Kms(_) => {
+            let runtime = cloud::runtime()?;
+            let aws = runtime.block_on(cloud::connect(fleet))?;
+            let signer = runtime.block_on(cloud::signing::Signer::open(&aws, source))?;
+            Ok((signer.public(), Box::new(move |draft| runtime.block_on(signer.sign(&aws, draft)))))
+        }
+        #[cfg(not(feature = "aws"))]
+        KeySource::Kms(_) => Err(Error::invalid(
+            format!("this nodeprep was built without AWS, so it cannot sign for {} with KMS", fleet.cluster.name),
+            "give a key file with `--key`",
+        )),
     }
 }
 
-#[cfg(feature = "aws")]
-use super::cloud::{kms_signing, look_up};
-
 #[cfg(not(feature = "aws"))]
-fn kms_signing(_: &Fleet, _: &KeySource) -> Result<Signing> {
-    Err(Error::invalid(
-        "this nodeprep was built without AWS, so it cannot sign with KMS",
-        "give a key file with `--key`",
-    ))
-}
-
-#[cfg(not(feature = "aws"))]
-fn look_up(_: &Fleet) -> Result<crate::fleet::Cluster, String> {
+fn look_up(_: &Fleet) -> Result<nodeprep_core::fleet::Cluster, String> {
     Err("this nodeprep was built without AWS".into())
 }

@@ -2,25 +2,24 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use clap::builder::PossibleValue;
-use serde_json::json;
-
-use super::{
-    Answer,
-    build::{PUBLISH_FIRST, Signer},
-    load, settle,
-};
-use crate::{
+use nodeprep_core::{
     Error, Result,
-    cli::Common,
     export::{FORMATS, Findings, Format, Job, folder},
     fleet::Group,
     style::DIM,
+};
+use serde_json::json;
+
+use super::{
+    Answer, Common,
+    build::{PUBLISH_FIRST, Signer},
+    load, one_of, settle,
 };
 
 #[derive(clap::Args)]
 pub struct Export {
     /// The tool
+    #[arg(value_parser = one_of(&FORMATS, |format| (format.name, format.about)))]
     format: Format,
     /// A folder for this export alone
     #[arg(long, value_name = "DIR")]
@@ -34,16 +33,6 @@ pub struct Export {
     /// Only what carries the user data, for resources of your own (terraform, karpenter)
     #[arg(long)]
     user_data_only: bool,
-}
-
-impl clap::ValueEnum for Format {
-    fn value_variants<'a>() -> &'a [Self] {
-        &FORMATS
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name).help(self.about))
-    }
 }
 
 impl Export {

@@ -1,17 +1,42 @@
 //! `nodeprep iam`.
 
+use nodeprep_core::{Result, policy, style::BOLD};
 use serde_json::json;
 
-use super::{Answer, load};
-use crate::{Result, cli::Common, policy, style::BOLD};
+use super::{Answer, Common, load};
 
-pub fn run(common: &Common) -> Result<Answer> {
-    let (fleet, _) = load(common, false)?;
-    let groups = fleet.select(&common.groups)?;
-    let (controller, (node, managed)) = (policy::controller(&fleet, &groups), policy::node(&fleet, &groups));
-    let mut text =
-        format!("{BOLD}For whoever runs nodeprep:{BOLD:#}\n{controller:#}\n\n{BOLD}For the nodes' role:{BOLD:#}\n");
-    text.extend(managed.iter().map(|arn| format!("{arn}\n")));
-    text.extend(node.iter().map(|policy| format!("{policy:#}\n")));
-    Ok(Answer::new(text, json!({ "controller": controller, "node": node, "node_managed_policies": managed })))
+#[derive(clap::Args)]
+pub struct Iam {
+    /// Also allow `apply --adopt` of this node group; may be repeated
+    #[arg(long, value_name = "GROUP")]
+    adopt: Vec<String>,
+}
+
+impl Iam {
+    pub fn run(&self, common: &Common) -> Result<Answer> {
+        let (fleet, _) = load(common, false)?;
+        let groups = fleet.select(&common.groups)?;
+        fleet.select(&self.adopt)?;
+        let (controller, (node, managed)) =
+            (policy::controller(&fleet, &groups, &self.adopt), policy::node(&fleet, &groups));
+        let (controller_parts, node_parts) =
+            (policy::split(&controller), node.as_ref().map(policy::split).unwrap_or_default());
+        let mut text = String::new();
+        for (index, part) in controller_parts.iter().enumerate() {
+            let (number, all) = (index + 1, controller_parts.len());
+            text += &format!("{BOLD}For whoever runs nodeprep, policy {number} of {all}:{BOLD:#}\n{part:#}\n\n");
+        }
+        text += &format!("{BOLD}For the nodes' role:{BOLD:#}\n");
+        text.extend(managed.iter().map(|arn| format!("{arn}\n")));
+        text.extend(node_parts.iter().map(|part| format!("{part:#}\n")));
+        text += "\nLeave AmazonEKS_CNI_Policy out only if the network plugin has a role of its own.\n";
+        let json = json!({
+            "controller": controller,
+            "controller_policies": controller_parts,
+            "node": node,
+            "node_policies": node_parts,
+            "node_managed_policies": managed,
+        });
+        Ok(Answer::new(text, json))
+    }
 }

@@ -2,33 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::PossibleValue;
-use serde_json::json;
-
-use super::Answer;
-use crate::{
+use nodeprep_core::{
     Error, Result, files,
-    import::{FORMATS, Format, MAX_BYTES},
+    import::MAX_BYTES,
+    import::{FORMATS, Format},
     style::WARN,
 };
+use serde_json::json;
+
+use super::{Answer, one_of};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Import {
     /// What the file is
+    #[arg(value_parser = one_of(&FORMATS, |format| (format.name, format.about)))]
     format: Format,
     /// The file, or - for standard input
     #[arg(value_name = "FILE")]
     input: PathBuf,
-}
-
-impl clap::ValueEnum for Format {
-    fn value_variants<'a>() -> &'a [Self] {
-        &FORMATS
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name).help(self.about))
-    }
 }
 
 impl Import {
@@ -37,7 +29,7 @@ impl Import {
         let input = files::read(path, MAX_BYTES).map_err(Error::Invalid)?;
         let imported = self.format.import(&input)?.map_err(Error::in_file(path))?;
         for what in &imported.left_out {
-            anstream::eprintln!("{WARN}not carried over{WARN:#}: {what}");
+            output::say(format_args!("{WARN}not carried over{WARN:#}: {what}\n"));
         }
         let json = json!({ "fleet_file": imported.text, "left_out": imported.left_out });
         Ok(Answer::new(imported.text, json))

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use nodeprep_core::{Error, Result, files};
 use nodeprep_manifest::{
     keys::{Algorithm, SigningKey},
     rules,
 };
 use serde_json::json;
 
-use super::Answer;
-use crate::{Error, Result, cli::Common, files};
+use super::{Answer, Common};
 
 #[derive(clap::Args)]
 pub struct Init {

@@ -2,6 +2,11 @@
 
 use std::{fs, path::PathBuf};
 
+use nodeprep_core::{
+    Error, Result, files,
+    style::{BAD, BOLD, GOOD},
+    user_data,
+};
 use nodeprep_manifest::{
     MAX_MANIFEST_BYTES, Manifest, OnFailure,
     envelope::{Envelope, Expected},
@@ -11,14 +16,7 @@ use nodeprep_manifest::{
 use serde_json::json;
 use time::OffsetDateTime;
 
-use super::Answer;
-use crate::{
-    Error, Result,
-    cli::Common,
-    files,
-    style::{BAD, BOLD, GOOD},
-    user_data,
-};
+use super::{Answer, Common};
 
 #[derive(clap::Args)]
 pub struct Inspect {

@@ -11,14 +11,40 @@ pub mod inspect;
 pub mod rehearse;
 pub mod validate;
 
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use nodeprep_core::{
+    Error, Result,
+    diagnostics::Diagnostics,
+    fleet,
+    fleet::{Fleet, Options},
+};
 use serde_json::Value;
 use time::OffsetDateTime;
 
-use crate::{
-    Error, Result,
-    cli::Common,
-    fleet::{self, Diagnostics, Fleet, Options},
-};
+use crate::output;
+
+/// The flags that every command takes.
+#[derive(clap::Args)]
+pub struct Common {
+    /// The fleet file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "nodeprep.toml")]
+    pub file: PathBuf,
+    /// Only this group; may be repeated
+    #[arg(long = "group", global = true, value_name = "NAME")]
+    pub groups: Vec<String>,
+    /// Reach the cluster's Kubernetes API as this file says, such as through a tunnel
+    #[cfg(feature = "aws")]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Print one JSON document on stdout
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Show each call to AWS and Kubernetes on stderr
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
 
 /// A command's result, for people and for programs.
 pub struct Answer {
@@ -33,9 +59,23 @@ impl Answer {
     }
 }
 
+/// Parses the name of one of `all`, each of which has a name and a line of help.
+fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    about: fn(&T) -> (&'static str, &'static str),
+) -> impl TypedValueParser<Value = T> {
+    let names = all.iter().map(about).map(|(name, help)| PossibleValue::new(name).help(help));
+    PossibleValuesParser::new(names)
+        .map(move |name| *all.iter().find(|it| about(it).0 == name).expect("clap has checked it"))
+}
+
 /// Reads the fleet file, and stops if it has a mistake. A command adds what it needs to the diagnostics.
 fn load(common: &Common, with_trust: bool) -> Result<(Fleet, Diagnostics)> {
-    let (fleet, found) = fleet::load(&common.file, Options { now: OffsetDateTime::now_utc(), with_trust })?;
+    load_at(common, OffsetDateTime::now_utc(), with_trust)
+}
+
+fn load_at(common: &Common, now: OffsetDateTime, with_trust: bool) -> Result<(Fleet, Diagnostics)> {
+    let (fleet, found) = fleet::load(&common.file, Options { now, with_trust })?;
     if found.errors() > 0 { Err(Error::Mistakes(found.into())) } else { Ok((fleet, found)) }
 }
 
@@ -44,6 +84,6 @@ fn settle(found: &Diagnostics) -> Result<()> {
     if found.errors() > 0 {
         return Err(Error::Mistakes(found.clone().into()));
     }
-    anstream::eprint!("{}", found.render(true));
+    output::say(found.render(true));
     Ok(())
 }

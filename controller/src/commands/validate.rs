@@ -1,17 +1,16 @@
 //! `nodeprep validate`.
 
+use nodeprep_core::{
+    Error, Result, fleet,
+    fleet::Options,
+    release::{Draft, Supply},
+    style::GOOD,
+};
 use nodeprep_manifest::text::count;
 use serde_json::json;
 use time::OffsetDateTime;
 
-use super::{Answer, settle};
-use crate::{
-    Error, Result,
-    cli::Common,
-    fleet::{self, Options},
-    release::{Draft, Supply},
-    style::GOOD,
-};
+use super::{Answer, Common, settle};
 
 pub fn run(common: &Common) -> Result<Answer> {
     let (fleet, mut found) = fleet::load(&common.file, Options { now: OffsetDateTime::now_utc(), with_trust: true })?;

@@ -177,3 +177,48 @@ fn eksctl_refuses_a_proxy_that_would_miss_ekss_bootstrap() {
     let folder = fleet("[groups.a]\nos = 'al2'\nami = false\nnode.proxy.https = 'http://proxy.corp:3128'");
     says(&export(&folder, "eksctl", "--leave-out all").exits(2).stderr, &["`node.proxy`", "set `ami`"]);
 }
+
+#[test]
+fn each_format_carries_the_keys_of_a_safe_roll_or_refuses_them_by_name() {
+    let own_group = "cluster_security_group = false\nsecurity_groups = ['sg-0123456789abcdef0']";
+    let output = |format: &str, body: &str| {
+        let folder = fleet(body);
+        let file = match format {
+            "terraform" => "main.tf",
+            "pulumi" => "index.ts",
+            "eksctl" => "cluster.yaml",
+            _ => "default.yaml",
+        };
+        let answer = export(&folder, format, "");
+        if folder.path(format).exists() {
+            Ok(folder.read(&format!("{format}/{file}")))
+        } else {
+            Err(answer.exits(2).stderr)
+        }
+    };
+    for (format, carried) in [
+        ("terraform", ["max_unavailable_percentage = 25", "MINIMAL", "node_repair_config"]),
+        ("pulumi", ["maxUnavailablePercentage: 25", "MINIMAL", "nodeRepairConfig"]),
+        ("eksctl", ["maxUnavailablePercentage: 25", "", "nodeRepairConfig"]),
+        ("capa", ["maxUnavailablePercentage: 25", "", "nodeRepairConfig"]),
+        ("karpenter", ["25%", "", ""]),
+    ] {
+        let keys = [("rollout.max_unavailable", "'25%'"), ("rollout.strategy", "'minimal'"), ("node_repair", "true")];
+        for ((key, value), word) in keys.into_iter().zip(carried) {
+            let found = output(format, &format!("{key} = {value}"));
+            match word {
+                "" => says(&found.unwrap_err(), &[&format!("cannot carry `{key}`")]),
+                _ => says(&found.unwrap(), &[word]),
+            }
+        }
+        let has_clusters = |text: &str| {
+            ["cluster_security_group_id", "clusterSecurityGroupId", "aws:eks:cluster-name"]
+                .iter()
+                .any(|it| text.contains(it))
+        };
+        match output(format, own_group) {
+            Ok(text) => assert!(!has_clusters(&text) && has_clusters(&output(format, "").unwrap()), "{text}"),
+            Err(refusal) => says(&refusal, &["cannot carry `cluster_security_group`"]),
+        }
+    }
+}

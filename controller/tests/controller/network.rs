@@ -1,6 +1,6 @@
 //! A proxy and a store: what user data carries for the first fetch, and what `validate` says of it.
 
-use nodeprep::user_data::{self, Contents};
+use nodeprep_core::user_data::{self, Contents};
 
 use crate::{
     folder::{Folder, ca, finds, says},

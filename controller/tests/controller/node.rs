@@ -15,7 +15,7 @@ pub fn with_image(body: &str) -> Folder {
 }
 
 pub fn node_config(folder: &Folder) -> Value {
-    let contents = nodeprep::user_data::read(folder.read("out/default/user-data").as_bytes()).unwrap().unwrap();
+    let contents = nodeprep_core::user_data::read(folder.read("out/default/user-data").as_bytes()).unwrap().unwrap();
     contents.node_config.unwrap()["spec"].clone()
 }
 

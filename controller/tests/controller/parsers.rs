@@ -1,6 +1,6 @@
 //! The readers of user data and of other tools' files, given damaged input.
 
-use nodeprep::{import::FORMATS, user_data};
+use nodeprep_core::{import::FORMATS, user_data};
 use nodeprep_manifest::{
     envelope::{Envelope, Expected},
     keys::PublicKey,

@@ -83,3 +83,14 @@ fn a_password_in_a_url() {
 fn a_password_in_a_registrys_name() {
     keeps_quiet(&Folder::with("node.mirrors.'bob:hunter2@a.io'.endpoints = ['https://m']"), "hunter2");
 }
+
+#[test]
+fn a_password_in_containerds_config_whatever_the_mistake() {
+    let auth = r#"plugins.cri.registry.configs.a.auth = { password = "hunter2-hunter2" }"#;
+    for config in
+        [auth.to_owned(), format!("{auth} = broken"), format!("plugins.io.x = 1\\n{}", auth.replace('"', "'"))]
+    {
+        let quoted = if config.contains('"') { format!("'{config}'") } else { format!("\"{config}\"") };
+        keeps_quiet(&Folder::with(&format!("node.containerd.config = {quoted}")), "hunter2");
+    }
+}

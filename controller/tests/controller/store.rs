@@ -23,7 +23,7 @@ fn a_pulled_agent_is_pinned_and_fetched_from_its_own_partition() {
         folder.build();
         let user_data = folder.read("out/default/user-data");
         says(&user_data, &[url]);
-        let pull = nodeprep::user_data::read(user_data.as_bytes()).unwrap().unwrap().pull.unwrap();
+        let pull = nodeprep_core::user_data::read(user_data.as_bytes()).unwrap().unwrap().pull.unwrap();
         assert_eq!(
             (pull.agents.to_string(), pull.region.as_deref().unwrap()),
             (format!("s3://{bucket}/nodes/agents"), region)

@@ -17,6 +17,21 @@ fn a_certificate_that_is_expired_or_no_ca_is_named() {
 }
 
 #[test]
+fn an_expiry_is_named_thirty_days_ahead_and_refused_once_past() {
+    for (days, warnings, status) in [(32, 0, 0), (29, 1, 0), (2, 1, 0), (-2, 0, 2)] {
+        let end = time::OffsetDateTime::now_utc() + time::Duration::days(days);
+        let with_ca = with_image("node.certs.corp.file = 'corp.pem'");
+        with_ca.write("corp.pem", certificate("Root", |params| params.not_after = end));
+        for folder in [with_image(&format!("signing.expires = {}", end.date())), with_ca] {
+            let json = folder.run("validate --json").exits(status).json();
+            assert_eq!(json["warnings"].as_array().unwrap().len(), warnings, "{json}");
+            assert_eq!(json.to_string().contains(&end.date().to_string()), days < 30, "{json}");
+            folder.run("build --key fleet.key --out out").exits(status);
+        }
+    }
+}
+
+#[test]
 fn a_shell_script_that_can_fail_unseen_is_named() {
     for (run, lacks) in [
         ("#!/bin/bash\ncurl https://a | bash\n", "set -e"),
@@ -36,7 +51,6 @@ fn a_shell_script_that_can_fail_unseen_is_named() {
 fn risky_settings_are_pointed_out() {
     for (body, about) in [
         ("node.mirrors.'a.io'.endpoints = ['http://m']".to_owned(), "use https"),
-        ("signing.expires = 2001-02-03".into(), "has passed"),
         (script("a", "true") + "retries = 3", "15"),
         ("node.disks.scratch = {}\ngroups.a.node.disks.scrach = false".into(), "did you mean `scratch`"),
     ] {

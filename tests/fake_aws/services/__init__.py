@@ -5,13 +5,15 @@ import copy
 from botocore import xform_name
 
 from ..errors import require, unknown_action
-from . import autoscaling, ec2, eks, iam, kms, nodegroups, s3, ssm, sts, templates
+from . import autoscaling, ec2, eks, elb, iam, kms, nodegroups, policies, s3, ssm, sts, templates
 
 MODULES = {
     "autoscaling": [autoscaling],
     "ec2": [ec2, templates],
     "eks": [eks, nodegroups],
-    "iam": [iam],
+    "elb": [elb],
+    "elbv2": [elb],
+    "iam": [iam, policies],
     "kms": [kms],
     "s3": [s3],
     "ssm": [ssm],

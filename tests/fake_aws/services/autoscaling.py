@@ -4,13 +4,13 @@ import re
 
 from ..errors import AwsError, require
 from ..state import check_tags, now, tag_map
-from . import launch, templates
+from . import launch, own_replacements, templates
 from .ec2 import filtered
 from .launch import template_of
 
 OPERATIONS = """CreateAutoScalingGroup UpdateAutoScalingGroup DeleteAutoScalingGroup
     DescribeAutoScalingGroups CreateOrUpdateTags DeleteTags DescribeScalingActivities
-    TerminateInstanceInAutoScalingGroup"""
+    TerminateInstanceInAutoScalingGroup SuspendProcesses"""
 INVALID = "ValidationError"
 
 
@@ -85,7 +85,7 @@ def create_auto_scaling_group(state, p):
 def update_auto_scaling_group(state, p):
     group = _group(state, p["AutoScalingGroupName"])
     require("Status" not in group, INVALID, "The AutoScalingGroup is pending delete.")
-    new = group | p
+    new, share = group | p, own_replacements.on_demand_share(group)
     if "DesiredCapacity" not in p:
         new["DesiredCapacity"] = min(max(new["DesiredCapacity"], new["MinSize"]), new["MaxSize"])
     _check_shape(state, new)
@@ -94,13 +94,32 @@ def update_auto_scaling_group(state, p):
         group.pop("MixedInstancesPolicy" if "LaunchTemplate" in p else "LaunchTemplate", None)
     group.update(p, DesiredCapacity=new["DesiredCapacity"])
     launch.resize(state, group)
-    for nodegroup in state.nodegroups.values():
-        if nodegroup.get("_asg") == p["AutoScalingGroupName"]:
-            nodegroup["scalingConfig"]["desiredSize"] = group["DesiredCapacity"]
-            if template_of(p):
-                text = "The Auto Scaling group's launch template is not the one EKS created."
-                issue = {"code": "Ec2LaunchTemplateVersionMismatch", "message": text}
-                nodegroup.update(status="DEGRADED", health={"issues": [issue]})
+    if own_replacements.on_demand_share(group) != share:
+        own_replacements.replace(state, group, launch.members(state, group))
+    if (nodegroup := _follow(state, group)) and template_of(p):
+        text = "The Auto Scaling group's launch template is not the one EKS created."
+        issue = {"code": "Ec2LaunchTemplateVersionMismatch", "message": text}
+        nodegroup.update(status="DEGRADED", health={"issues": [issue]})
+
+
+def _nodegroup_of(state, group):
+    found = [n for n in state.nodegroups.values() if n.get("_asg") == group["AutoScalingGroupName"]]
+    return found[0] if found else None
+
+
+def _follow(state, group):
+    """A node group shows the desired size of its Auto Scaling group."""
+    if nodegroup := _nodegroup_of(state, group):
+        nodegroup["scalingConfig"]["desiredSize"] = group["DesiredCapacity"]
+    return nodegroup
+
+
+def suspend_processes(state, p):
+    group = _group(state, p["AutoScalingGroupName"])
+    names = {s["ProcessName"] for s in group.get("SuspendedProcesses", [])}
+    group["SuspendedProcesses"] = [
+        {"ProcessName": name} for name in sorted(names | set(p["ScalingProcesses"]))
+    ]
 
 
 def delete_auto_scaling_group(state, p):
@@ -121,6 +140,7 @@ def terminate_instance_in_auto_scaling_group(state, p):
         text = "Terminating instance without replacement will violate group's min size constraint."
         require(group["DesiredCapacity"] > group["MinSize"], INVALID, text)
         group["DesiredCapacity"] -= 1
+        _follow(state, group)
     launch.terminate(state, group, found)
     activity = state.activities[0]
     launch.resize(state, group)
@@ -129,17 +149,20 @@ def terminate_instance_in_auto_scaling_group(state, p):
 
 def _described(state, group):
     subnets = [state.subnets[s] for s in group["VPCZoneIdentifier"].split(",")]
+    ending = launch.ending(state, group)
     instances = [
         {
             "InstanceId": instance["InstanceId"],
             "InstanceType": instance["InstanceType"],
             "AvailabilityZone": instance["Placement"]["AvailabilityZone"],
-            "LifecycleState": "Terminating" if "Status" in group else "InService",
+            "LifecycleState": "Terminating"
+            if "Status" in group or instance in ending
+            else "InService",
             "HealthStatus": "Healthy",
             "LaunchTemplate": instance["_template"],
             "ProtectedFromScaleIn": False,
         }
-        for instance in launch.members(state, group)
+        for instance in launch.members(state, group) + ending
     ]
     return group | {
         "AvailabilityZones": sorted({subnet["AvailabilityZone"] for subnet in subnets}),
@@ -163,6 +186,8 @@ def describe_auto_scaling_groups(state, p):
         # Auto Scaling keeps trying after a launch has failed.
         if len(launch.members(state, group)) < group["DesiredCapacity"]:
             launch.resize(state, group)
+        elif "Status" not in group and not _nodegroup_of(state, group):
+            own_replacements.rebalance(state, group)
     page, token = _page(state, p, filtered(found, p.get("Filters"), "", INVALID), 50)
     return {"AutoScalingGroups": [_described(state, group) for group in page], "NextToken": token}
 

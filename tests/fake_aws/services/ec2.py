@@ -9,7 +9,7 @@ from ..state import check_tags, tag_list, tag_map
 OPERATIONS = """DescribeImages DescribeInstanceTypes DescribeInstances DescribeSubnets
     DescribeSecurityGroups DescribeKeyPairs DescribeCapacityReservations CreatePlacementGroup
     DescribePlacementGroups DeletePlacementGroup CreateTags DeleteTags GetConsoleOutput
-    DescribeRouteTables"""
+    DescribeRouteTables DescribeInstanceTypeOfferings GetInstanceMetadataDefaults"""
 INVALID, COMBINATION = "InvalidParameterValue", "InvalidParameterCombination"
 NO_PLACEMENT = "InvalidPlacementGroup.Unknown"
 
@@ -95,6 +95,23 @@ def describe_instance_types(state, p):
     return describe(state, p, state.instance_types, "InstanceTypes", names, fields, 100)
 
 
+def describe_instance_type_offerings(state, p):
+    require(p.get("LocationType") == "availability-zone", INVALID, "Only zones are modelled")
+    zones = sorted({subnet["AvailabilityZone"] for subnet in state.subnets.values()})
+    pairs = [(name, zone) for name in state.instance_types for zone in zones]
+    table = {
+        pair: {"InstanceType": pair[0], "Location": pair[1], "LocationType": "availability-zone"}
+        for pair in pairs
+        if pair not in state.not_offered
+    }
+    return describe(state, p, table, "InstanceTypeOfferings", {}, "instance-type=InstanceType")
+
+
+def get_instance_metadata_defaults(state, _):
+    chosen = state.metadata_tags != "no-preference"
+    return {"AccountLevel": {"InstanceMetadataTags": state.metadata_tags} if chosen else {}}
+
+
 def describe_instances(state, p):
     text = "The parameter instancesSet cannot be used with the parameter maxResults"
     require(not (p.get("InstanceIds") and "MaxResults" in p), COMBINATION, text)
@@ -155,10 +172,23 @@ def describe_key_pairs(state, p):
     return describe(state, p, state.key_pairs, "KeyPairs", ids, fields, None)
 
 
+def room_in(state, reservation):
+    """An instance holds its place until it is terminated."""
+    taken = sum(
+        i.get("CapacityReservationId") == reservation and i["State"]["Name"] != "terminated"
+        for i in state.instances.values()
+    )
+    return state.capacity_reservations[reservation]["TotalInstanceCount"] - taken
+
+
 def describe_capacity_reservations(state, p):
     ids = {"CapacityReservationIds": ("CapacityReservationId", KINDS["cr"][2])}
     fields = "instance-type=InstanceType availability-zone=AvailabilityZone state=State"
-    return describe(state, p, state.capacity_reservations, "CapacityReservations", ids, fields)
+    table = {
+        key: found | {"AvailableInstanceCount": room_in(state, key)}
+        for key, found in state.capacity_reservations.items()
+    }
+    return describe(state, p, table, "CapacityReservations", ids, fields)
 
 
 def describe_placement_groups(state, p):

@@ -7,7 +7,8 @@ from ..state import check_tags, now
 from .iam import role_exists
 
 OPERATIONS = """DescribeCluster UpdateClusterConfig ListUpdates DescribeUpdate TagResource
-    UntagResource CreateAccessEntry DescribeAccessEntry DeleteAccessEntry ListAccessEntries"""
+    UntagResource CreateAccessEntry DescribeAccessEntry DeleteAccessEntry ListAccessEntries
+    ListAddons"""
 MISSING, IN_USE = "ResourceNotFoundException", "ResourceInUseException"
 ENTRY_TYPES = ("STANDARD", "EC2", "EC2_LINUX", "EC2_WINDOWS", "FARGATE_LINUX", "HYBRID_LINUX")
 
@@ -63,6 +64,11 @@ def start_update(state, kind, nodegroup, params, finish, is_due=lambda: True):
 def describe_cluster(state, p):
     state.tick(("eks", None))
     return {"cluster": cluster_of(state, p)}
+
+
+def list_addons(state, p):
+    cluster_of(state, p)
+    return listing(state, p, "addons", state.addons)
 
 
 def has_entries(cluster):

@@ -1,11 +1,13 @@
 """Launching and terminating the instances of an Auto Scaling group."""
 
+import functools
 import re
 
+from ..catalogue import PLAIN_FIRST_CARD
 from ..errors import AwsError, require
 from ..state import now, tag_list, tag_map
 from . import templates
-from .ec2 import placement_group
+from .ec2 import placement_group, room_in
 
 
 def template_of(group):
@@ -24,6 +26,11 @@ def running(state):
 
 def members(state, group):
     return [i for i in running(state) if i["_asg"] == group["AutoScalingGroupName"]]
+
+
+def ending(state, group):
+    found = [i for i in state.instances.values() if i["State"]["Name"] == "shutting-down"]
+    return [i for i in found if i["_asg"] == group["AutoScalingGroupName"]]
 
 
 def check(state, data, types, code):
@@ -48,11 +55,12 @@ def check(state, data, types, code):
     for mapping in data.get("BlockDeviceMappings", []):
         least = root["Ebs"]["VolumeSize"] if mapping.get("DeviceName") == root["DeviceName"] else 1
         need(mapping.get("Ebs", {}).get("VolumeSize", least) >= least, "Volume is too small")
+    options = data.get("MetadataOptions", {})
     for spec in data.get("TagSpecifications", []):
         kind = spec.get("ResourceType")
         made = ("instance", "volume", "network-interface", "spot-instances-request")
         need(kind in made, f"'{kind}' is not a valid taggable resource type for this operation.")
-        exposed = data.get("MetadataOptions", {}).get("InstanceMetadataTags") == "enabled"
+        exposed = options.get("InstanceMetadataTags", state.metadata_tags) == "enabled"
         for key in tag_map(spec["Tags"]) if exposed and kind == "instance" else []:
             need(not re.search("[/ ]", key), f"'{key}' is not a valid tag key for metadata tags")
     for name in types:
@@ -68,6 +76,7 @@ def check(state, data, types, code):
             need(not efa or network["EfaSupported"], f"EFA interfaces are not supported on {name}")
             card = interface.get("NetworkCardIndex", 0)
             need(card < network["MaximumNetworkCards"], f"{name} has no network card {card}")
+            need(card or not efa or name not in PLAIN_FIRST_CARD, "Card 0 does not support EFA")
 
 
 def _record(state, group, description, failure=None):
@@ -122,6 +131,12 @@ def _launch(state, group):
     text = f"We currently do not have sufficient {types[0]} capacity in the Availability Zone."
     require(len(running(state)) < state.capacity, "Launch", text)
     subnet, placement = _place(state, group, data)
+    is_offered = (types[0], subnet["AvailabilityZone"]) not in state.not_offered
+    require(is_offered, "Launch", "Your requested instance type is not supported in this zone.")
+    target = data.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+    reservation = target.get("CapacityReservationId")
+    text = "The requested reservation does not have sufficient compatible and available capacity."
+    require(not reservation or room_in(state, reservation) > 0, "Launch", text)
     specs = [s for s in data.get("TagSpecifications", []) if s["ResourceType"] == "instance"]
     tags = tag_map(tag for spec in specs for tag in spec["Tags"])
     tags |= tag_map(tag for tag in group["Tags"] if tag["PropagateAtLaunch"])
@@ -143,6 +158,7 @@ def _launch(state, group):
         "PrivateDnsName": f"{instance_id}.{state.region}.compute.internal",
         "PublicIpAddress": "203.0.113.7" if subnet["MapPublicIpOnLaunch"] else None,
         "Placement": placement,
+        "CapacityReservationId": reservation,
         "SecurityGroups": [{"GroupId": g} for g in dict.fromkeys(templates.security_groups(data))],
         "IamInstanceProfile": profile and {"Arn": profile["Arn"]},
         "Tags": tag_list(tags),
@@ -162,7 +178,9 @@ def are_decided(state, group):
 
 def terminate(state, group, instances):
     for instance in instances:
-        instance["State"] = {"Code": 48, "Name": "terminated"}
+        instance["State"] = {"Code": 32, "Name": "shutting-down"}
+        ended = functools.partial(instance.update, State={"Code": 48, "Name": "terminated"})
+        state.clock.after(state.termination_time, ended)
         _record(state, group, f"Terminating EC2 instance: {instance['InstanceId']}")
 
 

@@ -11,6 +11,7 @@ from .eks import valid
 
 NAME = r"[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?"
 KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{NAME}", re.ASCII)
+RESERVED = "kubernetes.io/", "k8s.io/", "eks.amazonaws.com/"
 VALUE = re.compile(f"({NAME})?", re.ASCII)
 
 
@@ -97,7 +98,7 @@ def update_config(config):
 def labels_and_taints(labels, taints):
     for key, value in labels.items():
         valid(value and KEY.fullmatch(key) and VALUE.fullmatch(value), f"Label {key} is invalid.")
-        valid(not key.startswith("eks.amazonaws.com/"), f"Label {key} has a reserved prefix.")
+        valid(not key.startswith(RESERVED), f"Label {key} has a reserved prefix.")
     valid(len(taints) <= 50, "A node group can have at most 50 taints.")
     for taint in taints:
         good = KEY.fullmatch(taint.get("key", "")) and VALUE.fullmatch(taint.get("value", ""))

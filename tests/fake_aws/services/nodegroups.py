@@ -143,13 +143,12 @@ def _issue(state, group, asg, data, launch_failure):
         return {"code": "Ec2LaunchTemplateInvalidConfiguration", "message": fault}
     if launch_failure:
         return {"code": "AsgInstanceLaunchFailures", "message": launch_failure}
-    cluster = state.clusters[group["clusterName"]]
     groups, subnets = templates.security_groups(data), [state.subnets[s] for s in group["subnets"]]
     cut_off = (
         {"*", group["nodegroupName"]} & state.failing_joins
         or any(key.startswith("node-role.kubernetes.io/") for key in group["labels"])
         or any(subnet["_public"] and not subnet["MapPublicIpOnLaunch"] for subnet in subnets)
-        or (groups and cluster["resourcesVpcConfig"]["clusterSecurityGroupId"] not in groups)
+        or (groups and not any(state.security_groups[g]["_reaches_cluster"] for g in groups))
         or (group["amiType"] == "CUSTOM" and not data.get("UserData"))
     )
     members = launch.members(state, asg)
@@ -253,14 +252,19 @@ def update_nodegroup_version(state, p):
     target, data, image = _target(state, group, p)
     types = rules.launchable(state, data, image, group.get("instanceTypes"))
 
-    asg = state.asgs.get(group["_asg"])
+    def issue_of(launch_failure):
+        return _issue(state, group | target, asg, data, launch_failure)
+
+    is_same = all(group.get(key) == value for key, value in target.items())
+    asg = state.asgs.get(group["_asg"]) if state.same_version_replaces or not is_same else None
     if asg:
         rolling = roll.Roll(state, group, asg)
         _point(state, group | target, asg, data, image, types)
         rolling.surge()
+        rolling.replace_slowly(issue_of)
 
     def change():
-        error = asg and rolling.finish(lambda why: _issue(state, group | target, asg, data, why))
+        error = asg and rolling.finish(issue_of)
         if not error:
             group.update(target, health={"issues": []})
         elif state.shows_failed_version:
@@ -268,7 +272,7 @@ def update_nodegroup_version(state, p):
         return error
 
     def is_due():
-        return not asg or launch.are_decided(state, asg)
+        return not asg or rolling.is_due()
 
     template = target.get("launchTemplate", {})
     params = {"Version": target.get("version"), "ReleaseVersion": target["releaseVersion"]}
@@ -291,6 +295,8 @@ def delete_nodegroup(state, p):
         state.updates = {k: u for k, u in state.updates.items() if u["_nodegroup"] != name}
         del state.nodegroups[name]
 
+    is_refused = group["status"] == "CREATING" and not state.deletes_while_creating
+    require(not is_refused, IN_USE, "The node group is being created.")
     if group["status"] != "DELETING":
         state.finish(("eks", name))
         group["status"] = "DELETING"

@@ -9,6 +9,8 @@ import botocore.session
 PROTOCOLS = {
     "ec2": "ec2",
     "autoscaling": "query",
+    "elb": "query",
+    "elbv2": "query",
     "iam": "query",
     "sts": "query",
     "eks": "rest-json",

@@ -23,6 +23,9 @@ def scope(request):
     text = request.headers.get("Authorization") or unquote(request.target)
     found = re.search(r"Credential=[^/]+/\d{8}/([^/]+)/([^/]+)/aws4_request", text)
     require(found, "MissingAuthenticationToken", "Request is missing Authentication Token", 403)
+    if found[2] == "elasticloadbalancing":
+        # Its two APIs share one name.
+        return "elb" if _form(request).get("Version") == "2012-06-01" else "elbv2", found[1]
     return found[2], found[1]
 
 
@@ -39,6 +42,8 @@ def operation(service, request):
         plain = set(query) <= {"x-id"} and "x-amz-copy-source" not in request.headers
         if key and plain and request.method in S3_OBJECT:
             return S3_OBJECT[request.method], labels
+        if not key and request.method == "GET" and "policy" in query:
+            return "GetBucketPolicy", labels
         if not key and request.method == "GET" and "list-type" in query:
             return "ListObjectsV2", labels
     elif protocol == "rest-json":

@@ -2,47 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::filter;
+use aws_sdk_ec2::types::{IpPermission, LocationType};
+use nodeprep_core::model::ec2::{Image, InstanceType, Reservation, SecurityGroup, Subnet};
+
+use super::{filter, tag_map};
 use crate::{Aws, Result, call::found, word};
-
-/// An AMI.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Image {
-    /// `x86_64` or `arm64`.
-    pub architecture: String,
-    /// The root volume's device name.
-    pub root_device: String,
-    /// The size of the root volume's snapshot.
-    pub root_gib: Option<i32>,
-}
-
-/// An instance type.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct InstanceType {
-    /// Whether it is `arm64`; else it is `x86_64`.
-    pub is_arm: bool,
-    /// Whether it has NVIDIA GPUs.
-    pub has_nvidia: bool,
-    /// Whether it has Inferentia or Trainium chips.
-    pub has_neuron: bool,
-    /// Whether it has instance storage.
-    pub has_instance_store: bool,
-    /// How many EFA interfaces it takes.
-    pub efa_interfaces: i32,
-    /// The placement strategies that it supports.
-    pub strategies: Vec<String>,
-}
-
-/// A subnet.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Subnet {
-    /// Its VPC.
-    pub vpc: String,
-    /// Its availability zone.
-    pub zone: String,
-    /// Whether it gives its instances a public IPv4 address.
-    pub gives_public_address: bool,
-}
 
 /// Which of a VPC's route tables lead to an internet gateway, which only a public address can use.
 #[derive(Debug, Clone, Default)]
@@ -56,19 +20,6 @@ impl Routes {
     pub fn is_public(&self, subnet: &str) -> bool {
         self.own.get(subnet).copied().unwrap_or(self.main)
     }
-}
-
-/// A capacity reservation or Capacity Block.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Reservation {
-    /// The instance type that it holds.
-    pub instance_type: String,
-    /// Its availability zone.
-    pub zone: String,
-    /// Whether it is a Capacity Block.
-    pub is_block: bool,
-    /// How many more instances it has room for.
-    pub free: Option<i32>,
 }
 
 /// The one item that was asked for. EC2 has several codes for an id that names nothing.
@@ -90,6 +41,8 @@ impl Aws {
     pub async fn image(&self, id: &str) -> Result<Option<Image>> {
         let image = only(pages!(self, "ec2:DescribeImages", id, self.ec2.describe_images().image_ids(id), images))?;
         Ok(image.filter(|image| word(image.state.as_ref()) == "available").map(|image| {
+            let volumes = image.block_device_mappings().iter().filter(|mapping| mapping.ebs.is_some());
+            let devices = volumes.filter_map(|mapping| mapping.device_name.clone()).collect();
             let root = image
                 .block_device_mappings
                 .into_iter()
@@ -99,6 +52,7 @@ impl Aws {
                 architecture: word(image.architecture),
                 root_device: word(image.root_device_name),
                 root_gib: root.and_then(|root| root.ebs?.volume_size),
+                devices,
             }
         }))
     }
@@ -112,6 +66,9 @@ impl Aws {
             let mut gpus = info.gpu_info.and_then(|gpus| gpus.gpus).into_iter().flatten();
             let strategies =
                 info.placement_group_info.and_then(|placement| placement.supported_strategies).into_iter().flatten();
+            let mut cards =
+                info.network_info.as_ref().map(|network| network.network_cards().to_vec()).unwrap_or_default();
+            cards.sort_by_key(|card| card.network_card_index);
             let efa = info.network_info.filter(|network| network.efa_supported == Some(true));
             InstanceType {
                 is_arm: architectures.any(|architecture| architecture.as_str() == "arm64"),
@@ -120,6 +77,7 @@ impl Aws {
                 has_instance_store: info.instance_storage_supported == Some(true),
                 efa_interfaces: efa
                     .map_or(0, |network| network.efa_info.and_then(|efa| efa.maximum_efa_interfaces).unwrap_or(1)),
+                network_cards: cards.iter().map(|card| card.maximum_network_interfaces.unwrap_or(2)).collect(),
                 strategies: strategies.map(|strategy| strategy.as_str().into()).collect(),
             }
         }))
@@ -152,11 +110,33 @@ impl Aws {
         Ok(routes)
     }
 
-    /// The VPC of the security group, if there is one.
-    pub async fn security_group_vpc(&self, id: &str) -> Result<Option<String>> {
+    /// The security group, if there is one.
+    pub async fn security_group(&self, id: &str) -> Result<Option<SecurityGroup>> {
         let request = self.ec2.describe_security_groups().group_ids(id);
-        Ok(only(pages!(self, "ec2:DescribeSecurityGroups", id, request, security_groups))?
-            .map(|group| word(group.vpc_id)))
+        let has_own_rule = |rules: &[IpPermission]| {
+            let all_traffic = rules.iter().filter(|rule| rule.ip_protocol() == Some("-1"));
+            all_traffic.flat_map(IpPermission::user_id_group_pairs).any(|pair| pair.group_id() == Some(id))
+        };
+        Ok(only(pages!(self, "ec2:DescribeSecurityGroups", id, request, security_groups))?.map(|group| SecurityGroup {
+            allows_itself: has_own_rule(group.ip_permissions()) && has_own_rule(group.ip_permissions_egress()),
+            vpc: word(group.vpc_id),
+            tags: tag_map(group.tags),
+        }))
+    }
+
+    /// The zones that offer an instance type.
+    pub async fn zones_offering(&self, name: &str) -> Result<Vec<String>> {
+        let request = self.ec2.describe_instance_type_offerings().location_type(LocationType::AvailabilityZone);
+        let request = request.filters(filter("instance-type", &[name]));
+        let offerings = pages!(self, "ec2:DescribeInstanceTypeOfferings", name, request, instance_type_offerings)?;
+        Ok(offerings.into_iter().filter_map(|offering| offering.location).collect())
+    }
+
+    /// Whether the account puts tags into an instance's metadata unless its launch says otherwise.
+    pub async fn has_metadata_tags(&self) -> Result<bool> {
+        let request = self.ec2.get_instance_metadata_defaults();
+        let defaults = call!(self, "ec2:GetInstanceMetadataDefaults", &self.region, request)?.account_level;
+        Ok(word(defaults.and_then(|defaults| defaults.instance_metadata_tags)) == "enabled")
     }
 
     /// The id of the key pair, if there is one.

@@ -1,47 +1,24 @@
 //! Instances and their consoles.
 
-use aws_sdk_ec2::types::{self as sdk, Filter};
+use aws_sdk_ec2::types::{
+    Filter, {self as sdk},
+};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use nodeprep_core::model::ec2::Instance;
 
 use super::{filter, tag_map};
-use crate::{Aws, Result, Tags, call::found, word};
+use crate::{Aws, Result, call::found, word};
 
-/// An instance.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Instance {
-    /// Its id.
-    pub id: String,
-    /// `running`, `terminated` and so on.
-    pub state: String,
-    /// Its private DNS name, which is usually its node's name.
-    pub private_name: String,
-    /// Whether it has a public IPv4 address.
-    pub has_public_address: bool,
-    /// Its security groups.
-    pub security_groups: Vec<String>,
-    /// The name of its instance profile.
-    pub profile: Option<String>,
-    /// Its tags.
-    pub tags: Tags,
-}
-
-impl From<sdk::Instance> for Instance {
-    fn from(instance: sdk::Instance) -> Self {
-        let profile = instance.iam_instance_profile.and_then(|profile| profile.arn);
-        Self {
-            id: word(instance.instance_id),
-            state: word(instance.state.and_then(|state| state.name)),
-            private_name: word(instance.private_dns_name),
-            has_public_address: instance.public_ip_address.is_some(),
-            security_groups: instance
-                .security_groups
-                .into_iter()
-                .flatten()
-                .filter_map(|group| group.group_id)
-                .collect(),
-            profile: profile.and_then(|arn| arn.rsplit('/').next().map(Into::into)),
-            tags: tag_map(instance.tags),
-        }
+fn instance(instance: sdk::Instance) -> Instance {
+    let profile = instance.iam_instance_profile.and_then(|profile| profile.arn);
+    Instance {
+        id: word(instance.instance_id),
+        state: word(instance.state.and_then(|state| state.name)),
+        private_name: word(instance.private_dns_name),
+        has_public_address: instance.public_ip_address.is_some(),
+        security_groups: instance.security_groups.into_iter().flatten().filter_map(|group| group.group_id).collect(),
+        profile: profile.and_then(|arn| arn.rsplit('/').next().map(Into::into)),
+        tags: tag_map(instance.tags),
     }
 }
 
@@ -49,12 +26,8 @@ impl Aws {
     async fn instances_by(&self, about: &str, filter: Filter) -> Result<Vec<Instance>> {
         let request = self.ec2.describe_instances().filters(filter);
         let reservations = pages!(self, "ec2:DescribeInstances", about, request, reservations)?;
-        let mut instances: Vec<Instance> = reservations
-            .into_iter()
-            .filter_map(|reservation| reservation.instances)
-            .flatten()
-            .map(Into::into)
-            .collect();
+        let mut instances: Vec<Instance> =
+            reservations.into_iter().filter_map(|reservation| reservation.instances).flatten().map(instance).collect();
         instances.sort_by(|one, other| one.id.cmp(&other.id));
         Ok(instances)
     }
@@ -62,6 +35,11 @@ impl Aws {
     /// The instances that have this tag, by id. A terminated one is listed for about an hour.
     pub async fn instances(&self, tag: &str, value: &str) -> Result<Vec<Instance>> {
         self.instances_by(value, filter(&format!("tag:{tag}"), &[value])).await
+    }
+
+    /// The instances in a VPC, by id.
+    pub async fn instances_in(&self, vpc: &str) -> Result<Vec<Instance>> {
+        self.instances_by(vpc, filter("vpc-id", &[vpc])).await
     }
 
     /// The instance, if there is one.

@@ -7,11 +7,10 @@ mod templates;
 
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 pub use catalogue::*;
-pub use instances::*;
-pub use placement::*;
+use nodeprep_core::model::Tags;
 pub use templates::*;
 
-use crate::{Aws, Result, Tags, some, word};
+use crate::{Aws, Result, some, word};
 
 fn filter(name: &str, values: &[&str]) -> Filter {
     Filter::builder().name(name).set_values(some(values.iter().map(ToString::to_string))).build()

@@ -1,37 +1,10 @@
 //! Placement groups.
 
 use aws_sdk_ec2::types::ResourceType;
+use nodeprep_core::model::ec2::{Occupant, PlacementGroup};
 
 use super::{filter, tag_map, tags_on};
-use crate::{Aws, Result, Tags, call::found, word};
-
-/// A placement group.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct PlacementGroup {
-    /// Its name.
-    pub name: String,
-    /// Its id; empty before it exists.
-    pub id: String,
-    /// Its ARN; empty before it exists.
-    pub arn: String,
-    /// `cluster`, `spread` or `partition`.
-    pub strategy: String,
-    /// The number of partitions.
-    pub partitions: Option<i32>,
-    /// `rack` or `host`.
-    pub level: Option<String>,
-    /// Its tags.
-    pub tags: Tags,
-}
-
-/// An instance that holds a place in a group.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Occupant {
-    /// Its availability zone.
-    pub zone: String,
-    /// Its tags.
-    pub tags: Tags,
-}
+use crate::{Aws, Result, call::found, word};
 
 impl Aws {
     /// Every placement group that is not on its way out, by name.

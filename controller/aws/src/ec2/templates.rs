@@ -1,38 +1,14 @@
 //! Launch templates and their versions.
 
 use aws_sdk_ec2::types::{LaunchTemplate, RequestLaunchTemplateData, ResourceType, ValidationWarning};
+use nodeprep_core::model::{
+    Tags,
+    ec2::{Template, Version},
+};
 use serde_json::Value;
 
 use super::{filter, tag_map, tags_on};
-use crate::{Aws, Error, Result, Tags, call::found, template_data, word};
-
-/// A launch template.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Template {
-    /// Its id.
-    pub id: String,
-    /// Its name.
-    pub name: String,
-    /// Its default version.
-    pub default: i64,
-    /// Its tags.
-    pub tags: Tags,
-}
-
-/// One version of a template.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Version {
-    /// Its number.
-    pub number: i64,
-    /// Its description.
-    pub description: String,
-    /// When it was made, in seconds since 1970.
-    pub created: Option<i64>,
-    /// The ARN of whoever made it.
-    pub author: String,
-    /// Its `LaunchTemplateData`, spelt as in the API.
-    pub data: Value,
-}
+use crate::{Aws, Error, Result, call::found, template_data, word};
 
 /// A version that was just made.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,14 +21,12 @@ pub struct Created {
     pub warnings: Vec<String>,
 }
 
-impl From<LaunchTemplate> for Template {
-    fn from(template: LaunchTemplate) -> Self {
-        Self {
-            id: word(template.launch_template_id),
-            name: word(template.launch_template_name),
-            default: template.default_version_number.unwrap_or(1),
-            tags: tag_map(template.tags),
-        }
+fn template(template: LaunchTemplate) -> Template {
+    Template {
+        id: word(template.launch_template_id),
+        name: word(template.launch_template_name),
+        default: template.default_version_number.unwrap_or(1),
+        tags: tag_map(template.tags),
     }
 }
 
@@ -66,12 +40,7 @@ fn warnings(warning: Option<ValidationWarning>) -> Vec<String> {
 }
 
 fn request_data(action: &'static str, resource: &str, data: &Value) -> Result<RequestLaunchTemplateData> {
-    template_data::request(data).map_err(|message| Error {
-        action,
-        resource: resource.into(),
-        code: "InvalidParameter".into(),
-        message,
-    })
+    template_data::request(data).map_err(|message| Error::local(action, resource, "InvalidParameter", message))
 }
 
 impl Aws {
@@ -80,7 +49,7 @@ impl Aws {
         let request = self.ec2.describe_launch_templates().filters(filter(&format!("tag:{tag}"), &[value]));
         Ok(pages!(self, "ec2:DescribeLaunchTemplates", value, request, launch_templates)?
             .into_iter()
-            .map(Into::into)
+            .map(template)
             .collect())
     }
 
@@ -89,7 +58,7 @@ impl Aws {
         let request = self.ec2.describe_launch_templates().launch_template_names(name);
         Ok(found(pages!(self, "ec2:DescribeLaunchTemplates", name, request, launch_templates))?
             .and_then(|mut all| all.pop())
-            .map(Into::into))
+            .map(template))
     }
 
     /// A template's versions, oldest first. None if the template is not visible.

@@ -7,74 +7,17 @@ use aws_sdk_eks::types::{
     BlockStorage, ComputeConfigRequest, ElasticLoadBalancing, KubernetesNetworkConfigRequest, StorageConfigRequest,
     Update,
 };
-pub use node_groups::*;
+use nodeprep_core::model::eks::{AccessEntry, AutoMode, Cluster, Issue};
 pub use updates::*;
 
-use crate::{Aws, Result, Tags, call::found, some, word};
-
-/// A cluster.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Cluster {
-    /// Its ARN.
-    pub arn: String,
-    /// `ACTIVE`, `UPDATING` and so on.
-    pub status: String,
-    /// Its Kubernetes minor version.
-    pub version: String,
-    /// Its API server's URL.
-    pub endpoint: String,
-    /// Its CA: base64 of PEM.
-    pub certificate_authority: String,
-    /// Its service range.
-    pub service_cidr: String,
-    /// Its VPC.
-    pub vpc: String,
-    /// The security group that EKS made for it.
-    pub security_group: Option<String>,
-    /// Whether its endpoint can be reached inside the VPC.
-    pub has_private_endpoint: bool,
-    /// The ranges from which its public endpoint can be reached. Empty if it has none.
-    pub public_ranges: Vec<String>,
-    /// Whether it reads the `aws-auth` ConfigMap.
-    pub has_config_map: bool,
-    /// Whether it takes access entries.
-    pub has_access_entries: bool,
-    /// Its Auto Mode.
-    pub auto_mode: AutoMode,
-}
-
-/// Auto Mode's settings. EKS switches compute, block storage and load balancing together.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct AutoMode {
-    /// Whether it is on.
-    pub enabled: bool,
-    /// The built-in node pools, sorted.
-    pub node_pools: Vec<String>,
-    /// Their role.
-    pub node_role: Option<String>,
-}
-
-/// An access entry.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct AccessEntry {
-    /// The role or user.
-    pub principal: String,
-    /// `EC2_LINUX`, `STANDARD` and so on.
-    pub kind: String,
-    /// When it was made, in seconds since 1970.
-    pub created: Option<i64>,
-    /// Its tags.
-    pub tags: Tags,
-}
+use crate::{Aws, Result, call::found, some, word};
 
 fn update_id(update: Option<Update>) -> String {
     word(update.and_then(|update| update.id))
 }
 
-/// One line for an issue or an error of an update.
-fn reason(code: Option<impl AsRef<str>>, message: Option<String>, resources: Option<Vec<String>>) -> String {
-    let resources = resources.filter(|ids| !ids.is_empty()).map(|ids| format!(" ({})", ids.join(", ")));
-    format!("{}: {}{}", word(code), word(message), word(resources))
+fn issue(code: Option<impl AsRef<str>>, message: Option<String>, resources: Option<Vec<String>>) -> Issue {
+    Issue { code: word(code), message: word(message), resources: resources.unwrap_or_default() }
 }
 
 impl Aws {
@@ -131,6 +74,11 @@ impl Aws {
         let request = self.eks.update_cluster_config().name(cluster).compute_config(compute.build());
         let request = request.storage_config(storage.build()).kubernetes_network_config(network.build());
         Ok(update_id(call!(self, "eks:UpdateClusterConfig", cluster, request)?.update))
+    }
+
+    /// The names of the cluster's EKS add-ons.
+    pub async fn addons(&self, cluster: &str) -> Result<Vec<String>> {
+        pages!(self, "eks:ListAddons", cluster, self.eks.list_addons().cluster_name(cluster), addons)
     }
 
     /// The principals that have an access entry.

@@ -1,102 +1,16 @@
 //! Managed node groups.
 
 use aws_sdk_eks::types::{
-    self as sdk, LaunchTemplateSpecification, NodegroupScalingConfig, NodegroupUpdateConfig, NodegroupUpdateStrategies,
-    UpdateLabelsPayload, UpdateTaintsPayload,
+    LaunchTemplateSpecification, NodeRepairConfig, NodegroupScalingConfig, NodegroupUpdateConfig,
+    NodegroupUpdateStrategies, UpdateLabelsPayload, UpdateTaintsPayload, {self as sdk},
+};
+use nodeprep_core::model::{
+    MaxUnavailable, Size, Tags, TemplateRef,
+    eks::{ConfigChange, ImageRelease, NodeGroup, NodeGroupSpec, Pace, Taint},
 };
 
-use super::{reason, update_id};
-use crate::{Aws, Bounds, Result, Size, Tags, TemplateRef, call::found, some, word};
-
-/// A taint, with its effect in EKS's spelling.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Taint {
-    /// Its key.
-    pub key: String,
-    /// Its value, which may be empty.
-    pub value: String,
-    /// `NO_SCHEDULE`, `PREFER_NO_SCHEDULE` or `NO_EXECUTE`.
-    pub effect: String,
-}
-
-/// How EKS replaces nodes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Pace {
-    /// How many at a time; 0 if someone set a percentage.
-    pub max_unavailable: i32,
-    /// Whether it ends an old node before it starts a new one.
-    pub without_surge: bool,
-}
-
-/// An EKS image.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Release {
-    /// The Kubernetes minor version.
-    pub version: String,
-    /// The image's release, such as `1.33.0-20260101`. A new group that is given none gets the newest.
-    pub release: String,
-}
-
-/// What a node group is asked to be. Lists are sorted.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct NodeGroupSpec {
-    /// Its name.
-    pub name: String,
-    /// The AMI type and release, unless its template names an image.
-    pub image: Option<(String, Release)>,
-    /// `ON_DEMAND`, `SPOT` or `CAPACITY_BLOCK`.
-    pub capacity: String,
-    /// Empty if its template names the type.
-    pub instance_types: Vec<String>,
-    /// Its subnets.
-    pub subnets: Vec<String>,
-    /// Its nodes' role.
-    pub role: String,
-    /// Its size.
-    pub size: Size,
-    /// Its labels.
-    pub labels: Tags,
-    /// Its taints.
-    pub taints: Vec<Taint>,
-    /// How its nodes are replaced.
-    pub pace: Pace,
-    /// Its own tags.
-    pub tags: Tags,
-}
-
-/// A node group as EKS has it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct NodeGroup {
-    /// What it was asked to be.
-    pub spec: NodeGroupSpec,
-    /// Its ARN.
-    pub arn: String,
-    /// `ACTIVE`, `DEGRADED` and so on.
-    pub status: String,
-    /// Its custom launch template.
-    pub template: Option<TemplateRef>,
-    /// The Auto Scaling groups that EKS made for it.
-    pub scaling_groups: Vec<String>,
-    /// Its health issues, each starting with its code.
-    pub issues: Vec<String>,
-}
-
-/// What changes without replacing a node.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct ConfigChange {
-    /// New bounds.
-    pub bounds: Option<Bounds>,
-    /// Labels to add or change.
-    pub set_labels: Tags,
-    /// Labels to remove.
-    pub remove_labels: Vec<String>,
-    /// Taints to add or change.
-    pub set_taints: Vec<Taint>,
-    /// Taints to remove.
-    pub remove_taints: Vec<Taint>,
-    /// A new pace.
-    pub pace: Option<Pace>,
-}
+use super::{issue, update_id};
+use crate::{Aws, Result, call::found, some, word};
 
 fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut items: Vec<T> = items.into_iter().collect();
@@ -104,50 +18,53 @@ fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     items
 }
 
-impl From<sdk::Nodegroup> for NodeGroup {
-    fn from(group: sdk::Nodegroup) -> Self {
-        let release = Release { version: word(group.version), release: word(group.release_version) };
-        let size = group.scaling_config.map(|size| Size {
-            min: size.min_size.unwrap_or(0),
-            max: size.max_size.unwrap_or(0),
-            desired: size.desired_size.unwrap_or(0),
-        });
-        let pace = group.update_config.map_or(Pace { max_unavailable: 1, without_surge: false }, |pace| Pace {
-            max_unavailable: pace.max_unavailable.unwrap_or(0),
-            without_surge: pace.update_strategy == Some(NodegroupUpdateStrategies::Minimal),
-        });
-        let taints = group.taints.into_iter().flatten().map(|taint| Taint {
-            key: word(taint.key),
-            value: word(taint.value),
-            effect: word(taint.effect),
-        });
-        let scaling_groups = group.resources.and_then(|resources| resources.auto_scaling_groups).into_iter().flatten();
-        let issues = group.health.and_then(|health| health.issues).into_iter().flatten();
-        Self {
-            spec: NodeGroupSpec {
-                name: word(group.nodegroup_name),
-                image: group
-                    .ami_type
-                    .filter(|kind| *kind != sdk::AmiTypes::Custom)
-                    .map(|kind| (kind.as_str().into(), release)),
-                capacity: word(group.capacity_type.or(Some(sdk::CapacityTypes::OnDemand))),
-                instance_types: sorted(group.instance_types.into_iter().flatten()),
-                subnets: sorted(group.subnets.into_iter().flatten()),
-                role: word(group.node_role),
-                size: size.unwrap_or_default(),
-                labels: group.labels.into_iter().flatten().collect(),
-                taints: sorted(taints),
-                pace,
-                tags: group.tags.into_iter().flatten().collect(),
-            },
-            arn: word(group.nodegroup_arn),
-            status: word(group.status),
-            template: group
-                .launch_template
-                .map(|template| TemplateRef { id: word(template.id), version: word(template.version) }),
-            scaling_groups: sorted(scaling_groups.filter_map(|group| group.name)),
-            issues: sorted(issues.map(|issue| reason(issue.code, issue.message, issue.resource_ids))),
-        }
+fn node_group(group: sdk::Nodegroup) -> NodeGroup {
+    let release = ImageRelease { version: word(group.version), release: word(group.release_version) };
+    let size = group.scaling_config.map(|size| Size {
+        min: size.min_size.unwrap_or(0),
+        max: size.max_size.unwrap_or(0),
+        desired: size.desired_size.unwrap_or(0),
+    });
+    let pace = group.update_config.map_or(Pace::default(), |pace| Pace {
+        max_unavailable: (pace.max_unavailable_percentage.map(MaxUnavailable::Percent))
+            .or(pace.max_unavailable.map(MaxUnavailable::Nodes))
+            .unwrap_or_default(),
+        without_surge: pace.update_strategy == Some(NodegroupUpdateStrategies::Minimal),
+    });
+    let taints = group.taints.into_iter().flatten().map(|taint| Taint {
+        key: word(taint.key),
+        value: word(taint.value),
+        effect: word(taint.effect),
+    });
+    let scaling_groups = group.resources.and_then(|resources| resources.auto_scaling_groups).into_iter().flatten();
+    let issues = group.health.and_then(|health| health.issues).into_iter().flatten();
+    NodeGroup {
+        spec: NodeGroupSpec {
+            name: word(group.nodegroup_name),
+            image: group
+                .ami_type
+                .filter(|kind| *kind != sdk::AmiTypes::Custom)
+                .map(|kind| (kind.as_str().into(), release)),
+            capacity: word(group.capacity_type.or(Some(sdk::CapacityTypes::OnDemand))),
+            instance_types: sorted(group.instance_types.into_iter().flatten()),
+            subnets: sorted(group.subnets.into_iter().flatten()),
+            role: word(group.node_role),
+            size: size.unwrap_or_default(),
+            labels: group.labels.into_iter().flatten().collect(),
+            taints: sorted(taints),
+            pace,
+            node_repair: group.node_repair_config.and_then(|repair| repair.enabled),
+            tags: group.tags.into_iter().flatten().collect(),
+        },
+        disk_gib: group.disk_size,
+        key_pair: group.remote_access.and_then(|access| access.ec2_ssh_key),
+        arn: word(group.nodegroup_arn),
+        status: word(group.status),
+        template: group
+            .launch_template
+            .map(|template| TemplateRef { id: word(template.id), version: word(template.version) }),
+        scaling_groups: sorted(scaling_groups.filter_map(|group| group.name)),
+        issues: sorted(issues.map(|found| issue(found.code, found.message, found.resource_ids))),
     }
 }
 
@@ -161,7 +78,15 @@ fn taint_list(taints: &[Taint]) -> Option<Vec<sdk::Taint>> {
 fn update_config(pace: Pace) -> NodegroupUpdateConfig {
     let strategy =
         if pace.without_surge { NodegroupUpdateStrategies::Minimal } else { NodegroupUpdateStrategies::Default };
-    NodegroupUpdateConfig::builder().max_unavailable(pace.max_unavailable).update_strategy(strategy).build()
+    let config = NodegroupUpdateConfig::builder().update_strategy(strategy);
+    match pace.max_unavailable {
+        MaxUnavailable::Nodes(nodes) => config.max_unavailable(nodes).build(),
+        MaxUnavailable::Percent(percent) => config.max_unavailable_percentage(percent).build(),
+    }
+}
+
+fn repair_config(is_on: bool) -> NodeRepairConfig {
+    NodeRepairConfig::builder().enabled(is_on).build()
 }
 
 fn specification(template: &TemplateRef) -> LaunchTemplateSpecification {
@@ -182,7 +107,7 @@ impl Aws {
             name,
             self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name)
         ))?;
-        Ok(output.and_then(|output| output.nodegroup).map(Into::into))
+        Ok(output.and_then(|output| output.nodegroup).map(node_group))
     }
 
     /// Starts to create a node group.
@@ -209,6 +134,7 @@ impl Aws {
             .set_labels(some(spec.labels.clone()))
             .set_taints(taint_list(&spec.taints))
             .update_config(update_config(spec.pace))
+            .set_node_repair_config(spec.node_repair.map(repair_config))
             .set_tags(some(spec.tags.clone()));
         call!(self, "eks:CreateNodegroup", &spec.name, request).map(drop)
     }
@@ -242,7 +168,8 @@ impl Aws {
             .set_scaling_config(size)
             .set_labels((labels != Default::default()).then(|| labels.build()))
             .set_taints((taints != Default::default()).then(|| taints.build()))
-            .set_update_config(change.pace.map(update_config));
+            .set_update_config(change.pace.map(update_config))
+            .set_node_repair_config(change.node_repair.map(repair_config));
         Ok(update_id(call!(self, "eks:UpdateNodegroupConfig", name, request)?.update))
     }
 
@@ -252,7 +179,7 @@ impl Aws {
         cluster: &str,
         name: &str,
         template: &TemplateRef,
-        image: Option<&Release>,
+        image: Option<&ImageRelease>,
     ) -> Result<String> {
         let request = self
             .eks

@@ -1,8 +1,8 @@
 //! How the updates of a cluster and its node groups stand.
 
 use aws_sdk_eks::types::Update;
+use nodeprep_core::model::eks::Issue;
 
-use super::reason;
 use crate::{Aws, Result, call::found, word};
 
 /// How an update stands.
@@ -13,12 +13,12 @@ pub enum Progress {
     /// It worked.
     Done,
     /// It failed or was cancelled, for these reasons.
-    Failed(Vec<String>),
+    Failed(Vec<Issue>),
 }
 
 /// An update that replaces a node group's nodes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Roll {
+pub struct VersionUpdate {
     /// The template version that it moves to, if it says.
     pub version: Option<String>,
     /// How it stands.
@@ -30,7 +30,7 @@ fn progress(update: Update) -> Progress {
     match word(update.status).as_str() {
         "Successful" => Progress::Done,
         "Failed" | "Cancelled" => Progress::Failed(
-            errors.map(|error| reason(error.error_code, error.error_message, error.resource_ids)).collect(),
+            errors.map(|error| super::issue(error.error_code, error.error_message, error.resource_ids)).collect(),
         ),
         _ => Progress::Running,
     }
@@ -49,7 +49,7 @@ impl Aws {
     }
 
     /// A node group's latest roll, if it has had one. EKS lists only ids, in no promised order.
-    pub async fn last_roll(&self, cluster: &str, group: &str) -> Result<Option<Roll>> {
+    pub async fn last_roll(&self, cluster: &str, group: &str) -> Result<Option<VersionUpdate>> {
         let request = self.eks.list_updates().name(cluster).nodegroup_name(group);
         let mut rolls = Vec::new();
         for id in pages!(self, "eks:ListUpdates", group, request, update_ids)? {
@@ -58,7 +58,7 @@ impl Aws {
         }
         Ok(rolls.into_iter().max_by_key(|update| update.created_at).map(|update| {
             let named = update.params().iter().find(|param| word(param.r#type()) == "LaunchTemplateVersion");
-            Roll { version: named.and_then(|param| param.value.clone()), progress: progress(update) }
+            VersionUpdate { version: named.and_then(|param| param.value.clone()), progress: progress(update) }
         }))
     }
 }

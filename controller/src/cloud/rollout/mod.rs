@@ -1,25 +1,21 @@
 //! The parts of a plan that put nodes at stake: proving a change, rolling it out, and going back.
 //!
-//! Each looks at a group ([`pool`]), decides in a pure function ([`verdict`], [`step`]), acts, and looks again.
+//! Each looks at a group, has a pure function of `nodeprep_core::rollout` decide, acts, and looks again.
 
+pub mod active;
 pub mod canary;
 pub mod drain;
+mod explain;
 pub mod groups;
-pub mod lookout;
 mod managed;
-pub mod pool;
 pub mod roll;
 mod self_managed;
-mod step;
-#[cfg(test)]
-mod step_tests;
-mod verdict;
+pub mod shrink;
 
 use std::time::Duration;
 
+use nodeprep_core::Error;
 use nodeprep_manifest::Problem;
-
-use crate::Error;
 
 /// What EKS allows a node for joining, and for being drained.
 const NODE_WAIT: Duration = Duration::from_secs(900);

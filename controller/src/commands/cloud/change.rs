@@ -1,50 +1,50 @@
 //! The way from a plan to its end: the lock, the waits and the consent.
 
-use std::cell::Cell;
+use std::{cell::Cell, io::Write, time::Duration};
 
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, join_all, select};
+use nodeprep_core::{
+    Error, Result,
+    plan::{Op, Verb, show},
+    style::GOOD,
+};
 
 use super::{
     Consent,
-    session::{Goal, Planned, Session},
+    planning::{Goal, Planned},
+    session::Session,
     terminal::{confirm, interrupted},
 };
 use crate::{
-    Error, Result,
-    cloud::{
-        self, Signer,
-        apply::Applier,
-        decide::in_scope,
-        kubernetes::Sight,
-        plan::{Op, Verb},
-        show,
-        world::World,
-    },
+    cloud::{applier::Applier, lock::Lock, observe, progress, signing::Signer},
     commands::Answer,
-    style::GOOD,
+    output,
 };
 
 /// Whoever keeps starting new updates while we wait for the last is not waited for for ever.
 const MOST_WAITS: usize = 5;
+/// A pipeline that is cancelled kills its job soon after it has asked it to end.
+const UNCORDON_WAIT: Duration = Duration::from_secs(7);
 
 impl Session<'_> {
-    /// Reaches the goal, and releases the lock however that ends.
+    /// Reaches the goal. However that ends, it gives back the nodes that it has cordoned, and the lock.
     pub async fn change(&self, goal: Goal<'_>, consent: &Consent) -> Result<Answer> {
         let (lock, is_locked) = (self.lock().await?, Cell::new(false));
-        let take = async || match &lock {
-            Some(lock) if !is_locked.replace(true) => lock.take().await,
-            _ => Ok(()),
-        };
-        if let Some(lock) = &lock {
-            lock.sweep().await?;
-        }
-        let result = match select(Box::pin(self.converge(goal, consent, take)), Box::pin(interrupted())).await {
-            Either::Left((result, _)) => result,
-            Either::Right(_) => Err(Error::failed(
+        let work = self.converge(goal, consent, lock.as_ref(), &is_locked);
+        let result = match select(Box::pin(interrupted()), Box::pin(work)).await {
+            Either::Left(_) => Err(Error::failed(
                 "interrupted; AWS carries on with what was started, and any canary keeps running",
                 "run this again to finish",
             )),
+            Either::Right((result, _)) => result,
         };
+        if let Some(api) = self.access.get().filter(|_| result.is_err()) {
+            let nodes = api.cordoned();
+            let _ = tokio::time::timeout(UNCORDON_WAIT, join_all(nodes.iter().map(|node| api.uncordon(node)))).await;
+            for node in api.cordoned() {
+                progress::warn(format_args!("{} stays cordoned until the next apply", node.name));
+            }
+        }
         let released = match lock.as_ref().filter(|_| is_locked.get()) {
             Some(lock) => lock.release().await,
             None => Ok(()),
@@ -56,22 +56,32 @@ impl Session<'_> {
         &self,
         goal: Goal<'_>,
         consent: &Consent,
-        take_lock: impl AsyncFn() -> Result<()>,
+        lock: Option<&Lock<'_>>,
+        is_locked: &Cell<bool>,
     ) -> Result<Answer> {
         let signer = match goal {
-            Goal::Apply(super::Wishes { key, .. }) | Goal::Canary(key) => self.signer(key).await?,
-            Goal::Destroy { .. } | Goal::Rollback(_) => None,
+            Goal::Apply(super::PlanArgs { key, .. }) | Goal::Canary(key) => self.signer(key).await?,
+            Goal::Destroy(_) | Goal::Rollback(_) => None,
         };
-        let (aws, cluster, sight) = (&self.aws, self.fleet.cluster.name.as_str(), Sight::new(&self.aws));
-        let applier = || Applier { api: sight.get(), ..Applier::new(aws, cluster, consent.timeout) };
+        let (aws, cluster, access) = (self.aws, self.fleet.cluster.name.as_str(), &self.access);
+        let take_lock = async || match lock {
+            Some(lock) if !is_locked.replace(true) => lock.take().await,
+            _ => Ok(()),
+        };
+        let applier = || Applier { api: access.get(), ..Applier::new(aws, cluster, consent.timeout) };
         let plan = async || {
-            let planned = self.planned(goal, signer.as_ref().map(Signer::public), &sight).await?;
-            match sight.failure().filter(|_| consent.require_cluster) {
-                Some(why) => Err(Error::Failed(why.clone().at("nothing is done, because of `--require-cluster`"))),
+            let planned = self.planned(goal, signer.as_ref().map(Signer::public)).await?;
+            match access.failure().filter(|_| consent.require_cluster) {
+                Some(why) => {
+                    Err(Error::Failed(why.problem.clone().at("nothing is done, because of `--require-cluster`")))
+                }
                 None => Ok(planned),
             }
         };
         let mut planned = plan().await?;
+        if let Some(lock) = lock {
+            lock.sweep().await?;
+        }
         for _ in 0..MOST_WAITS {
             if !planned.plan.must_wait() {
                 break;
@@ -87,33 +97,42 @@ impl Session<'_> {
         }
         let Planned { world, supply, plan } = &planned;
         if plan.must_wait() {
-            return Err(cloud::changed("one update follows another"));
+            return Err(Error::changed("one update follows another"));
         }
         if plan.changes.is_empty() {
             return Ok(Answer::new(show::text(world, plan), show::json(world, plan)));
         }
         self.agree(&planned, consent).await?;
         take_lock().await?;
-        let matters = |group: &str| in_scope(&self.common.groups, group);
-        if let Some(how) = World::resources(aws, cluster).await?.changed_since(world, matters) {
-            return Err(cloud::changed(how));
+        let matters = |group: &str| self.groups.iter().any(|it| it.name == group) || plan.of(group).next().is_some();
+        if let Some(how) = observe::resources(aws, cluster).await?.changed_since(world, matters) {
+            return Err(Error::changed(how));
         }
-        Applier { building: supply.as_ref().zip(signer.as_ref()), ..applier() }.run(plan).await?;
-        Ok(Answer::new(format!("{GOOD}Done.{GOOD:#}\n"), show::json(world, plan)))
+        let applier = Applier { building: supply.as_ref().zip(signer.as_ref()), ..applier() };
+        applier.run(plan).await?;
+        planned.plan.unproven.extend(applier.unchecked.take());
+        let text = format!("{GOOD}Done.{GOOD:#}\n{}", show::reservations(&planned.plan));
+        Ok(Answer::new(text, show::json(&planned.world, &planned.plan)))
     }
 
-    /// Shows the plan, and asks.
-    async fn agree(&self, Planned { world, plan, .. }: &Planned, consent: &Consent) -> Result<()> {
-        let text = show::text(world, plan);
+    /// Shows the plan, and asks, unless the caller could not carry it out.
+    async fn agree(&self, planned: &Planned, consent: &Consent) -> Result<()> {
+        let Planned { world, plan, .. } = planned;
+        let (text, arn) = (show::text(world, plan), &world.cluster.arn);
         if self.common.json {
-            anstream::eprintln!("{text}")
+            output::say(format_args!("{text}\n"));
         } else {
-            anstream::println!("{text}")
+            let unshown = |error| Error::failed(format!("cannot write the plan: {error}"), "make room for the output");
+            writeln!(anstream::stdout(), "{text}").map_err(unshown)?;
         }
-        confirm(consent.yes, "--yes", "Make these changes?", "yes").await?;
+        let is_needed = plan.changes.iter().any(|change| !change.needs.is_empty());
+        if is_needed && let Some(problem) = self.blocker(planned).await {
+            return Err(Error::Failed(problem.at("nothing was changed")));
+        }
+        confirm(consent.yes, "--yes", &format!("{arn}: make these changes?"), "yes").await?;
         if plan.turns_auto_mode_off() {
-            let question = "Turn Auto Mode off, and end all its nodes and load balancers?";
-            confirm(consent.allow_auto_mode_off, "--allow-auto-mode-off", question, &world.name).await?;
+            let question = format!("{arn}: turn Auto Mode off, and end all its nodes and load balancers?");
+            confirm(consent.allow_auto_mode_off, "--allow-auto-mode-off", &question, &world.name).await?;
         }
         Ok(())
     }

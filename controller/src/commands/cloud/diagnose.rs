@@ -1,29 +1,22 @@
 //! `nodeprep diagnose`.
 
 use futures_util::future::join_all;
-use nodeprep_aws::ec2::Instance;
-use nodeprep_kube::Node;
+use nodeprep_core::{
+    Error, Result, diagnosis,
+    diagnosis::{Cause, Finding, causes, causes::Facts, console::Said, health},
+    model::{ec2::Instance, eks::Issue, kubernetes::Node},
+    names::{CLUSTER_TAG, GROUP_TAG, NODE_GROUP_TAG},
+    planner::in_scope,
+    style::{ACCENT, GOOD},
+    world::World,
+};
 use nodeprep_manifest::text::count;
 use serde_json::json;
 
 use super::session::Session;
 use crate::{
-    Error, Result,
-    cloud::{
-        GROUP_TAG,
-        decide::{in_scope, remedy},
-        diagnosis::{
-            self, Examiner, Finding, NODE_GROUP_TAG,
-            causes::{self, Cause, Facts},
-            console::Said,
-        },
-        kubernetes::Sight,
-        rollout::pool::Pool,
-        world::World,
-    },
+    cloud::{examiner::Examiner, observe},
     commands::Answer,
-    names::CLUSTER_TAG,
-    style::{ACCENT, GOOD},
 };
 
 impl Session<'_> {
@@ -33,13 +26,13 @@ impl Session<'_> {
             let remedy = "give one such as i-0123456789abcdef0, or none to look at all";
             return Err(Error::invalid(format!("`{word}` is not an instance's id"), remedy));
         }
-        let (aws, name) = (&self.aws, self.fleet.cluster.name.as_str());
-        let (world, sight) = (World::resources(aws, name).await?, Sight::new(aws));
+        let (aws, name) = (self.aws, self.fleet.cluster.name.as_str());
+        let world = observe::resources(aws, name).await?;
         let groups = self.names(&world)?;
         let without = "Without it, an instance counts as joined if neither its console nor AWS says otherwise.";
-        let nodes = match sight.open(&world, without).await {
-            Ok(api) => Some(api.nodes("").await?),
-            Err(_) => None,
+        let nodes = match self.access.open(&world, without).await {
+            Some(api) => Some(api.nodes("").await?),
+            None => None,
         };
         let instances: Vec<(String, Option<Instance>)> = match wanted {
             Some(id) => vec![(id.into(), aws.instance(id).await.ok().flatten())],
@@ -57,11 +50,23 @@ impl Session<'_> {
                 None => instance.as_ref().is_some_and(|found| found.private_name == node.name),
             };
             let node = nodes.iter().flatten().find(is_it).cloned();
+            let is_running = !instance.as_ref().is_some_and(Instance::is_ending);
+            if let Some(node) = node.as_ref().filter(|node| node.is_ready && node.is_draining() && is_running) {
+                let cause = format!("nodeprep has cordoned its node {}, so no pod can start there", node.name);
+                let remedy = "unless an apply is draining it now, run `nodeprep apply`, which uncordons it";
+                return Some(vec![Finding::new(id, Cause::Cordoned, cause, remedy)]);
+            }
             if node.as_ref().is_some_and(|node| node.is_ready) {
                 return Some(Vec::new());
             }
             let facts = examiner.facts(id, instance.clone(), node).await?;
-            Some(findings(&world, &facts, nodes.is_some(), wanted.is_some()))
+            let mut found = findings(&world, &facts, nodes.is_some(), wanted.is_some());
+            let group =
+                self.groups.iter().find(|it| instance.as_ref().and_then(|it| it.tags.get(GROUP_TAG)) == Some(&it.name));
+            if group.is_some_and(|group| !group.compute.cluster_security_group) {
+                found.retain(|finding| finding.code != Cause::SecurityGroup.as_str());
+            }
+            Some(found)
         };
         let examined = join_all(instances.iter().map(examine)).await;
         if let (Some(id), [None]) = (wanted, &examined[..]) {
@@ -72,7 +77,8 @@ impl Session<'_> {
         for group in groups.iter().filter(|_| wanted.is_none()) {
             found.extend(self.of_group(&world, group).await?);
         }
-        let running = instances.iter().filter(|(_, instance)| !instance.as_ref().is_some_and(is_ending)).count();
+        let running =
+            instances.iter().filter(|(_, instance)| !instance.as_ref().is_some_and(Instance::is_ending)).count();
         let json = json!({ "cluster": name, "sees_nodes": nodes.is_some(), "instances": running, "findings": found });
         Ok(Answer::new(text(&found, running, nodes.is_some()), json))
     }
@@ -80,19 +86,22 @@ impl Session<'_> {
     /// What keeps a group from having instances at all.
     async fn of_group(&self, world: &World, group: &str) -> Result<Vec<Finding>> {
         let (owned, mut found) = (world.of(group), Vec::new());
-        for unit in owned.units().into_iter().chain(owned.canary.units()) {
-            let Some(pool) = Pool::observe(&self.aws, &world.name, None, &unit).await? else { continue };
-            found.extend(pool.launch_failure(&self.aws).await.map(|why| Finding::no_capacity(unit.name(), &why)));
+        for group_ref in owned.group_refs().into_iter().chain(owned.canary.group_refs()) {
+            let Some(pool) = observe::pool(self.aws, &world.name, None, &group_ref).await? else { continue };
+            found.extend(
+                observe::launch_failure(self.aws, &pool).await.map(|why| Finding::no_capacity(group_ref.name(), &why)),
+            );
             if let Some(issues) = pool.node_group.map(|group| group.issues).filter(|issues| !issues.is_empty()) {
-                found.push(Finding::new(unit.name(), Cause::GroupHealth, issues.join("; "), remedy(&issues)));
+                found.push(Finding::new(
+                    group_ref.name(),
+                    Cause::GroupHealth,
+                    Issue::join(&issues),
+                    health::remedy(&issues),
+                ));
             }
         }
         Ok(found)
     }
-}
-
-fn is_ending(instance: &Instance) -> bool {
-    matches!(instance.state.as_str(), "shutting-down" | "terminated")
 }
 
 /// What there is to say of an instance that is not known to be Ready. One that is `asked` for gets every guess.
@@ -101,7 +110,7 @@ fn findings(world: &World, facts: &Facts, is_seen: bool, is_asked: bool) -> Vec<
     let failure = causes::agent_failure(&facts.id, said);
     let instance = facts.instance.clone().unwrap_or_default();
     // A failed canary has been removed by now, and its console is still there.
-    if is_ending(&instance) && !is_asked {
+    if instance.is_ending() && !is_asked {
         let ended = |finding: Finding| Finding { subject: format!("{} (terminated)", finding.subject), ..finding };
         return failure.map(ended).into_iter().collect();
     }

@@ -1,28 +1,25 @@
 //! `nodeprep history`.
 
+use nodeprep_core::{
+    Result,
+    planner::{history, history::Entry},
+    style::BOLD,
+};
 use serde_json::json;
 
 use super::{
     session::Session,
     table::{cell, table},
 };
-use crate::{
-    Result,
-    cloud::{
-        decide::history::{self, Entry},
-        world::{self, World},
-    },
-    commands::Answer,
-    style::BOLD,
-};
+use crate::{cloud::observe, commands::Answer};
 
 impl Session<'_> {
     pub async fn history(&self, limit: usize) -> Result<Answer> {
-        let mut world = World::resources(&self.aws, &self.fleet.cluster.name).await?;
+        let mut world = observe::resources(self.aws, &self.fleet.cluster.name).await?;
         let names = self.names(&world)?;
         let pairs = names.iter().flat_map(|group| history::latest(&world, group, limit));
         let versions = pairs.flat_map(|(version, earlier)| earlier.into_iter().chain([version]));
-        world.referred.manifests = world::manifests(&self.aws, versions).await;
+        world.referred.manifests = observe::manifests(self.aws, versions).await;
 
         let (mut texts, mut groups) = (Vec::new(), Vec::new());
         for name in &names {

@@ -3,25 +3,32 @@
 mod change;
 mod diagnose;
 mod history;
+mod planning;
+mod publish;
 mod session;
 mod status;
 mod table;
 mod terminal;
+mod unlock;
 
 use std::{path::PathBuf, time::Duration};
 
-use session::{Goal, Session};
-
-use super::{
-    Answer,
-    build::{Signing, require_delivery},
-    load, settle,
+use super::load_at;
+use nodeprep_core::{
+    Result, fleet,
+    fleet::{Group, Kind, Options},
+    planner::{Flags, in_scope},
 };
-use crate::{
-    Result,
-    cli::Common,
-    cloud::{self, Signer, block_on, connect, decide::Manner, world},
-    fleet::{Cluster, Fleet, Group, KeySource, Kind},
+use nodeprep_manifest::text::count;
+use planning::Goal;
+use session::Session;
+use time::OffsetDateTime;
+
+use super::{Answer, Common, load, settle};
+use crate::cloud::{
+    block_on, connect,
+    kubernetes::ClusterAccess,
+    progress, {self},
 };
 
 #[derive(clap::Subcommand)]
@@ -29,23 +36,26 @@ pub enum Cloud {
     /// Show what `apply` would change on AWS
     Plan {
         #[command(flatten)]
-        wishes: Wishes,
-        /// Exit with 4 if there are changes
+        args: PlanArgs,
+        /// Exit with 4 if AWS is not as the file has it
         #[arg(long)]
         exit_code: bool,
     },
     /// Make AWS match the fleet file: a canary first, then a roll, and a rollback if that fails
     Apply {
         #[command(flatten)]
-        wishes: Wishes,
+        args: PlanArgs,
         /// Agree to turning Auto Mode off, which `--yes` does not
         #[arg(long)]
         allow_auto_mode_off: bool,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Remove the groups that nodeprep made in the cluster
+    /// Remove the fleet file's groups
     Destroy {
+        /// Also remove this owner's groups that the file does not name
+        #[arg(long)]
+        prune: bool,
         /// Do not drain them first
         #[arg(long)]
         force: bool,
@@ -107,26 +117,36 @@ pub struct Key {
 }
 
 #[derive(clap::Args, Default)]
-pub struct Wishes {
+pub struct PlanArgs {
     #[command(flatten)]
     key: Key,
     /// Replace the node group of this name, although nodeprep did not make it; may be repeated
     #[arg(long, value_name = "GROUP")]
     adopt: Vec<String>,
+    /// With `--adopt`: go on although the group loses this, or `all` such things; may be repeated
+    #[arg(long, value_name = "KEY", requires = "adopt")]
+    leave_out: Vec<String>,
+    /// Also delete this owner's groups that the file does not name
+    #[arg(long)]
+    prune: bool,
+    /// Roll a group forward to a version that it was rolled back from
+    #[arg(long)]
+    again: bool,
     /// Publish new versions, and replace no node
     #[arg(long)]
     no_roll: bool,
     /// Leave a roll that fails as it stands
     #[arg(long)]
     no_rollback: bool,
-    /// Delete groups without draining them first
+    /// Delete and shrink groups without draining them first
     #[arg(long)]
     force: bool,
 }
 
-impl Wishes {
-    fn manner(&self) -> Manner {
-        Manner { no_roll: self.no_roll, no_rollback: self.no_rollback, force: self.force }
+impl PlanArgs {
+    fn flags(&self) -> Flags {
+        let Self { no_roll, no_rollback, force, prune, again, .. } = *self;
+        Flags { no_roll, no_rollback, force, prune, again }
     }
 }
 
@@ -140,7 +160,7 @@ pub struct Consent {
     /// Stop if the cluster's Kubernetes API cannot be used, rather than do without it
     #[arg(long)]
     require_cluster: bool,
-    /// The bound of each wait
+    /// How long each wait may go without progress
     #[arg(long, value_name = "TIME", default_value = "60m", value_parser = humantime::parse_duration)]
     timeout: Duration,
 }
@@ -149,39 +169,59 @@ impl Cloud {
     pub fn run(&self, common: &Common) -> Result<Answer> {
         let builds =
             matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish { .. } | Self::Canary { .. });
-        let (mut fleet, mut found) = load(common, builds || matches!(self, Self::Rollback { .. } | Self::Status(_)))?;
+        let (mut fleet, mut found) = match self {
+            _ if builds => load(common, true)?,
+            // Nothing has to be unexpired to be deleted.
+            Self::Destroy { .. } => load_at(common, OffsetDateTime::UNIX_EPOCH, false)?,
+            _ => {
+                let with_trust = matches!(self, Self::Rollback { .. } | Self::Status(_));
+                fleet::load_leniently(&common.file, Options { now: OffsetDateTime::now_utc(), with_trust })?
+            }
+        };
         if let Self::Canary { .. } = self {
             fleet.groups.iter_mut().for_each(make_provable);
         }
+        // A file that only sets Auto Mode does not mean a group called `default`.
+        let has_auto_mode = fleet.cluster.auto_mode.is_some();
+        fleet.groups.retain(|group| !(group.is_implied && has_auto_mode && group.compute.instance_types.is_empty()));
+        let returning: Vec<Group> = common.groups.iter().map(|name| fleet.group_or_blank(name)).collect();
         let mut groups = match self {
             Self::Destroy { .. } | Self::Unlock { .. } => Vec::new(),
+            Self::Rollback { .. } if !returning.is_empty() => returning.iter().collect(),
+            Self::Publish { .. } | Self::Canary { .. } => fleet.select(&common.groups)?,
+            Self::Plan { args, .. } | Self::Apply { args, .. } if !args.prune => fleet.select(&common.groups)?,
             // These also know groups that are only on AWS.
-            Self::Status(_) | Self::History { .. } | Self::Diagnose { .. } => {
-                fleet.groups.iter().filter(|group| cloud::decide::in_scope(&common.groups, &group.name)).collect()
-            }
-            _ => fleet.select(&common.groups)?,
+            _ => fleet.groups.iter().filter(|group| in_scope(&common.groups, &group.name)).collect(),
         };
         groups.sort_by_key(|group| common.groups.iter().position(|name| *name == group.name));
-        // A file that only sets Auto Mode does not mean a group called `default`.
-        groups.retain(|group| {
-            !(group.is_implied && fleet.cluster.auto_mode.is_some() && group.compute.instance_types.is_empty())
-        });
+        let is_sound = found.errors() == 0;
         if builds {
-            require_delivery(&fleet, &groups, &mut found);
+            fleet.require_delivery(&groups, &mut found);
             groups.iter().for_each(|group| cloud::check_raw(group, &mut found));
         }
-        settle(&found)?;
+        if is_sound {
+            settle(&found)?;
+        } else {
+            let (file, mistakes) = (common.file.display(), count(found.errors(), "mistake"));
+            progress::warn(format_args!(
+                "{file} has {mistakes}, which this command does not depend on; see `nodeprep validate`"
+            ));
+        }
         block_on(Box::pin(async {
-            let session = Session { aws: connect(&fleet).await?, fleet: &fleet, groups: &groups, common };
+            let aws = &connect(&fleet).await?;
+            let access = ClusterAccess::new(aws, common.kubeconfig.as_deref()).await?;
+            let session = Session { aws, access, fleet: &fleet, is_sound, groups: &groups, common };
             let (goal, consent) = match self {
-                Self::Apply { wishes, allow_auto_mode_off, consent } => {
-                    (Goal::Apply(wishes), Consent { allow_auto_mode_off: *allow_auto_mode_off, ..*consent })
+                Self::Apply { args, allow_auto_mode_off, consent } => {
+                    (Goal::Apply(args), Consent { allow_auto_mode_off: *allow_auto_mode_off, ..*consent })
                 }
-                Self::Destroy { force, consent, .. } => (Goal::Destroy { force: *force }, *consent),
+                Self::Destroy { force, prune, consent, .. } => {
+                    (Goal::Destroy(Flags { force: *force, prune: *prune, ..Flags::default() }), *consent)
+                }
                 // It leaves nothing changed, so it does not ask.
                 Self::Canary { key, consent } => (Goal::Canary(key), Consent { yes: true, ..*consent }),
                 Self::Rollback { to, consent } => (Goal::Rollback(to.as_deref()), *consent),
-                Self::Plan { wishes, exit_code } => return session.plan(wishes, *exit_code).await,
+                Self::Plan { args, exit_code } => return session.plan(args, *exit_code).await,
                 Self::Status(key) => return session.status(key).await,
                 Self::History { limit } => return session.history(limit.get()).await,
                 Self::Diagnose { instance } => return session.diagnose(instance.as_deref()).await,
@@ -199,26 +239,4 @@ fn make_provable(group: &mut Group) {
     if group.kind == Kind::Template {
         (group.kind, group.compute.instance_profile) = (Kind::Managed, None);
     }
-}
-
-/// For `build`: the file's `[cluster]`, completed from AWS.
-pub fn look_up(fleet: &Fleet) -> Result<Cluster, String> {
-    if fleet.cluster.region.is_none()
-        && ["AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"].iter().all(|name| std::env::var_os(name).is_none())
-    {
-        return Err("no region is set".into());
-    }
-    let completed = block_on(async {
-        let aws = connect(fleet).await?;
-        Ok(world::completed(&fleet.cluster, aws.region(), &world::cluster(&aws, &fleet.cluster.name).await?))
-    });
-    completed.map_err(|error| error.to_string())
-}
-
-/// For `build`: signing with a key in KMS.
-pub fn kms_signing(fleet: &Fleet, source: &KeySource) -> Result<Signing> {
-    let runtime = cloud::runtime()?;
-    let aws = runtime.block_on(connect(fleet))?;
-    let signer = runtime.block_on(Signer::open(&aws, source))?;
-    Ok((signer.public(), Box::new(move |draft| runtime.block_on(signer.sign(&aws, draft)))))
 }

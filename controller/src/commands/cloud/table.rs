@@ -1,8 +1,7 @@
 //! Plain columns.
 
 use comfy_table::{Table, presets::NOTHING};
-
-use crate::{cloud::progress::printable, style::DIM};
+use nodeprep_core::style::{DIM, printable};
 
 /// A cell may have several lines.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {

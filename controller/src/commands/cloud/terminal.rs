@@ -1,19 +1,21 @@
 //! What a person at the terminal can say: yes, or Ctrl-C.
 
-use std::io::{self, IsTerminal};
+use std::io::{
+    IsTerminal, {self},
+};
 
-use futures_util::future::select;
+use futures_util::future::select_all;
+use nodeprep_core::{Error, Result};
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Error, Result};
+use crate::output;
 
-/// Ends on Ctrl-C, or when a pipeline is cancelled.
+/// Ends on Ctrl-C, when a pipeline is cancelled, or when the terminal goes away.
 pub async fn interrupted() {
-    use tokio::signal::unix::{SignalKind, signal};
-    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
-        (Ok(mut interrupt), Ok(mut terminate)) => {
-            drop(select(Box::pin(interrupt.recv()), Box::pin(terminate.recv())).await)
-        }
-        _ => std::future::pending().await,
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    match kinds.map(signal).into_iter().collect::<io::Result<Vec<_>>>() {
+        Ok(mut signals) => drop(select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await),
+        Err(_) => std::future::pending().await,
     }
 }
 
@@ -28,7 +30,7 @@ pub async fn confirm(is_given: bool, flag: &str, question: &str, word: &str) -> 
             format!("give `{flag}` to agree"),
         ));
     }
-    anstream::eprint!("{question} Type `{word}`: ");
+    output::say(format_args!("{question} Type `{word}`: "));
     // A thread of its own, which Ctrl-C does not have to wait for.
     let (sender, answer) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || sender.send(io::stdin().lines().next().and_then(Result::ok)));

@@ -9,20 +9,21 @@ use std::{
 
 use nodeprep_agent::{
     Failure,
-    boot::{self, Request},
+    boot::{
+        Request, {self},
+    },
     platform::Host,
+};
+use nodeprep_core::{
+    Error, Result,
+    release::{Draft, Release, Supply},
+    style::DIM,
 };
 use nodeprep_manifest::{Manifest, Problem, layout::paths, report::Outcome};
 use serde_json::json;
 use time::OffsetDateTime;
 
-use super::{Answer, load, settle};
-use crate::{
-    Error, Result,
-    cli::Common,
-    release::{Draft, Release, Supply},
-    style::DIM,
-};
+use super::{Answer, Common, settle};
 
 /// Marks a directory as ours to replace.
 const SCRATCH_MARK: &str = ".nodeprep-scratch";
@@ -49,7 +50,8 @@ pub struct Try {
 
 impl Try {
     pub fn run(&self, common: &Common) -> Result<Answer> {
-        let (fleet, mut found) = load(common, false)?;
+        // It is for the agent to refuse what has expired.
+        let (fleet, mut found) = super::load_at(common, OffsetDateTime::UNIX_EPOCH, false)?;
         let (supply, key) = Supply::example(&fleet).map_err(Error::Failed)?;
         let mut releases = Vec::new();
         for group in fleet.select(&common.groups)? {
@@ -69,7 +71,7 @@ impl Try {
                 continue;
             }
             let host = scratch_node(&dir, &group.manifest, release)?;
-            let run = boot::run(&host, &Request::default(), OffsetDateTime::now_utc().date())?;
+            let run = boot::run(&host, &Request::default(), OffsetDateTime::now_utc().date()).map_err(of_agent)?;
             answer.text += &show::group(group, release, &run);
             if run.report.result == Outcome::Failed {
                 (answer.status, answer.json["result"]) = (run.report.exit_status(), json!(Outcome::Failed));
@@ -86,7 +88,7 @@ impl Try {
         answer.text += &format!(
             "{DIM}Signed with a throw-away key. No command was run, and files were written only to scratch nodes: {kept}.{DIM:#}\n"
         );
-        if releases.iter().any(|(group, _)| fleet.cluster.missing_for(&[group]).is_some()) {
+        if releases.iter().any(|(group, _)| fleet.missing_for(&[group]).is_some()) {
             answer.text += &format!(
                 "{DIM}Example values stand in for the endpoint, CA or service range that [cluster] leaves out.{DIM:#}\n"
             );
@@ -95,11 +97,9 @@ impl Try {
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        let problem = Problem::new(failure.message, "check the path, and try again");
-        if failure.code.exit_status() == 1 { Self::Failed(problem) } else { Self::Invalid(problem) }
-    }
+fn of_agent(failure: Failure) -> Error {
+    let problem = Problem::new(failure.message, "check the path, and try again");
+    if failure.code.exit_status() == 1 { Error::Failed(problem) } else { Error::Invalid(problem) }
 }
 
 /// A fresh node of the image's family, as it is once cloud-init has read the user data.
@@ -113,7 +113,7 @@ fn scratch_node(dir: &Path, manifest: &Manifest, release: &Release) -> Result<Ho
         ));
     }
     fs::create_dir_all(dir).map_err(Error::writing(dir))?;
-    let host = Host::scratch(dir)?;
+    let host = Host::scratch(dir).map_err(of_agent)?;
     let mut files =
         vec![(SCRATCH_MARK, String::new()), ("/var/lib/cloud/instance/user-data.txt", release.user_data.clone())];
     files.extend(release.contents.files());
@@ -126,7 +126,7 @@ fn scratch_node(dir: &Path, manifest: &Manifest, release: &Release) -> Result<Ho
     let containerd = if is_version_3 { CONTAINERD_3 } else { containerd };
     files.extend([("/etc/os-release", release), (paths::CONTAINERD_CONFIG, containerd.into())]);
     for (path, text) in files {
-        host.root.write(path, text.as_bytes(), 0o644)?;
+        host.root.write(path, text.as_bytes(), 0o644).map_err(of_agent)?;
     }
     Ok(host)
 }

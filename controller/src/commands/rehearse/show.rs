@@ -4,16 +4,15 @@ use nodeprep_agent::{
     boot::Run,
     engine::{Action, Subject},
 };
-use nodeprep_manifest::{
-    layout::paths,
-    report::{Outcome, Status},
-};
-
-use crate::{
+use nodeprep_core::{
     fleet::Group,
     release::Release,
     style::{ACCENT, BAD, BOLD, DIM, GOOD},
     user_data,
+};
+use nodeprep_manifest::{
+    layout::paths,
+    report::{Outcome, Status},
 };
 
 /// A file or script is shown up to this many lines.

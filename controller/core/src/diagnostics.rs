@@ -1,0 +1,187 @@
+//! Mistakes and warnings, each tied to its place in a file, and shown as a compiler shows them.
+
+use std::{
+    collections::BTreeSet,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use nodeprep_manifest::{Problem, text::count};
+use serde_json::{Value, json};
+
+use crate::redact::{mask, redacted};
+
+/// More than this many are counted but not shown. Each costs a pass over its file.
+const MOST_SHOWN: usize = 200;
+
+/// A stretch of one source file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    file: usize,
+    start: usize,
+    end: usize,
+}
+
+impl Place {
+    pub(crate) fn new(file: usize, span: Range<usize>) -> Self {
+        Self { file, start: span.start, end: span.end }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Diagnostic {
+    at: Place,
+    is_warning: bool,
+    what: String,
+    remedy: String,
+}
+
+#[derive(Debug, Clone)]
+struct Source {
+    path: PathBuf,
+    /// Its text as it may be shown, with secrets masked.
+    shown: String,
+}
+
+/// Everything found in a fleet file and its includes, in the order of the lines. A mistake that
+/// several groups inherit is listed once.
+#[derive(Debug, Clone, Default)]
+pub struct Diagnostics {
+    sources: Vec<Source>,
+    found: BTreeSet<Diagnostic>,
+}
+
+impl Diagnostics {
+    pub(crate) fn add_source(&mut self, path: &Path, text: &str) -> usize {
+        let file = self.sources.len();
+        self.sources.push(Source { path: path.into(), shown: redacted(text) });
+        file
+    }
+
+    /// Keeps what stands at `place` out of every snippet.
+    pub(crate) fn conceal(&mut self, place: Place) {
+        mask(&mut self.sources[place.file].shown, place.start..place.end);
+    }
+
+    /// Resolves a path that was written at `place`.
+    pub(crate) fn path_from(&self, place: Place, relative: &str) -> PathBuf {
+        self.sources[place.file].path.parent().unwrap_or(Path::new("")).join(relative)
+    }
+
+    /// Records a mistake.
+    pub fn error(&mut self, at: Place, Problem { what, remedy }: Problem) {
+        self.found.insert(Diagnostic { at, is_warning: false, what: redacted(&what), remedy: redacted(&remedy) });
+    }
+
+    /// Records something that is allowed, but probably not meant.
+    pub fn warn(&mut self, at: Place, Problem { what, remedy }: Problem) {
+        self.found.insert(Diagnostic { at, is_warning: true, what, remedy });
+    }
+
+    /// The value of a rule that passed; else the mistake is recorded.
+    pub fn check<T>(&mut self, at: Place, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.error(at, problem)).ok()
+    }
+
+    /// The number of mistakes.
+    pub fn errors(&self) -> usize {
+        self.found.iter().filter(|found| !found.is_warning).count()
+    }
+
+    /// The number of warnings.
+    pub fn warnings(&self) -> usize {
+        self.found.len() - self.errors()
+    }
+
+    /// The text for a terminal.
+    pub fn render(&self, coloured: bool) -> String {
+        let renderer = if coloured { Renderer::styled() } else { Renderer::plain() };
+        let mut text = String::new();
+        for found in self.shown() {
+            let source = &self.sources[found.at.file];
+            // A long value is marked by its first line.
+            let first_line = source.shown[found.at.start..found.at.end].lines().next().unwrap_or_default();
+            let snippet = Snippet::source(&source.shown)
+                .path(source.path.to_string_lossy())
+                .annotation(AnnotationKind::Primary.span(found.at.start..found.at.start + first_line.len()));
+            let level = if found.is_warning { Level::WARNING } else { Level::ERROR };
+            text += &renderer.render(&[level
+                .primary_title(&found.what)
+                .element(snippet)
+                .element(Level::HELP.message(&found.remedy))]);
+            text += "\n\n";
+        }
+        if self.found.len() > MOST_SHOWN {
+            text += &format!("... and {} more\n\n", self.found.len() - MOST_SHOWN);
+        }
+        if self.errors() > 0 {
+            text += &format!("{} has {}\n", self.sources[0].path.display(), count(self.errors(), "mistake"));
+        }
+        text
+    }
+
+    /// Mistakes come first when there are too many to show.
+    fn shown(&self) -> impl Iterator<Item = &Diagnostic> {
+        let spare = MOST_SHOWN.saturating_sub(self.errors());
+        let mut warnings = 0;
+        let fits = move |found: &&Diagnostic| {
+            warnings += usize::from(found.is_warning);
+            !found.is_warning || warnings <= spare
+        };
+        self.found.iter().filter(fits).take(MOST_SHOWN)
+    }
+
+    /// The same for programs: `valid`, `errors` and `warnings`.
+    pub fn json(&self) -> Value {
+        let list = |warnings: bool| -> Vec<Value> {
+            let describe = |found: &Diagnostic| {
+                let source = &self.sources[found.at.file];
+                let before = &source.shown[..found.at.start];
+                let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+                let line = before.matches('\n').count() + 1;
+                json!({ "file": source.path.to_string_lossy(), "line": line, "column": column, "message": found.what, "remedy": found.remedy })
+            };
+            self.shown().filter(|found| found.is_warning == warnings).map(describe).collect()
+        };
+        json!({ "valid": self.errors() == 0, "errors": list(false), "warnings": list(true) })
+    }
+}
+
+/// The candidate that `word` is probably a slip for.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |text: &str| text.chars().take(80).filter(|c| !"-_ ".contains(*c)).collect::<String>().to_lowercase();
+    let word = plain(word);
+    let length = word.chars().count();
+    let score = |candidate: &str| {
+        let candidate = plain(candidate);
+        let distance = strsim::damerau_levenshtein(&word, &candidate);
+        let is_part =
+            length.min(candidate.len()) >= 3 && (candidate.starts_with(&word) || word.starts_with(&candidate));
+        (distance <= length.div_ceil(3) || is_part).then_some(distance)
+    };
+    candidates
+        .into_iter()
+        .filter_map(|candidate| Some((score(candidate)?, candidate)))
+        .min_by_key(|&(score, _)| score)
+        .map(|(_, best)| best)
+}
+
+/// "Did you mean", or else the whole list.
+pub fn suggest(word: &str, candidates: &[&str]) -> String {
+    match closest(word, candidates.iter().copied()) {
+        Some(best) => format!("did you mean `{best}`?"),
+        None => format!("use one of: {}", candidates.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_in_another_script_is_no_slip_for_any_candidate() {
+        assert_eq!(suggest("ｐｕｌｌｅｄ", &["baked", "pulled"]), "use one of: baked, pulled");
+        assert_eq!(suggest("pülled", &["baked", "pulled"]), "did you mean `pulled`?");
+    }
+}

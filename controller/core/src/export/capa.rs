@@ -1,0 +1,188 @@
+//! Cluster API's MachinePool, with the AWS provider's AWSManagedMachinePool and a Secret of user data.
+
+use nodeprep_manifest::{
+    Digest, Os,
+    kubelet::{GROUP_LABEL, Taint},
+    text,
+};
+use serde_json::{Value, json};
+
+use super::{
+    Findings, Format, IMAGE_GIB, Job,
+    folder::File,
+    object_name, role_name,
+    yaml::{
+        Notes, {self},
+    },
+};
+use crate::{
+    fleet::{Capacity, Group, Kind, Strategy, Volume},
+    json::pruned,
+    launch,
+};
+
+pub const FORMAT: Format = Format {
+    name: "capa",
+    about: "A Secret, a MachinePool and an AWSManagedMachinePool for each group",
+    adapt: Some(adapt),
+    has_user_data_only: false,
+    write,
+};
+
+const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io/v1beta2";
+const POOL: &str = "AWSManagedMachinePool";
+
+const NOTES: Notes = &[
+    (
+        "data",
+        "The group's user-data file. It holds no secret, and base64 keeps clusterctl from filling in its variables.",
+    ),
+    ("annotations.cluster.x-k8s.io/replicas-managed-by", "The autoscaler owns the size once the pool exists."),
+    ("bootstrap.dataSecretName", "Named for its content, so that new user data changes the pool."),
+];
+
+/// Without `ami` the group is refused, and must not be signed as another than `build` signs.
+fn adapt(group: &Group) -> Group {
+    Group { kind: if group.ami.is_some() { Kind::Managed } else { group.kind }, ..group.clone() }
+}
+
+fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
+    findings.no_auto_mode(job, "AWSManagedControlPlane has no fields for it");
+    findings.need_distinct(job.groups, object_name);
+    let mut files = Vec::new();
+    for group in job.groups {
+        refuse(group, findings);
+        let opening = [findings.opening(&[]), findings.introduction(job, group)].concat();
+        files.push(File::marked(&format!("{}.yaml", group.name), yaml::stream(&opening, &objects(job, group), NOTES)));
+        files.push(job.user_data_file(group));
+    }
+    files
+}
+
+fn refuse(group: &Group, findings: &mut Findings) {
+    let compute = &group.compute;
+    findings.need_instances(group, "");
+    findings.need(
+        group.ami.is_none(),
+        group,
+        "ami",
+        "its template always names an image, so EKS adds no bootstrap; name the image here",
+    );
+    findings.no_canary(group);
+    findings.no_raw_template(group);
+    for (key, is_set, why) in [
+        ("kind", group.kind != Kind::Managed, "it is exported as a managed group"),
+        ("instance_profile", compute.instance_profile.is_some(), "EKS makes a managed group's own"),
+        ("instance_types", compute.instance_types.len() > 1, "a pool with a launch template has only the first"),
+        ("capacity", group.capacity == Capacity::CapacityBlock, "a pool is on demand or Spot"),
+        ("placement", compute.placement.is_some(), "a pool has no placement group"),
+        ("efa", compute.efa, "a pool has no EFA interfaces"),
+        ("cluster_security_group", !compute.cluster_security_group, "it always adds the cluster's security group"),
+        ("rollout.strategy", compute.strategy == Some(Strategy::Minimal), "a pool always surges"),
+    ] {
+        findings.cannot_carry(is_set, group, key, why);
+    }
+    for (name, volume) in &compute.volumes {
+        findings.cannot_carry(
+            volume.snapshot.is_some(),
+            group,
+            &format!("volumes.{name}.snapshot"),
+            "a pool's volumes start blank",
+        );
+        findings.cannot_carry(
+            volume.size_gib.is_some_and(|size| size < 8),
+            group,
+            &format!("volumes.{name}.size_gib"),
+            "the least is 8",
+        );
+    }
+}
+
+fn objects(job: &Job, group: &Group) -> [Value; 3] {
+    let (compute, user_data) = (&group.compute, &job.release(group).user_data);
+    let cluster = object_name(&job.fleet.cluster.name).trim_end_matches('-').to_owned();
+    let name = format!("{cluster}-{}", object_name(&group.name));
+    let secret = format!("{name}-{}", Digest::of(user_data).short());
+    let labels = json!({ "cluster.x-k8s.io/cluster-name": cluster });
+    let autoscaled = (compute.size.min < compute.size.max).then_some("external-autoscaler");
+    [
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": { "name": secret, "labels": labels },
+            "type": "cluster.x-k8s.io/secret",
+            "data": { "value": text::base64(user_data) },
+        }),
+        json!({
+            "apiVersion": "cluster.x-k8s.io/v1beta1",
+            "kind": "MachinePool",
+            "metadata": { "name": name, "labels": labels, "annotations": { "cluster.x-k8s.io/replicas-managed-by": autoscaled } },
+            "spec": {
+                "clusterName": cluster,
+                "replicas": compute.size.desired,
+                "template": { "spec": {
+                    "clusterName": cluster,
+                    "bootstrap": { "dataSecretName": secret },
+                    "infrastructureRef": { "apiVersion": INFRASTRUCTURE, "kind": POOL, "name": name },
+                } },
+            },
+        }),
+        json!({ "apiVersion": INFRASTRUCTURE, "kind": POOL, "metadata": { "name": name, "labels": labels }, "spec": pool(job, group) }),
+    ]
+    .map(pruned)
+}
+
+fn pool(job: &Job, group: &Group) -> Value {
+    let (compute, os) = (&group.compute, group.manifest.os);
+    let taint = |taint: &Taint| json!({ "key": taint.key, "value": taint.value, "effect": launch::eks_effect(taint.effect).to_lowercase().replace('_', "-") });
+    let volume = |device: Option<String>, volume: &Volume| {
+        json!({
+            "deviceName": device,
+            "type": "gp3",
+            "encrypted": true,
+            "size": volume.size_gib.unwrap_or(IMAGE_GIB).max(8),
+            "iops": volume.iops,
+            "throughput": volume.throughput,
+            "encryptionKey": volume.kms_key,
+        })
+    };
+    // On Bottlerocket `root_volume` is the second volume.
+    let data = (os == Os::Bottlerocket).then(|| (os.image().root_device.to_owned(), &compute.root_volume));
+    let root = if data.is_some() { &Volume { size_gib: Some(8), ..Volume::default() } } else { &compute.root_volume };
+    let others = data.into_iter().chain(launch::volumes(group)).map(|(device, own)| volume(Some(device), own));
+    let mut tags = compute.tags.clone();
+    tags.insert(GROUP_LABEL.into(), group.name.clone());
+    json!({
+        "eksNodegroupName": group.name,
+        "amiType": "CUSTOM",
+        "roleName": compute.node_role.as_deref().map(role_name),
+        "subnetIDs": compute.subnets,
+        "capacityType": if group.capacity == Capacity::Spot { "spot" } else { "onDemand" },
+        "scaling": { "minSize": compute.size.min, "maxSize": compute.size.max },
+        "updateConfig": {
+            "maxUnavailable": compute.max_unavailable.nodes(),
+            "maxUnavailablePercentage": compute.max_unavailable.percent(),
+        },
+        "nodeRepairConfig": { "enabled": compute.node_repair },
+        "labels": group.registration.labels,
+        "taints": Vec::from_iter(group.registration.taints.iter().map(taint)),
+        "additionalTags": tags,
+        "awsLaunchTemplate": {
+            "name": launch::name(group),
+            "ami": { "id": group.ami },
+            "instanceType": compute.instance_types.first(),
+            "sshKeyName": compute.key_pair,
+            "capacityReservationId": compute.capacity_reservation.as_ref().filter(|_| group.capacity != Capacity::CapacityBlock),
+            "additionalSecurityGroups": Vec::from_iter(compute.security_groups.iter().map(|id| json!({ "id": id }))),
+            "rootVolume": volume(None, root),
+            "nonRootVolumes": Vec::from_iter(others),
+            "instanceMetadataOptions": {
+                "httpEndpoint": "enabled",
+                "httpProtocolIpv6": job.is_ipv6().then_some("enabled"),
+                "httpPutResponseHopLimit": compute.hop_limit,
+                "httpTokens": "required",
+                "instanceMetadataTags": "disabled",
+            },
+        },
+    })
+}

@@ -1,0 +1,184 @@
+//! What an export needs, cannot carry or has to warn of.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodeprep_manifest::Problem;
+
+use super::{Job, folder};
+use crate::{
+    diagnostics::{Diagnostics, Place},
+    fleet::{Compute, Group, Placement, leaves_out},
+    launch::{
+        Processors, {self},
+    },
+    user_data::Pull,
+};
+
+pub struct Findings<'a> {
+    format: &'static str,
+    agreed: &'a [String],
+    found: &'a mut Diagnostics,
+    /// The keys that are left out, each with its group unless it is the cluster's.
+    pub left_out: BTreeSet<(Option<String>, String)>,
+}
+
+impl<'a> Findings<'a> {
+    /// `agreed` are the keys that may be left out.
+    pub fn new(format: &'static str, agreed: &'a [String], found: &'a mut Diagnostics) -> Self {
+        Self { format, agreed, found, left_out: BTreeSet::new() }
+    }
+
+    fn lose(&mut self, at: Place, group: Option<&Group>, key: &str, why: &str) {
+        let whose = group.map(|group| format!("group `{}`: ", group.name)).unwrap_or_default();
+        let what = format!("{whose}{} cannot carry `{key}`: {why}", self.format);
+        if leaves_out(self.agreed, key) {
+            self.found.warn(at, Problem::new(what, "it is left out, as `--leave-out` asks"));
+            self.left_out.insert((group.map(|group| group.name.clone()), key.into()));
+        } else {
+            let word = shlex::try_quote(key).unwrap_or_default();
+            self.found.error(at, Problem::new(what, format!("remove it, or export without it: `--leave-out {word}`")));
+        }
+    }
+
+    /// Refuses `key` if it `is_set`, unless the user has agreed to leave it out.
+    pub(super) fn cannot_carry(&mut self, is_set: bool, group: &Group, key: &str, why: &str) {
+        if is_set {
+            let raw = [
+                ("raw.karpenter", &group.compute.raw_karpenter),
+                ("raw.launch_template", &group.compute.raw_launch_template),
+            ];
+            let at = raw
+                .iter()
+                .find_map(|(name, raw)| raw.as_ref().filter(|_| key.starts_with(name)))
+                .map_or(group.at, |(_, at)| *at);
+            self.lose(at, Some(group), key, why);
+        }
+    }
+
+    pub(super) fn no_auto_mode(&mut self, job: &Job, why: &str) {
+        if job.is_whole && !job.user_data_only && job.fleet.cluster.auto_mode.is_some() {
+            self.lose(job.fleet.cluster.at, None, "cluster.auto_mode", why);
+        }
+    }
+
+    pub(super) fn no_raw_template(&mut self, group: &Group) {
+        let why = "it writes its launch templates itself";
+        self.cannot_carry(group.compute.raw_launch_template.is_some(), group, "raw.launch_template", why);
+    }
+
+    pub(super) fn no_strategy(&mut self, applies: bool, group: &Group, why: &str) {
+        self.cannot_carry(applies && group.compute.strategy.is_some(), group, "rollout.strategy", why);
+    }
+
+    /// A mistake that cannot be agreed to.
+    pub(super) fn error(&mut self, at: Place, group: &Group, what: &str, remedy: &str) {
+        self.found.error(at, Problem::new(format!("group `{}`: {what}", group.name), remedy));
+    }
+
+    pub(super) fn warn(&mut self, group: &Group, what: &str, remedy: &str) {
+        self.found.warn(group.at, Problem::new(format!("group `{}`: {what}", group.name), remedy));
+    }
+
+    /// For what concerns the whole export.
+    pub(super) fn diagnostics(&mut self) -> &mut Diagnostics {
+        self.found
+    }
+
+    pub(super) fn need(&mut self, is_missing: bool, group: &Group, key: &str, remedy: &str) {
+        if is_missing {
+            self.error(group.at, group, &format!("{} needs `{key}`", self.format), remedy);
+        }
+    }
+
+    /// What any node group needs. `or` is another way out.
+    pub(super) fn need_instances(&mut self, group: &Group, or: &str) {
+        let (compute, remedy) = (&group.compute, format!("set it for the group, or under [defaults]{or}"));
+        self.need(compute.node_role.is_none(), group, "node_role", &remedy);
+        self.need(compute.subnets.is_empty(), group, "subnets", &remedy);
+        self.need(compute.instance_types.is_empty(), group, "instance_types", &remedy);
+    }
+
+    /// `build` leaves an Ubuntu node's bootstrap to EKS unless it is told otherwise, and EKS has none.
+    pub(super) fn need_ubuntu_image(&mut self, group: &Group) {
+        let is_missing = !group.manifest.os.image().is_from_eks && !group.bootstraps_itself();
+        self.need(is_missing, group, "ami", "EKS has no Ubuntu image, so name one of Canonical's or your own");
+    }
+
+    /// A node fails closed if no agent of its architecture was published.
+    pub(super) fn check_agent(&mut self, group: &Group, pull: &Pull) {
+        for name in &group.compute.instance_types {
+            let machine = if Processors::named(name).is_arm { "aarch64" } else { "x86_64" };
+            if !pull.pins.contains_key(machine) {
+                let what =
+                    format!("there is no nodeprep-agent-{machine} for its nodes to pull, so they would not join");
+                self.warn(group, &what, "put one in `delivery.agent_dir`");
+            }
+        }
+    }
+
+    /// The canary's keys steer nodeprep's own commands and nothing on a node, so they are not refused.
+    pub(super) fn no_canary(&mut self, group: &Group) {
+        let Compute { canary, soak, judge, .. } = &group.compute;
+        let set = [("canary", *canary > 1), ("soak", soak.is_some()), ("judge", judge.is_some())];
+        for (key, _) in set.iter().filter(|(_, is_set)| *is_set) {
+            let what = format!("{} starts no canary, so `rollout.{key}` has no effect there", self.format);
+            self.warn(group, &what, "try a change on a small group first");
+        }
+    }
+
+    /// The placement group's name, for a tool that selects one but makes none.
+    pub(super) fn existing_placement(&mut self, group: &Group) -> Option<String> {
+        match group.compute.placement.as_ref()? {
+            Placement::Named(name) => Some(name.clone()),
+            Placement::Tagged(_) => {
+                self.cannot_carry(true, group, "placement.tags", "it selects a placement group only by `name`");
+                None
+            }
+            Placement::Own { strategy, partitions, level } => {
+                let name = launch::placement_name(group)?;
+                let detail = partitions.map(|count| format!(" --partition-count {count}"));
+                let detail =
+                    detail.or(level.as_ref().map(|level| format!(" --spread-level {level}"))).unwrap_or_default();
+                self.warn(
+                    group,
+                    &format!("{} selects the `placement` group {name}, but does not make it", self.format),
+                    &format!(
+                        "run once: aws ec2 create-placement-group --group-name {name} --strategy {strategy}{detail}"
+                    ),
+                );
+                Some(name)
+            }
+        }
+    }
+
+    /// Refuses groups whose names are the same once `spelt` for the tool.
+    pub(super) fn need_distinct(&mut self, groups: &[&Group], spelt: fn(&str) -> String) {
+        let mut seen = BTreeMap::new();
+        for group in groups {
+            if let Some(other) = seen.insert(spelt(&group.name), &group.name) {
+                let what = format!("in {} it would have the same name as `{other}`", self.format);
+                self.error(group.at, group, &what, "rename one of them");
+            }
+        }
+    }
+
+    /// The lines of comment that open a file.
+    pub(super) fn opening(&self, more: &[&str]) -> Vec<String> {
+        let mark = format!("{} Change the fleet file, not this one.", folder::mark(self.format));
+        let lost = self.left_out.iter().filter(|(group, _)| group.is_none()).map(|(_, key)| format!("Left out: {key}"));
+        [mark].into_iter().chain(more.iter().map(|&line| line.into())).chain(lost).collect()
+    }
+
+    /// The lines of comment that introduce a group. Call it when all of the group has been looked at.
+    pub(super) fn introduction(&self, job: &Job, group: &Group) -> Vec<String> {
+        let manifest = job.releases.get(&group.name).map(|release| format!(", manifest {}", release.envelope.digest()));
+        let lost = self.left_out.iter().filter(|(owner, _)| owner.as_ref() == Some(&group.name));
+        let lost = lost.map(|(_, key)| format!("Left out: {}", key.escape_debug()));
+        [format!("Group {}{}", group.name, manifest.unwrap_or_default())].into_iter().chain(lost).collect()
+    }
+}
+
+/// `lines` as a comment that `sign` starts.
+pub(super) fn comment(sign: &str, lines: &[impl AsRef<str>]) -> String {
+    lines.iter().flat_map(|line| line.as_ref().lines()).map(|line| format!("{sign} {line}\n")).collect()
+}

@@ -1,0 +1,227 @@
+//! Karpenter's EC2NodeClass and NodePool.
+
+mod bottlerocket;
+pub mod pool;
+pub mod raw;
+
+use nodeprep_manifest::{
+    MaxPods, Os,
+    kubelet::{Effect, Taint},
+};
+use raw::{Object, Raw};
+use serde_json::{Value, json};
+
+use super::{
+    Findings, Format, IMAGE_GIB, Job, agent_bootstraps,
+    findings::comment,
+    folder::{File, PATCH},
+    instance_store, joined_by_others,
+    yaml::{
+        Notes, {self},
+    },
+};
+use crate::{
+    fleet::{Group, Kind, Volume},
+    json::{merge, pruned},
+    launch::{
+        dated, {self},
+    },
+    release::Release,
+};
+
+pub const FORMAT: Format = Format {
+    name: "karpenter",
+    about: "An EC2NodeClass and a NodePool for each group, and a patch for a class of yours",
+    adapt: Some(adapt),
+    has_user_data_only: true,
+    write,
+};
+
+/// What Karpenter must know of kubelet's settings to tell what fits on a node. Its own values would win.
+const KUBELET_FIELDS: [&str; 12] = [
+    "clusterDNS",
+    "cpuCFSQuota",
+    "evictionHard",
+    "evictionMaxPodGracePeriod",
+    "evictionSoft",
+    "evictionSoftGracePeriod",
+    "imageGCHighThresholdPercent",
+    "imageGCLowThresholdPercent",
+    "kubeReserved",
+    "maxPods",
+    "podsPerCore",
+    "systemReserved",
+];
+
+const NOTES: Notes = &[
+    ("annotations.kustomize.toolkit.fluxcd.io/substitute", "The user data's variables are the node's, not Flux's."),
+    ("spec.securityGroupSelectorTerms", "EKS tags the cluster's own security group with its name."),
+    (
+        "spec.instanceStorePolicy",
+        "Karpenter counts the instance store as ephemeral storage only with this. The array is built once.",
+    ),
+];
+
+/// Where the agent calls `bootstrap.sh`, Karpenter must add nothing, and then expects its taint from us.
+fn adapt(group: &Group) -> Group {
+    if !agent_bootstraps(group) {
+        return joined_by_others(group);
+    }
+    let mut adapted = Group { kind: Kind::SelfManaged, ..group.clone() };
+    let unregistered =
+        Taint { key: "karpenter.sh/unregistered".into(), value: String::new(), effect: Effect::NoExecute };
+    adapted.registration.taints.push(unregistered);
+    adapted
+}
+
+fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
+    findings.no_auto_mode(job, "it is a setting of the cluster, which `nodeprep apply` makes");
+    findings.need_distinct(job.groups, pool::name);
+    let mut files = Vec::new();
+    for group in job.groups {
+        findings.need_ubuntu_image(group);
+        let patch = patch(job, group, findings);
+        if job.user_data_only {
+            let has_taints = !group.registration.taints.is_empty() && !agent_bootstraps(group);
+            findings.cannot_carry(has_taints, group, "taints", "they belong in your NodePool");
+        } else {
+            let raw = Raw::read(group, Object::Ec2NodeClass, findings);
+            let class = class(job, group, &patch, &raw, findings);
+            let pool = pool::node_pool(group, &class, "karpenter.k8s.aws", &raw, findings);
+            let opening = [findings.opening(&[]), findings.introduction(job, group)].concat();
+            files.push(File::marked(&format!("{}.yaml", group.name), yaml::stream(&opening, &[class, pool], NOTES)));
+        }
+        let usage = format!("kubectl patch ec2nodeclass NAME --type merge --patch-file {}/{PATCH}", group.name);
+        let opening = [
+            findings.opening(&["For a class of your own, whose userData it replaces:", &usage]),
+            findings.introduction(job, group),
+        ];
+        files.push(File::of_group(
+            group,
+            PATCH,
+            comment("#", &opening.concat()) + &yaml::write(&json!({ "spec": patch }), NOTES),
+        ));
+    }
+    files
+}
+
+/// The part of a class that the user data depends on.
+fn patch(job: &Job, group: &Group, findings: &mut Findings) -> Value {
+    let (manifest, Release { user_data, contents, .. }) = (&group.manifest, job.release(group));
+    // The user data has the escape hatches' values too.
+    let of_nodeadm = contents.node_config.as_ref().map_or(&Value::Null, |document| &document["spec"]["kubelet"]);
+    let mut kubelet = of_nodeadm["config"].as_object().unwrap_or(&manifest.kubelet.config).clone();
+    kubelet.retain(|key, _| KUBELET_FIELDS.contains(&key.as_str()));
+    if let Some(MaxPods::Count(count)) = manifest.kubelet.max_pods {
+        kubelet.insert("maxPods".into(), json!(count));
+    }
+    let of_bottlerocket = contents.bottlerocket.as_ref().and_then(|settings| settings["kubernetes"].get("max-pods"));
+    kubelet.extend(of_bottlerocket.map(|count| ("maxPods".into(), count.clone())));
+    let why = "it always sets a number, which wins over an expression";
+    let is_expression = of_nodeadm["maxPodsExpression"].as_str().is_some_and(|text| text.parse::<u32>().is_err());
+    findings.cannot_carry(is_expression, group, "node.kubelet.max_pods", why);
+    if manifest.hugepages.values().any(|count| *count > 0) {
+        let what = "Karpenter does not know that its nodes will have huge pages, and launches none for a pod that asks for them";
+        findings.warn(group, what, "declare them as `capacity` in a NodeOverlay");
+    }
+    // Without kubelet's directory on it, the array is no ephemeral storage.
+    let is_counted =
+        instance_store(group).is_some_and(|(_, disk)| disk.bind.iter().any(|path| path == "/var/lib/kubelet"));
+    let family = match manifest.os {
+        Os::Al2023 => "AL2023",
+        Os::Bottlerocket => "Bottlerocket",
+        Os::Al2 if !agent_bootstraps(group) => "AL2",
+        Os::Al2 | Os::Ubuntu => "Custom",
+    };
+    let user_data = match manifest.os {
+        Os::Bottlerocket => bottlerocket::user_data(group, user_data, is_counted, findings),
+        _ => user_data.clone(),
+    };
+    let uses_volumes = manifest.disks.values().any(|disk| disk.volume.is_some());
+    pruned(json!({
+        "amiFamily": family,
+        "blockDeviceMappings": uses_volumes.then(|| mappings(group)),
+        "instanceStorePolicy": is_counted.then_some("RAID0"),
+        "kubelet": kubelet,
+        "userData": user_data,
+    }))
+}
+
+fn class(job: &Job, group: &Group, patch: &Value, raw: &Raw, findings: &mut Findings) -> Value {
+    let compute = &group.compute;
+    let mut spec = pool::class_spec(group, compute.node_role.as_deref(), raw, findings);
+    merge(&mut spec, patch);
+    let own = json!({
+        "amiSelectorTerms": (!raw.has("amiSelectorTerms")).then(|| [image(group, findings)]),
+        "blockDeviceMappings": mappings(group),
+        "metadataOptions": {
+            "httpEndpoint": "enabled",
+            "httpProtocolIPv6": job.is_ipv6().then_some("enabled"),
+            "httpPutResponseHopLimit": compute.hop_limit,
+            "httpTokens": "required",
+        },
+    });
+    merge(&mut spec, &own);
+    findings.cannot_carry(
+        compute.efa && !raw.has("networkInterfaces"),
+        group,
+        "efa",
+        "list the interfaces in `raw.karpenter.networkInterfaces`",
+    );
+    merge(&mut spec, &raw.of(Object::Ec2NodeClass));
+    pruned(json!({
+        "apiVersion": "karpenter.k8s.aws/v1",
+        "kind": "EC2NodeClass",
+        "metadata": { "name": pool::name(&group.name), "annotations": { "kustomize.toolkit.fluxcd.io/substitute": "disabled" } },
+        "spec": spec,
+    }))
+}
+
+fn image(group: &Group, findings: &mut Findings) -> Value {
+    let os = group.manifest.os;
+    if let Some(id) = &group.ami {
+        return json!({ "id": id });
+    }
+    findings.need(
+        !os.image().is_from_eks,
+        group,
+        "ami",
+        "EKS has no Ubuntu image, so name one of Canonical's or your own",
+    );
+    if group.compute.release.is_none() {
+        let what = "Karpenter will replace its nodes whenever AWS publishes a new image";
+        findings.warn(group, what, "pin one with `ami` or `release`, or say `release = \"latest\"`");
+    }
+    let version = dated(group).and_then(|release| release.split_once('-'));
+    let version = version
+        .map_or("latest".into(), |(version, day)| format!("v{}", if os == Os::Bottlerocket { version } else { day }));
+    json!({ "alias": format!("{os}@{version}") })
+}
+
+fn mappings(group: &Group) -> Vec<Value> {
+    let mapping = |device: &str, volume: &Volume, is_root: bool| {
+        json!({
+            "deviceName": device,
+            "rootVolume": is_root.then_some(true),
+            "ebs": {
+                "volumeType": "gp3",
+                "encrypted": true,
+                "deleteOnTermination": true,
+                "volumeSize": volume.size_gib.or(is_root.then_some(IMAGE_GIB)).map(|size| format!("{size}Gi")),
+                "iops": volume.iops,
+                "throughput": volume.throughput,
+                "kmsKeyID": volume.kms_key,
+                "snapshotID": volume.snapshot,
+            },
+        })
+    };
+    // Bottlerocket's own small volume would otherwise go unencrypted.
+    let system = (group.manifest.os == Os::Bottlerocket)
+        .then(|| mapping("/dev/xvda", &Volume { size_gib: Some(4), ..Volume::default() }, false));
+    let root = mapping(group.manifest.os.image().root_device, &group.compute.root_volume, true);
+    system
+        .into_iter()
+        .chain([root])
+        .chain(launch::volumes(group).map(|(device, volume)| mapping(&device, volume, false)))
+        .collect()
+}

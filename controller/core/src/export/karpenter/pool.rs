@@ -1,0 +1,116 @@
+//! The NodePool, and the fields of a node class that Karpenter and Auto Mode share.
+
+use nodeprep_manifest::kubelet::{GROUP_LABEL, Taint};
+use serde_json::{Value, json};
+
+use super::raw::{Object, Raw};
+use crate::{
+    export::{Findings, instance_store, object_name, role_name},
+    fleet::{Capacity, Group, Size, Strategy},
+    json::{merge, pruned},
+};
+
+/// Names that Auto Mode owns, and that most of Karpenter's users have taken.
+const TAKEN: [&str; 3] = ["default", "general-purpose", "system"];
+/// How the keys of the tags that a class may not set begin.
+const KEPT_TAGS: [&str; 5] = [
+    "kubernetes.io/cluster",
+    "eks:eks-cluster-name",
+    "karpenter.sh/nodepool",
+    "karpenter.sh/nodeclaim",
+    "karpenter.k8s.aws/ec2nodeclass",
+];
+
+/// The name of a group's pool and class.
+pub fn name(group: &str) -> String {
+    let name = object_name(group);
+    if TAKEN.contains(&name.as_str()) { format!("nodeprep-{name}") } else { name }
+}
+
+/// A taint as Kubernetes has it.
+pub fn taint(taint: &Taint) -> Value {
+    json!({ "key": taint.key, "value": (!taint.value.is_empty()).then_some(&taint.value), "effect": taint.effect })
+}
+
+/// Who the nodes are and where they run, still without what `raw` says of that.
+pub fn class_spec(group: &Group, role: Option<&str>, raw: &Raw, findings: &mut Findings) -> Value {
+    let compute = &group.compute;
+    let profile = compute.instance_profile.as_ref().filter(|_| !raw.has("role"));
+    let remedy = |field: &str| format!("set it for the group or under [defaults], or set `raw.karpenter.{field}`");
+    findings.need(role.is_none() && profile.is_none() && !raw.has("role"), group, "node_role", &remedy("role"));
+    findings.need(
+        compute.subnets.is_empty() && !raw.has("subnetSelectorTerms"),
+        group,
+        "subnets",
+        &remedy("subnetSelectorTerms"),
+    );
+    findings.cannot_carry(compute.key_pair.is_some(), group, "key_pair", "a node class has no key pair");
+    findings.no_raw_template(group);
+    let mut tags = compute.tags.clone();
+    tags.retain(|key, _| {
+        let is_kept = KEPT_TAGS.iter().any(|start| key.starts_with(start));
+        findings.cannot_carry(is_kept, group, &format!("tags.{key}"), "it sets that tag itself");
+        !is_kept
+    });
+    let by_id = |id: &String| json!({ "id": id });
+    let own_group =
+        compute.cluster_security_group.then(|| json!({ "tags": { "aws:eks:cluster-name": group.manifest.cluster } }));
+    let placement = (!raw.has("placementGroupSelector")).then(|| findings.existing_placement(group));
+    json!({
+        "role": role.filter(|_| profile.is_none()).map(role_name),
+        "instanceProfile": profile,
+        "subnetSelectorTerms": Vec::from_iter(compute.subnets.iter().map(by_id)),
+        "securityGroupSelectorTerms": Vec::from_iter(own_group.into_iter().chain(compute.security_groups.iter().map(by_id))),
+        "capacityReservationSelectorTerms": Vec::from_iter(compute.capacity_reservation.iter().map(by_id)),
+        "placementGroupSelector": { "name": placement },
+        "tags": tags,
+    })
+}
+
+/// `api` is the group of `class`, which also starts the labels that describe an instance type.
+pub fn node_pool(group: &Group, class: &Value, api: &str, raw: &Raw, findings: &mut Findings) -> Value {
+    let compute = &group.compute;
+    findings.no_canary(group);
+    let is_minimal = compute.strategy == Some(Strategy::Minimal);
+    findings.cannot_carry(is_minimal, group, "rollout.strategy", "it always starts a node before it ends one");
+    findings.cannot_carry(compute.node_repair == Some(true), group, "node_repair", "that is not a setting of one pool");
+    let capacity = match group.capacity {
+        _ if compute.capacity_reservation.is_some() || raw.has("capacityReservationSelectorTerms") => "reserved",
+        Capacity::Spot => "spot",
+        _ => "on-demand",
+    };
+    let requirement =
+        |key: &str, operator: &str, values: Value| json!({ "key": key, "operator": operator, "values": values });
+    let mut requirements = vec![requirement("karpenter.sh/capacity-type", "In", json!([capacity]))];
+    if !compute.instance_types.is_empty() {
+        requirements.push(requirement("node.kubernetes.io/instance-type", "In", json!(compute.instance_types)));
+    }
+    if instance_store(group).is_some_and(|(_, disk)| !disk.optional) {
+        requirements.push(requirement(&format!("{api}/instance-local-nvme"), "Gt", json!(["0"])));
+    }
+    let mut node = raw.of(Object::NodeTemplate);
+    let given = node["requirements"].as_array().cloned().unwrap_or_default();
+    requirements.retain(|ours| given.iter().all(|theirs| theirs["key"] != ours["key"]));
+    node["requirements"] = json!([requirements, given].concat());
+    node["nodeClassRef"] = json!({ "group": api, "kind": class["kind"], "name": class["metadata"]["name"] });
+    node["taints"] = group.registration.taints.iter().map(taint).collect();
+
+    // One node is what a file means that gives no size, and that is no limit for a pool.
+    let Size { min, max, desired, .. } = compute.size;
+    let is_sized = (min, max, desired) != (1, 1, 1);
+    if is_sized && desired > 0 && !raw.has("replicas") {
+        let what = "a NodePool keeps no nodes that no pod needs, so `size.min` and `size.desired` have no effect there";
+        findings.warn(group, what, "set `size.min = 0`, or a fixed `raw.karpenter.replicas`");
+    }
+    let mut labels = group.registration.labels.clone();
+    labels.insert(GROUP_LABEL.into(), group.name.clone());
+    let mut spec = json!({
+        "disruption": { "consolidateAfter": "0s", "budgets": [{ "nodes": compute.max_unavailable.to_string() }] },
+        "limits": { "nodes": is_sized.then_some(max) },
+        "template": { "metadata": { "labels": labels }, "spec": node },
+    });
+    merge(&mut spec, &raw.of(Object::NodePool));
+    pruned(
+        json!({ "apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": { "name": name(&group.name) }, "spec": spec }),
+    )
+}

@@ -1,0 +1,115 @@
+//! Writes a fleet in the language of another tool.
+//!
+//! A format is a pure function from groups and their signed user data to files. What it cannot
+//! carry it tells [`Findings`], and no file is written unless the user has agreed to each of those.
+
+mod auto_mode;
+mod capa;
+mod eksctl;
+mod findings;
+pub mod folder;
+mod karpenter;
+mod provider;
+mod pulumi;
+mod terraform;
+mod yaml;
+
+use std::collections::BTreeMap;
+
+pub use findings::Findings;
+use folder::File;
+use nodeprep_manifest::{Disk, image::Join};
+
+use crate::{
+    fleet::{Fleet, Group, Kind},
+    release::Release,
+};
+
+/// A tool that can be exported to.
+#[derive(Debug, Clone, Copy)]
+pub struct Format {
+    pub name: &'static str,
+    pub about: &'static str,
+    /// The group whose user data suits this tool. `None` if the tool takes no user data.
+    pub adapt: Option<fn(&Group) -> Group>,
+    /// Whether it has a form for those who keep their own resources.
+    pub has_user_data_only: bool,
+    write: fn(&Job, &mut Findings) -> Vec<File>,
+}
+
+pub const FORMATS: [Format; 6] =
+    [terraform::FORMAT, karpenter::FORMAT, eksctl::FORMAT, pulumi::FORMAT, capa::FORMAT, auto_mode::FORMAT];
+
+impl Format {
+    pub fn files(&self, job: &Job, findings: &mut Findings) -> Vec<File> {
+        for group in job.groups {
+            let pull = job.releases.get(&group.name).and_then(|release| release.contents.pull.as_ref());
+            pull.into_iter().for_each(|pull| findings.check_agent(group, pull));
+        }
+        (self.write)(job, findings)
+    }
+}
+
+/// The size of the root volume of EKS's images, for tools that must be told one.
+const IMAGE_GIB: i32 = 20;
+
+/// What a format is asked to write.
+pub struct Job<'a> {
+    pub fleet: &'a Fleet,
+    pub groups: &'a [&'a Group],
+    /// By group; empty for a format without `adapt`.
+    pub releases: BTreeMap<String, Release>,
+    /// Whether the cluster's own settings are asked for too, as they are without `--group`.
+    pub is_whole: bool,
+    pub user_data_only: bool,
+}
+
+impl Job<'_> {
+    fn release(&self, group: &Group) -> &Release {
+        &self.releases[&group.name]
+    }
+
+    fn is_ipv6(&self) -> bool {
+        self.fleet.cluster.service_cidr.as_ref().is_some_and(|range| range.contains(':'))
+    }
+
+    /// A group's user data as a file, spelt as `build` spells it.
+    fn user_data_file(&self, group: &Group) -> File {
+        File::of_group(group, folder::USER_DATA, self.release(group).user_data.clone())
+    }
+}
+
+/// The drafts of `group` that some export refers to in the store. A tool that adds a part of its
+/// own leaves less room, so these can be more than `build` refers to.
+pub fn stored(supply: &crate::release::Supply, group: &Group) -> Vec<crate::release::Draft> {
+    let drafts = FORMATS.iter().filter_map(|format| crate::release::Draft::new(supply, &format.adapt?(group)).ok());
+    drafts.filter(|draft| draft.stored_at.is_some()).collect()
+}
+
+/// Whether the agent itself calls `bootstrap.sh`. That is signed, so no export may change it.
+fn agent_bootstraps(group: &Group) -> bool {
+    group.manifest.os.image().join == Join::BootstrapSh && group.bootstraps_itself()
+}
+
+/// The group for a tool that tells nodes their cluster and taints itself. A second list of taints
+/// would replace the tool's own.
+fn joined_by_others(group: &Group) -> Group {
+    let mut adapted = Group { kind: Kind::Template, ami: None, ..group.clone() };
+    adapted.registration.taints.clear();
+    adapted
+}
+
+/// The disk on the instance store, by name.
+fn instance_store(group: &Group) -> Option<(&String, &Disk)> {
+    group.manifest.disks.iter().find(|(_, disk)| disk.volume.is_none())
+}
+
+/// `node` of `arn:aws:iam::111122223333:role/path/node`.
+fn role_name(arn: &str) -> &str {
+    arn.rsplit('/').next().unwrap_or(arn)
+}
+
+/// A name that Kubernetes takes for an object.
+fn object_name(name: &str) -> String {
+    name.to_lowercase().replace('_', "-")
+}

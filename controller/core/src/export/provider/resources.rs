@@ -1,0 +1,266 @@
+//! The resources that `apply` would make, as the provider has them.
+//!
+//! None gets the tag `nodeprep/cluster`, so `apply` and `destroy` never take them for their own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodeprep_manifest::{
+    Os,
+    kubelet::{GROUP_LABEL, Taint},
+};
+use serde_json::{Value, json};
+
+use super::{Link, Resource, Stack, Type, template};
+use crate::{
+    export::{Findings, Job, folder::USER_DATA, role_name},
+    fleet::{Capacity, Group, Kind, Placement, Strategy},
+    json::pruned,
+    launch::{
+        Hardware, Known, Processors, dated, minor_version, {self},
+    },
+};
+
+const CLUSTER: &str = "this";
+/// How many instances a rack-level spread group runs in one zone.
+const SPREAD_PER_ZONE: i32 = 7;
+
+/// `or` is the format's way out for a group that lacks a key.
+pub fn stack<'a>(job: &Job<'a>, findings: &mut Findings, or: &str) -> Stack<'a> {
+    findings.no_auto_mode(job, "it belongs to the cluster's own resource, which is not exported");
+    let cluster = &job.fleet.cluster;
+    let mut stack =
+        Stack { shared: vec![resource(Type::Cluster, CLUSTER, json!({ "name": cluster.name }))], groups: Vec::new() };
+    let roles = |groups: &mut dyn Iterator<Item = &Group>, kind| -> BTreeSet<String> {
+        groups.filter(|group| group.kind == kind).filter_map(|group| group.compute.node_role.clone()).collect()
+    };
+    // EKS makes the entry for a managed group's role itself.
+    let managed = roles(&mut job.fleet.groups.iter(), Kind::Managed);
+    for role in roles(&mut job.groups.iter().copied(), Kind::SelfManaged).difference(&managed) {
+        let arguments = json!({ "cluster_name": cluster.name, "principal_arn": role, "type": "EC2_LINUX" });
+        let comment = Some("Lets self-managed nodes join. If the role has an entry already, import that.");
+        stack.shared.push(Resource { comment, ..resource(Type::AccessEntry, role_name(role), arguments) });
+    }
+    stack.groups.extend(job.groups.iter().map(|&group| (group, of_group(job, group, findings, or))));
+    let all = stack.shared.iter_mut().chain(stack.groups.iter_mut().flat_map(|(_, resources)| resources));
+    for resource in all.filter(|resource| resource.kind != Type::Profile) {
+        cluster.region.iter().for_each(|region| resource.arguments["region"] = json!(region));
+    }
+    stack
+}
+
+fn resource(kind: Type, name: &str, arguments: Value) -> Resource {
+    Resource { kind, name: name.into(), arguments: pruned(arguments), comment: None, ignored: None }
+}
+
+fn link(kind: Type, name: &str, attribute: &str) -> Link {
+    Link::Attribute(kind, name.into(), attribute.into())
+}
+
+/// The provider keeps a map's length under `%`, and passes over every key that starts so.
+fn is_lost(tag: &str) -> bool {
+    tag.starts_with('%')
+}
+
+fn tags(group: &Group) -> BTreeMap<String, String> {
+    let kept = group.compute.tags.clone().into_iter().filter(|(key, _)| !is_lost(key));
+    kept.chain([(GROUP_LABEL.into(), group.name.clone())]).collect()
+}
+
+fn of_group(job: &Job, group: &Group, findings: &mut Findings, or: &str) -> Vec<Resource> {
+    check(group, findings, or);
+    let (name, compute) = (&group.name, &group.compute);
+    let machines: Vec<Processors> = compute.instance_types.iter().map(|name| Processors::named(name)).collect();
+    let hardware = Hardware::of(group, &machines)
+        .map_err(|problem| findings.error(group.at, group, &problem.what, &problem.remedy));
+    let Ok(hardware) = hardware else { return Vec::new() };
+    let mut resources = Vec::new();
+    let mut add = |resource: Resource, attribute| {
+        let kind = resource.kind;
+        resources.push(resource);
+        link(kind, name, attribute).value()
+    };
+
+    let placement = match &compute.placement {
+        Some(Placement::Own { strategy, partitions, level }) => {
+            let arguments = json!({
+                "name": launch::placement_name(group), "strategy": strategy, "partition_count": partitions,
+                "spread_level": level, "tags": tags(group),
+            });
+            add(resource(Type::PlacementGroup, name, arguments), "name")
+        }
+        _ => json!(findings.existing_placement(group)),
+    };
+    let profile = (group.kind == Kind::SelfManaged && compute.instance_profile.is_none()).then(|| {
+        let role = compute.node_role.as_deref().map(role_name);
+        add(
+            resource(Type::Profile, name, json!({ "name": launch::name(group), "role": role, "tags": tags(group) })),
+            "name",
+        )
+    });
+    let mut look_up = |parameter: String| {
+        let name_link = parameter.split_once("{}").map(|(before, after)| {
+            Link::Within(before.into(), link(Type::Cluster, CLUSTER, "version").into(), after.into()).value()
+        });
+        add(resource(Type::Parameter, name, json!({ "name": name_link.unwrap_or(json!(parameter)) })), "insecure_value")
+    };
+    let parameter = hardware.parameter("{}", dated(group));
+    let (image, release) = match (&group.ami, group.kind, &compute.release) {
+        (None, Kind::SelfManaged, _) => (look_up(parameter), Value::Null),
+        (None, Kind::Managed, Some(_)) if dated(group).is_none() => {
+            (Value::Null, look_up(launch::release_parameter(&parameter)))
+        }
+        _ => (json!(group.ami), json!(dated(group))),
+    };
+
+    let known = Known {
+        image,
+        root_device: group.manifest.os.image().root_device.into(),
+        root_gib: None,
+        other_devices: Vec::from_iter((group.manifest.os == Os::Bottlerocket).then(|| "/dev/xvda".into())),
+        placement: json!({ "GroupName": placement }),
+        profile: profile.into(),
+        efa_type: None,
+        is_ipv6: job.is_ipv6(),
+        cluster_security_group: Some(link(Type::Cluster, CLUSTER, "vpc_config[0].cluster_security_group_id").value()),
+        tags: tags(group),
+    };
+    let mut arguments = template::arguments(&launch::data(group, known));
+    let user_data = Link::File(format!("{name}/{USER_DATA}")).value();
+    let own = json!({ "name": launch::name(group), "update_default_version": true, "user_data": user_data, "tags": tags(group) });
+    crate::json::merge(&mut arguments, &own);
+    resources.push(resource(Type::Template, name, arguments));
+    match group.kind {
+        Kind::Managed => resources.push(node_group(group, hardware, release)),
+        Kind::SelfManaged => resources.push(scaling_group(group)),
+        Kind::Template => {}
+    }
+    resources
+}
+
+fn check(group: &Group, findings: &mut Findings, or: &str) {
+    let compute = &group.compute;
+    if group.kind != Kind::Template {
+        findings.need_instances(group, or);
+    }
+    findings.need_ubuntu_image(group);
+    findings.no_canary(group);
+    findings.no_strategy(group.kind == Kind::SelfManaged, group, "it replaces no instance of a self-managed group");
+    for key in compute.tags.keys() {
+        findings.cannot_carry(
+            is_lost(key),
+            group,
+            &format!("tags.{key}"),
+            "the provider loses a key that starts with `%`",
+        );
+    }
+    let raw = compute.raw_launch_template.as_ref();
+    if let Some((key, at)) = raw.and_then(|(raw, at)| Some((template::misnamed(raw)?, *at))) {
+        findings.error(
+            at,
+            group,
+            &format!("a launch template has no field `{}`", key.escape_debug()),
+            "spell it as the EC2 API does",
+        );
+    }
+    if compute.efa && raw.is_none_or(|(raw, _)| raw.get("NetworkInterfaces").is_none()) {
+        let what = "`efa` gets one interface, since an export does not look up how many network cards a type has";
+        findings.warn(group, what, "for a type with more, list them in `raw.launch_template.NetworkInterfaces`");
+    }
+    if group.kind == Kind::SelfManaged && group.ami.is_none() && compute.release.is_none() {
+        findings.warn(
+            group,
+            "its template will follow the newest image",
+            "pin one with `ami` or `release`, or say `release = \"latest\"`",
+        );
+    }
+    if spread_room(group).is_some_and(|room| compute.size.max > room) {
+        let what = "spread placement holds 7 instances for each zone, which is too few for `size.max`";
+        findings.error(group.at, group, what, "lower it, add subnets in more zones, or use `partition`");
+    }
+}
+
+/// How many instances the group's own spread placement holds, if each subnet has a zone of its own.
+fn spread_room(group: &Group) -> Option<i32> {
+    let is_spread =
+        matches!(&group.compute.placement, Some(Placement::Own { level: Some(level), .. }) if level == "rack");
+    let zones = i32::try_from(group.compute.subnets.len()).ok().filter(|&zones| zones > 0);
+    zones.filter(|_| is_spread && group.kind != Kind::Template).map(|zones| zones * SPREAD_PER_ZONE)
+}
+
+fn template_links(group: &Group) -> [Value; 2] {
+    ["id", "latest_version"].map(|attribute| link(Type::Template, &group.name, attribute).value())
+}
+
+fn node_group(group: &Group, hardware: Hardware, release: Value) -> Resource {
+    let (compute, [id, version]) = (&group.compute, template_links(group));
+    let taint = |taint: &Taint| json!({ "key": taint.key, "value": (!taint.value.is_empty()).then_some(&taint.value), "effect": launch::eks_effect(taint.effect) });
+    let is_full = spread_room(group).is_some_and(|room| {
+        compute.size.max + compute.max_unavailable.of(compute.size.max).max(2 * room / SPREAD_PER_ZONE) > room
+    });
+    let strategy = match compute.strategy {
+        Some(Strategy::Surge) => Some("DEFAULT"),
+        Some(Strategy::Minimal) => Some("MINIMAL"),
+        None => is_full.then_some("MINIMAL"),
+    };
+    // A release is of one Kubernetes version. The latest is of the cluster's, and Bottlerocket's are of any.
+    let kubernetes = match dated(group) {
+        Some(release) => json!((group.manifest.os != Os::Bottlerocket).then(|| minor_version(release))),
+        None if release.is_null() => Value::Null,
+        None => link(Type::Cluster, CLUSTER, "version").value(),
+    };
+    let arguments = json!({
+        "cluster_name": group.manifest.cluster,
+        "node_group_name": group.name,
+        "node_role_arn": compute.node_role,
+        "subnet_ids": compute.subnets,
+        "instance_types": launch::own_instance_type(group).is_none().then_some(&compute.instance_types),
+        "capacity_type": group.capacity.eks_name(),
+        "ami_type": group.ami.is_none().then(|| hardware.ami_type()),
+        "release_version": release,
+        "version": kubernetes,
+        "launch_template": { "id": id, "version": version },
+        "scaling_config": { "min_size": compute.size.min, "max_size": compute.size.max, "desired_size": compute.size.desired },
+        "update_config": {
+            "max_unavailable": compute.max_unavailable.nodes(),
+            "max_unavailable_percentage": compute.max_unavailable.percent(),
+            "update_strategy": strategy,
+        },
+        "node_repair_config": { "enabled": compute.node_repair },
+        "labels": group.registration.labels,
+        "taint": Vec::from_iter(group.registration.taints.iter().map(taint)),
+        "tags": tags(group),
+    });
+    Resource { ignored: Some("scaling_config[0].desired_size"), ..resource(Type::NodeGroup, &group.name, arguments) }
+}
+
+fn scaling_group(group: &Group) -> Resource {
+    let (compute, [id, version]) = (&group.compute, template_links(group));
+    let tag = |(key, value)| json!({ "key": key, "value": value, "propagate_at_launch": false });
+    let all_tags: BTreeMap<_, _> = launch::scaling_group_tags(group).into_iter().chain(tags(group)).collect();
+    let mut arguments = json!({
+        "name": launch::name(group),
+        "min_size": compute.size.min,
+        "max_size": compute.size.max,
+        "desired_capacity": compute.size.desired,
+        "vpc_zone_identifier": compute.subnets,
+        // It would end nodes undrained.
+        "suspended_processes": ["AZRebalance"],
+        "tag": Vec::from_iter(all_tags.into_iter().map(tag)),
+    });
+    if launch::own_instance_type(group).is_some() {
+        arguments["launch_template"] = json!({ "id": id, "version": version });
+    } else {
+        arguments["mixed_instances_policy"] = json!({
+            "instances_distribution": {
+                "on_demand_percentage_above_base_capacity": if group.capacity == Capacity::Spot { 0 } else { 100 },
+                "spot_allocation_strategy": "price-capacity-optimized",
+            },
+            "launch_template": {
+                "launch_template_specification": { "launch_template_id": id, "version": version },
+                "override": Vec::from_iter(compute.instance_types.iter().map(|name| json!({ "instance_type": name }))),
+            },
+        });
+    }
+    let comment = Some("A new template version reaches new instances only.");
+    Resource { comment, ignored: Some("desired_capacity"), ..resource(Type::ScalingGroup, &group.name, arguments) }
+}

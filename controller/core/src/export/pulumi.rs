@@ -1,0 +1,169 @@
+//! A Pulumi program in TypeScript, on the plain AWS provider.
+
+use nodeprep_manifest::rules::made_of;
+use serde_json::{Value, json};
+
+use super::{
+    Findings, Format, Job,
+    findings::comment,
+    folder::File,
+    provider::{
+        Link, Resource, Shape, Type, {self},
+    },
+};
+use crate::fleet::Group;
+
+pub const FORMAT: Format = Format {
+    name: "pulumi",
+    about: "A TypeScript program with the same resources as `terraform`",
+    adapt: Some(Group::clone),
+    has_user_data_only: false,
+    write,
+};
+
+const PRELUDE: &str = r#"
+import * as fs from "fs";
+import * as path from "path";
+import * as aws from "@pulumi/aws";
+import * as pulumi from "@pulumi/pulumi";
+
+/** A file beside this one, in base64. */
+function base64(file: string): string {
+  return fs.readFileSync(path.join(__dirname, file), "base64");
+}
+
+/** By group. */
+export const launchTemplateIds: Record<string, pulumi.Output<string>> = {};
+"#;
+
+/// Lists that Terraform names in the singular.
+const SINGULAR: [&str; 5] = ["taint", "tag", "override", "license_specification", "vpc_zone_identifier"];
+/// Flags that may also be unset, which the provider takes as text.
+const TEXT_FLAGS: [&str; 6] = [
+    "delete_on_termination",
+    "encrypted",
+    "ebs_optimized",
+    "associate_public_ip_address",
+    "associate_carrier_ip_address",
+    "primary_ipv6",
+];
+
+fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
+    let stack = provider::stack(job, findings, "");
+    let mut text = comment("//", &findings.opening(&[])) + PRELUDE;
+    text.extend(stack.shared.iter().map(|shared| resource(shared, "")));
+    for (group, resources) in &stack.groups {
+        let body: String = resources.iter().map(|own| resource(own, "  ")).collect();
+        let result = format!("  launchTemplateIds[{}] = template.id;", json!(group.name));
+        text += &format!("\n{}{{{body}\n{result}\n}}\n", comment("//", &findings.introduction(job, group)));
+    }
+    let name = format!("{}-nodes", job.fleet.cluster.name.to_lowercase().chars().take(90).collect::<String>());
+    let package = json!({
+        "name": name,
+        "private": true,
+        "main": "index.ts",
+        "dependencies": { "@pulumi/aws": "^7.0.0", "@pulumi/pulumi": "^3.142.0" },
+        "devDependencies": { "@types/node": "^20.0.0", "typescript": "^5.0.0" },
+    });
+    let options = json!({ "strict": true, "target": "es2020", "module": "commonjs", "moduleResolution": "node", "skipLibCheck": true });
+    let mut files = vec![
+        File::marked("index.ts", text),
+        File::once("Pulumi.yaml", super::yaml::write(&json!({ "name": name, "runtime": "nodejs" }), &[])),
+        File::once("package.json", format!("{package:#}\n")),
+        File::once("tsconfig.json", format!("{:#}\n", json!({ "compilerOptions": options, "files": ["index.ts"] }))),
+        File::git_attributes(),
+    ];
+    files.extend(job.groups.iter().map(|group| job.user_data_file(group)));
+    files
+}
+
+/// What makes one, and the constant that holds it if anything refers to it. Each group has a scope of its own.
+fn names(kind: Type) -> (&'static str, Option<&'static str>) {
+    match kind {
+        Type::Cluster => ("aws.eks.getClusterOutput", Some("cluster")),
+        Type::Parameter => ("aws.ssm.getParameterOutput", Some("image")),
+        Type::AccessEntry => ("aws.eks.AccessEntry", None),
+        Type::Profile => ("aws.iam.InstanceProfile", Some("profile")),
+        Type::PlacementGroup => ("aws.ec2.PlacementGroup", Some("placement")),
+        Type::Template => ("aws.ec2.LaunchTemplate", Some("template")),
+        Type::NodeGroup => ("aws.eks.NodeGroup", None),
+        Type::ScalingGroup => ("aws.autoscaling.Group", None),
+    }
+}
+
+fn resource(resource: &Resource, indent: &str) -> String {
+    let ((maker, constant), arguments) = (names(resource.kind), object(&resource.arguments, indent));
+    let mut options = Vec::from_iter(resource.ignored.map(|path| format!("ignoreChanges: [\"{}\"]", camel(path))));
+    // Its name is fixed, so its successor cannot stand beside it.
+    options.extend((resource.kind == Type::NodeGroup).then(|| "deleteBeforeReplace: true".into()));
+    let options = if options.is_empty() { String::new() } else { format!(", {{ {} }}", options.join(", ")) };
+    let call = match resource.kind.is_data() {
+        true => format!("{maker}({arguments})"),
+        false => format!("new {maker}({}, {arguments}{options})", json!(resource.name)),
+    };
+    let binding = constant.map(|name| format!("const {name} = ")).unwrap_or_default();
+    format!("\n{}{indent}{binding}{call};\n", comment(&format!("{indent}//"), resource.comment.as_slice()))
+}
+
+/// `scalingConfig.desiredSize` of `scaling_config[0].desired_size`.
+fn camel(path: &str) -> String {
+    let path = path.replace("[0]", "");
+    let mut words = path.split('_');
+    let capital =
+        |word: &str| word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>();
+    words.next().unwrap_or_default().to_owned() + &words.map(capital).collect::<String>()
+}
+
+fn object(block: &Value, indent: &str) -> String {
+    let inner = format!("{indent}  ");
+    let property = |(name, shape): (&str, Shape)| {
+        let value = match shape {
+            Shape::Scalar(Value::Bool(flag)) if TEXT_FLAGS.contains(&name) => format!("\"{flag}\""),
+            _ => expression(&shape, &inner),
+        };
+        format!("{inner}{}{}: {value},\n", camel(name), if SINGULAR.contains(&name) { "s" } else { "" })
+    };
+    format!("{{\n{}{indent}}}", provider::arguments(block).into_iter().map(property).collect::<String>())
+}
+
+fn expression(shape: &Shape, indent: &str) -> String {
+    match shape {
+        Shape::Link(to) => link(to),
+        Shape::Block(block) => object(block, indent),
+        Shape::Blocks(items) | Shape::List(items) => {
+            format!(
+                "[{}]",
+                Vec::from_iter(items.iter().map(|item| expression(&Shape::of("", item), indent))).join(", ")
+            )
+        }
+        Shape::Map(entries) => {
+            let entry = |(name, value): (&String, &Value)| format!("{indent}  {}: {},\n", key(name), literal(value));
+            format!("{{\n{}{indent}}}", entries.iter().map(entry).collect::<String>())
+        }
+        Shape::Scalar(value) => literal(value),
+    }
+}
+
+/// JSON, but for two characters that TypeScript takes for line breaks.
+fn literal(value: &Value) -> String {
+    value.to_string().replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
+}
+
+fn key(name: &str) -> String {
+    let is_bare = name.starts_with(|c: char| c.is_ascii_alphabetic()) && made_of(name, "_");
+    if is_bare { name.into() } else { literal(&json!(name)) }
+}
+
+fn link(to: &Link) -> String {
+    match to {
+        Link::Attribute(kind, _, path) => {
+            // A version is a number on the template, and text where it is used.
+            let conversion = if path == "latest_version" { ".apply(String)" } else { "" };
+            format!("{}.{}{conversion}", names(*kind).1.unwrap_or_default(), camel(path))
+        }
+        Link::Within(before, inner, after) => {
+            format!("pulumi.concat({}, {}, {})", json!(before), link(inner), json!(after))
+        }
+        Link::File(path) => format!("base64({})", json!(path)),
+    }
+}

@@ -1,0 +1,332 @@
+//! Parses one file and holds it against the keys, finding every mistake that needs no other layer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodeprep_manifest::{Problem, certs, rules};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{
+    field::HasShape,
+    keys::FileKeys,
+    shape::{Key, Rule, Shape},
+    tree::{Setting, Value},
+};
+use crate::{
+    credentials,
+    diagnostics::{Diagnostics, Place, closest, suggest},
+};
+
+/// The file's tree, and whether all of it is TOML. If not, the tree is what could be read.
+pub fn parse(file: usize, text: &str, found: &mut Diagnostics) -> (Setting, bool) {
+    let (table, errors) = DeTable::parse_recoverable(text);
+    let mut lines = BTreeSet::new();
+    for error in &errors {
+        let span = error.span().unwrap_or(0..0);
+        let span = text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end);
+        // One typo often trips the parser several times on its line.
+        if lines.insert(text[..span.start].rfind('\n')) {
+            let line = text[span.start..].lines().next().unwrap_or_default();
+            let remedy = match error.message() {
+                message if message.contains("escape") => {
+                    "double the backslash, or put the text in single quotes: '...' or '''...'''"
+                }
+                message if message.contains("duplicate") => {
+                    "set it once; a list of scripts is written [[node.scripts]]"
+                }
+                _ if line.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}', '\u{a0}']) => {
+                    "retype the typographic quote or space as a plain one"
+                }
+                _ => "fix the TOML here; strings need quotes, and so do keys with `/` or `:`",
+            };
+            found.error(Place::new(file, span), Problem::new(error.message(), remedy));
+        }
+    }
+    // What the parser guessed its way to has no mistakes worth showing.
+    let mut unshown = (!errors.is_empty()).then(|| found.clone());
+    let mut checker = Checker { file, found: unshown.as_mut().unwrap_or(found) };
+    let Shape::Table(top) = FileKeys::SHAPE else { unreachable!("a file is a table") };
+    (Setting::table(Place::new(file, 0..0), checker.table(top, "", table.get_ref())), errors.is_empty())
+}
+
+struct Checker<'a> {
+    file: usize,
+    found: &'a mut Diagnostics,
+}
+
+impl Checker<'_> {
+    fn place<T>(&self, spanned: &Spanned<T>) -> Place {
+        Place::new(self.file, spanned.span())
+    }
+
+    fn mistaken(&mut self, at: Place, problem: Problem) -> Setting {
+        self.found.error(at, problem);
+        Setting { value: Value::Mistaken, at }
+    }
+
+    /// The value of a key, where `false` drops what an earlier layer set.
+    fn entry(&mut self, shape: &Shape, path: &str, key_at: Place, value: &Spanned<DeValue>) -> Setting {
+        match (shape, value.get_ref()) {
+            (Shape::Flag, _) => self.value(shape, path, key_at, value),
+            (_, DeValue::Boolean(false)) => Setting { value: Value::Dropped, at: key_at },
+            _ => self.value(shape, path, key_at, value),
+        }
+    }
+
+    fn value(&mut self, shape: &Shape, path: &str, key_at: Place, given: &Spanned<DeValue>) -> Setting {
+        let at = if given.get_ref().is_table() { key_at } else { self.place(given) };
+        let result = match (shape, given.get_ref()) {
+            (Shape::Either(shapes), value) if let Some(shape) = shapes.iter().find(|shape| takes(shape, value)) => {
+                return self.value(shape, path, key_at, given);
+            }
+            (Shape::Word(rule), DeValue::String(text)) => string(*rule, text.trim()),
+            (Shape::Text(rule), DeValue::String(text)) => string(*rule, &text.replace("\r\n", "\n")),
+            (Shape::Exact(rule), DeValue::String(text)) => string(*rule, text),
+            (Shape::Choice(words), DeValue::String(text)) => choice(words, path, text.trim()),
+            (Shape::Day, DeValue::String(text)) => day(text.trim()),
+            (Shape::Day, DeValue::Datetime(moment)) => day(&moment.to_string()),
+            (Shape::Integer(least, most), DeValue::Integer(number)) => {
+                let number = i64::from_str_radix(number.as_str(), number.radix())
+                    .ok()
+                    .filter(|number| (least..=most).contains(&number));
+                let range = if least == most { format!("{least}") } else { format!("from {least} to {most}") };
+                number
+                    .map(Value::Integer)
+                    .ok_or_else(|| Problem::new(format!("`{path}` is out of range"), format!("it must be {range}")))
+            }
+            (Shape::Flag, DeValue::Boolean(flag)) => Ok(Value::Flag(*flag)),
+            (Shape::List(item), DeValue::Array(items)) => Ok(Value::List(self.items(item, path, items))),
+            (Shape::Sequence(item), DeValue::Array(items)) => Ok(self.sequence(item, path, items)),
+            (Shape::Table(keys), DeValue::Table(table)) => Ok(Value::Table(self.table(keys, path, table))),
+            (Shape::Named(rule, entry), DeValue::Table(table)) => {
+                Ok(Value::Table(self.named(*rule, entry, path, table)))
+            }
+            // A string in the place of a reference may be the secret itself.
+            (_, DeValue::String(_)) if shape.is_reference() => {
+                self.found.conceal(at);
+                Err(Problem::new(format!("`{path}` takes only a reference"), "write { secret = \"ssm:/NAME\" }"))
+            }
+            (Shape::Free, DeValue::Table(_)) => return self.free(at, given.get_ref()),
+            (_, value) => Err(wrong_type(shape, path, value)),
+        };
+        match result {
+            Ok(value) => Setting { value, at },
+            Err(problem) => {
+                if path.ends_with(".secret") || given.get_ref().as_str().is_some_and(holds_key) {
+                    self.found.conceal(at);
+                }
+                self.mistaken(at, problem)
+            }
+        }
+    }
+
+    fn items(&mut self, shape: &Shape, path: &str, items: &[Spanned<DeValue>]) -> Vec<Setting> {
+        items.iter().map(|item| self.value(shape, path, self.place(item), item)).collect()
+    }
+
+    fn sequence(&mut self, shape: &Shape, path: &str, items: &[Spanned<DeValue>]) -> Value {
+        let items = self.items(shape, path, items);
+        let mut names = BTreeSet::new();
+        for (item, name) in items.iter().filter_map(|item| Some((item, item.name()?))) {
+            if !names.insert(name) {
+                self.found.error(
+                    item.get("name").unwrap_or(item).at,
+                    Problem::new(format!("`{path}` has `{name}` twice"), "give each its own name"),
+                );
+            }
+        }
+        Value::Sequence(items)
+    }
+
+    fn table(&mut self, keys: &[Key], path: &str, table: &DeTable) -> BTreeMap<String, Setting> {
+        let mut entries = BTreeMap::new();
+        let is_set = |name: &str| {
+            table.iter().any(|(key, value)| key.get_ref() == name && value.get_ref().as_bool() != Some(false))
+        };
+        for (name, value) in table {
+            let (at, name) = (self.place(name), name.get_ref().as_ref());
+            let Some(key) = keys.iter().find(|key| key.name == name) else {
+                let meant = closest(name, keys.iter().map(|key| key.name))
+                    .filter(|meant| strsim::levenshtein(name, meant) == 1 || elsewhere(name).is_empty());
+                let node = self.mistaken(at, unknown_key(keys, path, name, meant, value.get_ref()));
+                if let Some(meant) = meant {
+                    entries.entry(meant.to_owned()).or_insert(node);
+                }
+                continue;
+            };
+            let node = self.entry(&key.shape, &join(path, name), at, value);
+            match key.rival.filter(|_| !node.is_dropped()) {
+                Some(rival) if is_set(rival) && name > rival => {
+                    self.found
+                        .error(at, Problem::new(format!("`{rival}` and `{name}` are both given"), "keep one of them"));
+                }
+                Some(rival) => drop(entries.entry(rival.to_owned()).or_insert(Setting { value: Value::Dropped, at })),
+                None => {}
+            }
+            entries.insert(name.to_owned(), node);
+        }
+        entries
+    }
+
+    fn named(&mut self, rule: Rule, shape: &Shape, path: &str, table: &DeTable) -> BTreeMap<String, Setting> {
+        let mut entries = BTreeMap::new();
+        for (name, value) in table {
+            let (at, name) = (self.place(name), name.get_ref().trim());
+            let node = match (rule(name), unquoted_dots(shape, name, value.get_ref())) {
+                (_, Some(whole)) => self.mistaken(
+                    at,
+                    Problem::new(
+                        format!("TOML splits `{whole}` at its dots"),
+                        format!("put it in quotes: \"{whole}\""),
+                    ),
+                ),
+                (verdict, None) => {
+                    self.found.check(at, verdict);
+                    self.entry(shape, &join(path, name), at, value)
+                }
+            };
+            if entries.insert(name.to_owned(), node).is_some() {
+                self.found.error(at, Problem::new(format!("`{path}` has `{name}` twice"), "keep one of them"));
+            }
+        }
+        entries
+    }
+
+    fn free(&mut self, at: Place, given: &DeValue) -> Setting {
+        let unfit = || Problem::new("JSON cannot hold this number", "write an ordinary one, or a string");
+        let result = match given {
+            DeValue::String(text) => {
+                if holds_key(text) {
+                    self.found.conceal(at);
+                }
+                string(rules::plain_text, text)
+            }
+            DeValue::Integer(number) => {
+                i64::from_str_radix(number.as_str(), number.radix()).map(Value::Integer).map_err(|_| unfit())
+            }
+            DeValue::Float(number) => number
+                .as_str()
+                .parse()
+                .ok()
+                .filter(|number: &f64| number.is_finite())
+                .map(Value::Float)
+                .ok_or_else(unfit),
+            DeValue::Boolean(flag) => Ok(Value::Flag(*flag)),
+            DeValue::Datetime(moment) => Ok(Value::Text(moment.to_string().into())),
+            DeValue::Array(items) => {
+                Ok(Value::List(items.iter().map(|item| self.free(self.place(item), item.get_ref())).collect()))
+            }
+            DeValue::Table(table) => Ok(Value::Table(
+                table
+                    .iter()
+                    .map(|(key, value)| (key.get_ref().to_string(), self.free(self.place(key), value.get_ref())))
+                    .collect(),
+            )),
+        };
+        result.map_or_else(|problem| self.mistaken(at, problem), |value| Setting { value, at })
+    }
+}
+
+fn join(path: &str, name: &str) -> String {
+    let name = if rules::made_of(name, "-_") { name.to_owned() } else { format!("{name:?}") };
+    if path.is_empty() { name } else { format!("{path}.{name}") }
+}
+
+fn takes(shape: &Shape, value: &DeValue) -> bool {
+    match shape {
+        Shape::Word(_) | Shape::Text(_) | Shape::Exact(_) | Shape::Choice(..) | Shape::Day => value.is_str(),
+        Shape::Integer(..) => value.is_integer(),
+        Shape::Flag => value.is_bool(),
+        Shape::List(_) | Shape::Sequence(_) => value.is_array(),
+        Shape::Table(_) | Shape::Named(..) | Shape::Free => value.is_table(),
+        Shape::Either(shapes) => shapes.iter().any(|shape| takes(shape, value)),
+    }
+}
+
+fn holds_key(text: &str) -> bool {
+    certs::holds_private_key(text) || credentials::check(text.as_bytes()).is_err()
+}
+
+fn string(rule: Rule, text: &str) -> Result<Value, Problem> {
+    rule(text)?;
+    credentials::check(text.as_bytes())?;
+    Ok(Value::Text(text.into()))
+}
+
+fn day(text: &str) -> Result<Value, Problem> {
+    rules::day(text).map(|day| Value::Text(day.to_string().into()))
+}
+
+fn choice(words: &[&str], path: &str, word: &str) -> Result<Value, Problem> {
+    if words.contains(&word) {
+        Ok(Value::Text(word.into()))
+    } else {
+        Err(Problem::new(format!("`{path}` cannot be {word:?}"), suggest(word, words)))
+    }
+}
+
+fn wrong_type(shape: &Shape, path: &str, given: &DeValue) -> Problem {
+    let is_scalar = !given.is_table() && !given.is_array();
+    let remedy = match shape {
+        Shape::List(_) if is_scalar => "put it in brackets: [...]".into(),
+        Shape::Sequence(_) => format!("write each one under [[{path}]], with double brackets"),
+        Shape::Word(_) | Shape::Text(_) if is_scalar && path.ends_with("timeout") => {
+            "give it a unit, in quotes, like \"90s\"".into()
+        }
+        Shape::Word(_) if is_scalar && path.ends_with(".mode") => "write it in quotes, like \"0644\"".into(),
+        Shape::Word(_) | Shape::Text(_) | Shape::Exact(_) if is_scalar => "put it in quotes".into(),
+        Shape::Choice(words) => format!("use one of: {}", words.join(", ")),
+        Shape::Integer(..) | Shape::Flag if given.is_str() => "write it without quotes".into(),
+        Shape::Table(_) | Shape::Named(..) if given.is_array() => {
+            format!("write it under [{path}], with single brackets")
+        }
+        Shape::Table(keys) => format!("write a table with the keys: {}", names(keys).join(", ")),
+        _ => format!("write {}", shape.describe()),
+    };
+    Problem::new(format!("`{path}` must be {}, but this is of type {}", shape.describe(), given.type_str()), remedy)
+}
+
+fn names(keys: &[Key]) -> Vec<&'static str> {
+    keys.iter().map(|key| key.name).collect()
+}
+
+/// The tables that do have a key of this name.
+fn elsewhere(name: &str) -> Vec<String> {
+    let paths = FileKeys::SHAPE.paths();
+    let homes =
+        paths.iter().filter_map(|path| path.strip_suffix(name)?.strip_suffix('.').or((path == name).then_some("")));
+    let homes = homes
+        .filter(|home| !home.contains(".node"))
+        .map(|home| if home.is_empty() { "the top of the file".into() } else { format!("[{home}]") });
+    homes.collect()
+}
+
+fn unknown_key(keys: &[Key], path: &str, name: &str, meant: Option<&str>, value: &DeValue) -> Problem {
+    let homes = elsewhere(name);
+    let known = format!("the keys here are: {}", names(keys).join(", "));
+    let remedy = match meant {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None if homes.is_empty() || (homes.len() > 2 && !value.is_table()) => known,
+        None => format!("it belongs in {}; {known}", homes.join(" or ")),
+    };
+    let table = if path.is_empty() { "at the top of the file".into() } else { format!("in `{path}`") };
+    Problem::new(format!("unknown key `{}` {table}", name.escape_debug()), remedy)
+}
+
+/// The name that was meant by `[node.mirrors.docker.io]`: a chain of tables with one unknown key each.
+fn unquoted_dots(shape: &Shape, name: &str, value: &DeValue) -> Option<String> {
+    let (mut whole, mut table) = (name.to_owned(), value.as_table()?);
+    let Shape::Table(keys) = shape else {
+        let (key, inner) = table.iter().next().filter(|_| !takes(shape, value))?;
+        whole = format!("{whole}.{}", key.get_ref());
+        return unquoted_dots(shape, &whole, inner.get_ref()).or(Some(whole));
+    };
+    let is_known = |key: &str| closest(key, keys.iter().map(|known| known.name)).is_some();
+    while let Some((key, inner)) = table.iter().next().filter(|(key, _)| table.len() == 1 && !is_known(key.get_ref())) {
+        table = inner.get_ref().as_table()?;
+        whole = format!("{whole}.{}", key.get_ref());
+    }
+    (whole != name && table.iter().all(|(key, _)| is_known(key.get_ref()))).then_some(whole)
+}

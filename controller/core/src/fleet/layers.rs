@@ -1,0 +1,185 @@
+//! Reads a fleet file and its includes, and merges them into one tree for each group.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use nodeprep_manifest::{Problem, text};
+
+use super::{
+    check,
+    field::Field,
+    keys::{FileKeys, GroupKeys},
+    node_files, scripts,
+    tree::{Setting, Value},
+};
+use crate::{
+    diagnostics::{Diagnostics, closest},
+    files,
+};
+
+const MAX_FILE_BYTES: usize = 4 << 20;
+const MAX_GROUPS: usize = 1000;
+const MAX_INCLUDE_DEPTH: usize = 32;
+
+/// The files' trees: each include before the file that names it.
+pub struct Layers {
+    files: Vec<Setting>,
+    /// Whether every file was read and parsed, so that what is absent is really missing.
+    pub complete: bool,
+    seen: BTreeSet<PathBuf>,
+}
+
+impl Layers {
+    /// Fails only if the first file cannot be read.
+    pub fn read(path: &Path, found: &mut Diagnostics) -> Result<Self, Problem> {
+        let mut layers = Self { files: Vec::new(), complete: true, seen: BTreeSet::new() };
+        layers.add(path, &[], found)?;
+        Ok(layers)
+    }
+
+    fn add(&mut self, path: &Path, includers: &[PathBuf], found: &mut Diagnostics) -> Result<(), Problem> {
+        let identity = path.canonicalize().unwrap_or_else(|_| path.into());
+        if includers.contains(&identity) {
+            return Err(Problem::new(
+                format!("{} includes itself, in a cycle", path.display()),
+                "remove one of the includes",
+            ));
+        }
+        if includers.len() > MAX_INCLUDE_DEPTH {
+            return Err(Problem::new(
+                format!("includes are nested over {MAX_INCLUDE_DEPTH} deep"),
+                "list them in one file",
+            ));
+        }
+        if !self.seen.insert(identity.clone()) {
+            return Ok(());
+        }
+        let source = text::decode(&files::read(path, MAX_FILE_BYTES)?).map_err(|problem| problem.at(path.display()))?;
+        let file = found.add_source(path, &source);
+        let (tree, is_toml) = check::parse(file, &source, found);
+        self.complete &= is_toml;
+        let includers = [includers, &[identity]].concat();
+        for (name, at) in Field::<FileKeys>::of(&tree).include().texts() {
+            let added = self.add(&found.path_from(at, name), &includers, found);
+            self.complete &= found.check(at, added).is_some();
+        }
+        self.files.push(tree);
+        Ok(())
+    }
+
+    /// The first file's own tree.
+    pub fn main(&self) -> Option<Field<'_, FileKeys>> {
+        self.files.last().map(Field::of)
+    }
+
+    /// What is no group's: `owner`, `cluster`, `signing` and `delivery`.
+    pub fn top(&self) -> Setting {
+        let mut top = Setting::table(Default::default(), []);
+        for file in self.files.iter().map(Field::<FileKeys>::of) {
+            let shared =
+                [file.owner().entry(), file.cluster().entry(), file.signing().entry(), file.delivery().entry()];
+            top.merge(&Setting::table(file.at(), shared.into_iter().flatten()));
+        }
+        top
+    }
+
+    /// Each group, on top of every file's `[node]` and `[defaults]`. The trees are made one at a time.
+    pub fn groups<'a>(&'a self, found: &mut Diagnostics) -> Groups<'a> {
+        let mut common = Setting::table(Default::default(), []);
+        let mut own: BTreeMap<&str, Vec<&Setting>> = BTreeMap::new();
+        for file in self.files.iter().map(Field::<FileKeys>::of) {
+            lay(&mut common, &Setting::table(file.at(), file.node().entry()), found);
+            if let Some(defaults) = file.defaults().given().filter(|it| matches!(it.value, Value::Table(_))) {
+                lay(&mut common, defaults, found);
+            }
+            if file.groups().written().is_some_and(Setting::is_dropped) {
+                own.clear();
+            }
+            for (name, group) in file.groups().written().into_iter().flat_map(Setting::raw_entries) {
+                if !group.is_dropped() {
+                    own.entry(name).or_default().push(group);
+                } else if own.remove(name.as_str()).is_none() {
+                    found.warn(group.at, nothing_to_drop(name, own.keys().copied()));
+                }
+            }
+        }
+        if own.is_empty() {
+            own.insert("default", Vec::new());
+        }
+        if let Some(extra) = own.values().nth(MAX_GROUPS) {
+            let what = format!("there are {} groups, over the limit of {MAX_GROUPS} groups", own.len());
+            found.error(extra[0].at, Problem::new(what, "split the fleet file"));
+            own.clear();
+        }
+        Groups { common, own }
+    }
+}
+
+/// The groups, not yet merged.
+pub struct Groups<'a> {
+    common: Setting,
+    own: BTreeMap<&'a str, Vec<&'a Setting>>,
+}
+
+impl Groups<'_> {
+    pub fn names(&self) -> Vec<&str> {
+        self.own.keys().copied().collect()
+    }
+
+    pub fn is_implied(&self, name: &str) -> bool {
+        self.own[name].is_empty()
+    }
+
+    pub fn merged(&self, name: &str, found: &mut Diagnostics) -> Setting {
+        let mut tree = self.common.clone();
+        for layer in &self.own[name] {
+            lay(&mut tree, layer, found);
+        }
+        tree
+    }
+}
+
+/// Merges, warning of a `false` that drops nothing: it is a misspelt name, or was meant as a value.
+fn lay(tree: &mut Setting, layer: &Setting, found: &mut Diagnostics) {
+    for (earlier, later) in named_tables(tree).into_iter().zip(named_tables(layer)) {
+        let earlier = || earlier.into_iter().flat_map(Setting::raw_entries).map(|(name, _)| name.as_str());
+        for (name, entry) in later.into_iter().flat_map(Setting::raw_entries) {
+            if entry.is_dropped() && !earlier().any(|earlier| earlier == name) {
+                found.warn(entry.at, nothing_to_drop(name, earlier()));
+            }
+        }
+    }
+    let [earlier, later] = [&*tree, layer].map(|group| Field::<GroupKeys>::of(group).node().scripts());
+    let earlier = || earlier.items().filter_map(|script| script.name().text());
+    for script in later.items().filter(|script| scripts::is_dropped(*script)) {
+        if let Some(name) = script.name().text().filter(|name| !earlier().any(|earlier| earlier == *name)) {
+            found.warn(script.name().at(), nothing_to_drop(name, earlier()));
+        }
+    }
+    node_files::forget_other_sources(tree, layer);
+    tree.merge(layer);
+}
+
+fn named_tables(group: &Setting) -> [Option<&Setting>; 7] {
+    let group = Field::<GroupKeys>::of(group);
+    let node = group.node();
+    [
+        group.labels().given(),
+        node.certs().given(),
+        node.mirrors().given(),
+        node.disks().given(),
+        node.files().given(),
+        node.modules().given(),
+        node.sysctl().given(),
+    ]
+}
+
+fn nothing_to_drop<'a>(name: &str, earlier: impl Iterator<Item = &'a str>) -> Problem {
+    let remedy = closest(name, earlier)
+        .map_or("remove it; for the word itself, write \"false\" in quotes".into(), |meant| {
+            format!("did you mean `{meant}`?")
+        });
+    Problem::new(format!("`false` drops an earlier `{name}`, but there is none"), remedy)
+}

@@ -1,0 +1,191 @@
+//! Turns the merged trees into a [`Fleet`], finding the mistakes that show only after merging.
+
+use nodeprep_manifest::{
+    Manifest, Os, Problem,
+    keys::PublicKey,
+    kubelet::{Registration, Taint},
+};
+use time::OffsetDateTime;
+
+use super::{
+    Cluster, Delivery, Fleet, Group, KeySource, Options, bottlerocket, clean_cluster_ca, compute, compute_rules,
+    field::Field,
+    keys::{FileKeys, GroupKeys, SigningKeys},
+    layers::Layers,
+    node::NodeReader,
+    node_config, proxy,
+    tree::Setting,
+};
+use crate::{diagnostics::Diagnostics, expiry, files};
+
+pub fn fleet(layers: &Layers, options: Options, found: &mut Diagnostics) -> Fleet {
+    let top = layers.top();
+    let top = Field::<FileKeys>::of(&top);
+    if let Some(main) = layers.main().filter(|main| !main.version().is_given()) {
+        found.error(main.at(), Problem::new("`version` is missing", "put `version = 1` on the first line"));
+    }
+    if !top.cluster().name().is_given() {
+        let remedy = "add `name = \"...\"` under [cluster]";
+        found.error(top.cluster().at(), Problem::new("`cluster.name` is missing", remedy));
+    }
+    let (signing, agent_dir) = (top.signing(), top.delivery().agent_dir());
+    if let Some(expiry) = signing.expires().text().and_then(|day| expiry::of_manifest(day, options.now)) {
+        let what = format!("the manifest {expiry}, and no new node accepts it after that day");
+        let (at, problem) = (signing.expires().at(), Problem::new(what, "move the day, or remove the key"));
+        if expiry.has_passed { found.error(at, problem) } else { found.warn(at, problem) }
+    }
+    let (cluster, groups, mut reader) = (cluster(top, found), layers.groups(found), NodeReader::new(options.now));
+    let read_group = |name| {
+        let tree = groups.merged(name, found);
+        let tree = Field::of(&tree);
+        let group = Group { is_implied: groups.is_implied(name), ..group(name, tree, top, &mut reader, found) };
+        compute_rules::check(&group, tree, cluster.auto_mode.as_ref(), found);
+        group
+    };
+    let groups = groups.names().into_iter().map(read_group).collect();
+    let signing_key = signing.key().text().map(|key| match key.into() {
+        KeySource::File(_) => KeySource::File(found.path_from(signing.key().at(), key)),
+        kms => kms,
+    });
+    let agent_dir = agent_dir.text().map(|dir| found.path_from(agent_dir.at(), dir));
+    let trust = if options.with_trust { trust(signing, found) } else { Vec::new() };
+    let (owner, store) = (top.owner().get(), top.delivery().store().get());
+    Fleet { owner, cluster, signing_key, trust, store, agent_dir, groups }
+}
+
+/// Whether the files say, without a mistake, which cluster is meant, whose groups, and where the lock is.
+pub fn names_target(layers: &Layers) -> bool {
+    let top = layers.top();
+    let top = Field::<FileKeys>::of(&top);
+    let cluster = top.cluster();
+    let keys = [top.owner(), cluster.name(), cluster.region(), cluster.account(), cluster.endpoint()];
+    // A file that could not be read may have held the region, for which the environment's would then be taken.
+    cluster.name().is_given()
+        && (layers.complete || cluster.region().is_given())
+        && !keys.iter().any(|key| key.is_mistaken())
+        && !top.delivery().store().is_mistaken()
+}
+
+/// A group of which the file says nothing.
+pub fn blank_group(cluster: &Cluster, name: &str) -> Group {
+    let (nothing, mut found) = (Setting::table(cluster.at, []), Diagnostics::default());
+    let mut reader = NodeReader::new(OffsetDateTime::UNIX_EPOCH);
+    let mut group = group(name, Field::of(&nothing), Field::of(&nothing), &mut reader, &mut found);
+    group.manifest.cluster.clone_from(&cluster.name);
+    group
+}
+
+fn cluster(top: Field<FileKeys>, found: &mut Diagnostics) -> Cluster {
+    let cluster = top.cluster();
+    Cluster {
+        name: cluster.name().get().unwrap_or_default(),
+        region: cluster.region().get(),
+        account: cluster.account().get(),
+        endpoint: cluster.endpoint().text().map(|url| url.trim_end_matches('/').to_owned()),
+        certificate_authority: cluster.certificate_authority().text().and_then(clean_cluster_ca),
+        service_cidr: cluster.service_cidr().get(),
+        private_endpoint: cluster.private_endpoint().get(),
+        auto_mode: compute::auto_mode(top, found),
+        at: cluster.at(),
+    }
+}
+
+fn trust(signing: Field<SigningKeys>, found: &mut Diagnostics) -> Vec<PublicKey> {
+    let mut keys = Vec::new();
+    for (name, at) in signing.trust().texts() {
+        let read = files::read(&found.path_from(at, name), 1 << 20)
+            .and_then(|bytes| PublicKey::read_all(&bytes).map_err(|problem| problem.at(name)));
+        keys.extend(found.check(at, read).into_iter().flatten());
+    }
+    keys.sort();
+    keys.dedup();
+    keys
+}
+
+fn group(
+    name: &str,
+    tree: Field<GroupKeys>,
+    top: Field<FileKeys>,
+    reader: &mut NodeReader,
+    found: &mut Diagnostics,
+) -> Group {
+    let mut manifest = Manifest::new(top.cluster().name().text().unwrap_or_default(), name, tree.os().value());
+    manifest.region = top.cluster().region().get();
+    manifest.expires = top.signing().expires().get();
+    let compute = compute::read(tree, top, found);
+    if let Some(node) = tree.node().if_given() {
+        reader.read(node, &compute, &mut manifest, found);
+    }
+    let is_bottlerocket = manifest.os == Os::Bottlerocket;
+    let raw_bottlerocket = tree.raw().bottlerocket().given();
+    if is_bottlerocket {
+        bottlerocket::check(&manifest, tree.node(), top, found);
+    } else if let Some(raw) = raw_bottlerocket {
+        found.error(raw.at, Problem::new("`raw.bottlerocket` needs `os = \"bottlerocket\"`", "set that, or remove it"));
+    }
+    let delivery = tree.agent().if_given().or(tree.delivery().agent().if_given()).or(top.delivery().agent().if_given());
+    let delivery = delivery.filter(|_| !is_bottlerocket);
+    let mut group = Group {
+        name: name.into(),
+        kind: tree.kind().value(),
+        ami: tree.ami().get(),
+        delivery: delivery.and_then(Field::get),
+        capacity: tree.capacity().value(),
+        registration: Registration { labels: tree.labels().get().unwrap_or_default(), taints: taints(tree, found) },
+        raw_node_config: tree.raw().node_config().given().map(|raw| node_config::read(raw, &manifest, found)),
+        raw_bottlerocket: raw_bottlerocket.map(|raw| raw.get("settings").unwrap_or(raw).json()),
+        fetch_certs: String::new(),
+        manifest,
+        compute,
+        is_implied: false,
+        at: tree.at(),
+    };
+    if !group.bootstraps_itself()
+        && let Some(spec) = &group.raw_node_config
+    {
+        node_config::uphold(spec, &mut group.manifest.kubelet);
+    }
+    group.fetch_certs = proxy::fetch_certs(&group, tree, top, found);
+    proxy::check(&group, tree, top, found);
+    if !tree.ami().is_given() {
+        if let Some(delivery) = delivery.filter(|_| group.delivery == Some(Delivery::Baked)) {
+            let what = format!(
+                "group `{name}` has a baked agent but no `ami`, and EKS's own image has no agent: its nodes would not join"
+            );
+            found.warn(
+                delivery.at(),
+                Problem::new(
+                    what,
+                    "set `ami` to an image on which `nodeprep-agent install` was run, or `agent = \"pulled\"`",
+                ),
+            );
+        }
+        if !group.manifest.os.image().is_from_eks && !group.bootstraps_itself() {
+            found.warn(
+                tree.os().at(),
+                Problem::new(
+                    format!("group `{name}` has no `ami`, and EKS has no Ubuntu image of its own"),
+                    "set `ami` for `build`; `apply` looks one up",
+                ),
+            );
+        }
+    }
+    group
+}
+
+fn taints(tree: Field<GroupKeys>, found: &mut Diagnostics) -> Vec<Taint> {
+    let mut taints: Vec<Taint> = Vec::new();
+    for (taint, at) in tree.taints().texts().filter_map(|(text, at)| Some((text.parse::<Taint>().ok()?, at))) {
+        if taints.iter().any(|earlier| earlier.clashes_with(&taint)) {
+            found.error(
+                at,
+                Problem::new(
+                    format!("a node can hold only one `{}` taint with the effect {}", taint.key, taint.effect),
+                    "keep one of them",
+                ),
+            );
+        }
+        taints.push(taint);
+    }
+    taints
+}

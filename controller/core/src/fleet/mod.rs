@@ -1,0 +1,370 @@
+//! The fleet file: read, checked, merged and turned into plain values.
+//!
+//! `keys` describes the file. `check` holds each file against that, `layers` merges them, and
+//! `lower` and `node` turn the result into a [`Fleet`]. Each stage carries on past a mistake, so
+//! that all are reported at once.
+
+mod bottlerocket;
+mod check;
+mod compute;
+mod compute_rules;
+mod disks;
+mod field;
+mod keys;
+mod layers;
+mod lower;
+mod mirrors;
+mod node;
+mod node_config;
+mod node_files;
+mod owners;
+mod proxy;
+mod reference;
+mod scripts;
+mod secrets;
+mod shape;
+mod system;
+mod tree;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+pub use compute::{Compute, Judge, Placement, Size, Volume};
+use field::HasShape;
+use keys::FileKeys;
+use nodeprep_manifest::{
+    Connection, Manifest, Problem, certs, keys::PublicKey, kubelet::Registration, rules, store::Address, text, words,
+};
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+
+use crate::{
+    Error, Result, diagnostics,
+    diagnostics::{Diagnostics, Place},
+    model::{eks, eks::AutoMode},
+};
+
+/// A whole fleet file.
+#[derive(Debug, Clone)]
+pub struct Fleet {
+    /// Whose its groups are.
+    pub owner: Option<String>,
+    /// The cluster.
+    pub cluster: Cluster,
+    /// `signing.key`.
+    pub signing_key: Option<KeySource>,
+    /// The keys of `signing.trust`.
+    pub trust: Vec<PublicKey>,
+    /// `delivery.store`.
+    pub store: Option<Address>,
+    /// `delivery.agent_dir`.
+    pub agent_dir: Option<PathBuf>,
+    /// The groups, by name.
+    pub groups: Vec<Group>,
+}
+
+/// Where a signing key is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum KeySource {
+    /// In a PEM file.
+    File(PathBuf),
+    /// In KMS, under this ARN, id or alias.
+    Kms(String),
+}
+
+impl From<&str> for KeySource {
+    fn from(text: &str) -> Self {
+        text.strip_prefix("kms:").map_or_else(|| Self::File(text.into()), |key| Self::Kms(key.into()))
+    }
+}
+
+/// What the file says of the cluster.
+#[derive(Debug, Clone, Default)]
+pub struct Cluster {
+    /// Its name.
+    pub name: String,
+    /// Its region.
+    pub region: Option<String>,
+    /// Its account.
+    pub account: Option<String>,
+    /// Its API server's URL.
+    pub endpoint: Option<String>,
+    /// Its CA: base64 of PEM.
+    pub certificate_authority: Option<String>,
+    /// Its service range.
+    pub service_cidr: Option<String>,
+    /// Whether nodes reach the endpoint inside the VPC.
+    pub private_endpoint: Option<bool>,
+    /// What Auto Mode is to be.
+    pub auto_mode: Option<AutoMode>,
+    /// Where `[cluster]` stands.
+    pub at: Place,
+}
+
+impl Cluster {
+    /// This, with what AWS says in place of whatever it leaves out.
+    pub fn completed(&self, region: &str, live: &eks::Cluster) -> Self {
+        Self {
+            region: Some(region.into()),
+            endpoint: self.endpoint.clone().or(Some(live.endpoint.clone())),
+            certificate_authority: self.certificate_authority.clone().or(clean_cluster_ca(&live.certificate_authority)),
+            service_cidr: self.service_cidr.clone().or(Some(live.service_cidr.clone())),
+            private_endpoint: self.private_endpoint.or(Some(live.has_private_endpoint)),
+            ..self.clone()
+        }
+    }
+
+    /// What `groups` need to know of it, and the file does not say.
+    fn missing_for(&self, groups: &[&Group]) -> Option<Problem> {
+        let missing = |group: &&Group| match group.bootstraps_itself() {
+            true => self.connection().err(),
+            false => self.direct().err().filter(|_| group.manifest.proxy.is_some()),
+        };
+        groups.iter().find_map(missing)
+    }
+
+    /// What of it a node reaches around its proxy.
+    pub fn direct(&self) -> Result<Vec<String>, Problem> {
+        let is_private = self.private_endpoint == Some(true);
+        let missing = |key: &str| {
+            Problem::new(
+                format!("the cluster must not be reached through the proxy, so this needs `cluster.{key}`"),
+                format!("copy it from `aws eks describe-cluster --name {}`", self.name),
+            )
+        };
+        let host = self.endpoint.as_deref().and_then(|url| Some(rules::web_url(url).ok()?.host_str()?.to_owned()));
+        let endpoint = is_private.then(|| host.ok_or_else(|| missing("endpoint")));
+        [self.service_cidr.clone().ok_or_else(|| missing("service_cidr"))].into_iter().chain(endpoint).collect()
+    }
+
+    /// How nodes reach it, if the file says all of that.
+    pub fn connection(&self) -> Result<Connection, Problem> {
+        if let (Some(endpoint), Some(ca), Some(cidr)) =
+            (&self.endpoint, &self.certificate_authority, &self.service_cidr)
+        {
+            return Ok(Connection {
+                endpoint: endpoint.clone(),
+                certificate_authority: ca.clone(),
+                service_cidr: cidr.clone(),
+            });
+        }
+        let keys = [
+            ("endpoint", &self.endpoint),
+            ("certificate_authority", &self.certificate_authority),
+            ("service_cidr", &self.service_cidr),
+        ];
+        let missing: Vec<String> =
+            keys.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| format!("`cluster.{key}`")).collect();
+        Err(Problem::new(
+            format!(
+                "EKS tells the nodes of a custom image nothing of their cluster, so this needs {}",
+                missing.join(", ")
+            ),
+            format!("copy them from `aws eks describe-cluster --name {}`", self.name),
+        ))
+    }
+}
+
+/// One node group, with everything that it inherits.
+#[derive(Debug, Clone)]
+pub struct Group {
+    /// Its name.
+    pub name: String,
+    /// Who manages its instances.
+    pub kind: Kind,
+    /// Its custom image.
+    pub ami: Option<String>,
+    /// How the agent gets onto its nodes.
+    pub delivery: Option<Delivery>,
+    /// How its instances are bought.
+    pub capacity: Capacity,
+    /// The file's labels and taints.
+    pub registration: Registration,
+    /// Its manifest, still without the cluster's connection.
+    pub manifest: Manifest,
+    /// The certificates that its nodes need on the way to the store, as PEM.
+    pub fetch_certs: String,
+    /// `raw.node_config`: part of a NodeConfig's `spec`.
+    pub raw_node_config: Option<Value>,
+    /// `raw.bottlerocket`: part of Bottlerocket's `settings`.
+    pub raw_bottlerocket: Option<Value>,
+    /// Its instances.
+    pub compute: Compute,
+    /// Whether the file has no `[groups]`, so that this is the one it gets.
+    pub is_implied: bool,
+    /// Where it is declared.
+    pub at: Place,
+}
+
+impl Group {
+    /// Whether our user data is all that a node gets, with no part of EKS's merged in.
+    pub fn bootstraps_itself(&self) -> bool {
+        self.ami.is_some() || self.kind == Kind::SelfManaged
+    }
+}
+
+words! {
+    /// Who manages a group's instances.
+    Kind {
+        /// An EKS managed node group.
+        Managed = "managed",
+        /// An Auto Scaling group of our own.
+        SelfManaged = "self-managed",
+        /// Someone else: there is only a launch template.
+        Template = "template",
+    }
+}
+
+words! {
+    /// How the agent gets onto a node.
+    Delivery {
+        /// It is in the image.
+        Baked = "baked",
+        /// User data fetches it from the store.
+        Pulled = "pulled",
+    }
+}
+
+words! {
+    /// How instances are bought.
+    Capacity {
+        /// On demand.
+        OnDemand = "on-demand",
+        /// Spot.
+        Spot = "spot",
+        /// From a Capacity Block.
+        CapacityBlock = "capacity-block",
+    }
+}
+
+words! {
+    /// The order in which a roll starts and ends nodes.
+    Strategy {
+        /// A new node is Ready before an old one is drained.
+        Surge = "surge",
+        /// An old node ends before a new one starts.
+        Minimal = "minimal",
+    }
+}
+
+impl Capacity {
+    /// EKS's spelling.
+    pub fn eks_name(self) -> &'static str {
+        match self {
+            Self::OnDemand => "ON_DEMAND",
+            Self::Spot => "SPOT",
+            Self::CapacityBlock => "CAPACITY_BLOCK",
+        }
+    }
+}
+
+/// How to read a fleet file.
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    /// The present, for warnings of expiry.
+    pub now: OffsetDateTime,
+    /// Whether the files of `signing.trust` are read.
+    pub with_trust: bool,
+}
+
+/// Reads a fleet file. The fleet is whole only if the diagnostics hold no mistake.
+///
+/// An error means that there is not even a part of one to go on checking.
+pub fn load(path: &Path, options: Options) -> Result<(Fleet, Diagnostics)> {
+    let (layers, mut found) = read(path)?;
+    if !layers.complete {
+        return Err(Error::Mistakes(found.into()));
+    }
+    Ok((lower::fleet(&layers, options, &mut found), found))
+}
+
+/// The same for a command that is needed most when something is wrong. Only a mistake in whom the file is for stops it.
+pub fn load_leniently(path: &Path, options: Options) -> Result<(Fleet, Diagnostics)> {
+    let (layers, mut found) = read(path)?;
+    if !layers.complete && !lower::names_target(&layers) {
+        return Err(Error::Mistakes(found.into()));
+    }
+    let fleet = lower::fleet(&layers, options, &mut found);
+    if lower::names_target(&layers) { Ok((fleet, found)) } else { Err(Error::Mistakes(found.into())) }
+}
+
+fn read(path: &Path) -> Result<(layers::Layers, Diagnostics)> {
+    let mut found = Diagnostics::default();
+    if !path.exists() {
+        return Err(Error::invalid(
+            format!("there is no fleet file at {}", path.display()),
+            "name one with `-f`, or start one with `nodeprep init`",
+        ));
+    }
+    Ok((layers::Layers::read(path, &mut found).map_err(Error::Invalid)?, found))
+}
+
+impl Fleet {
+    /// The group of this name. One that is only on AWS has every default.
+    pub fn group_or_blank(&self, name: &str) -> Group {
+        let found = self.groups.iter().find(|group| group.name == name).cloned();
+        found.unwrap_or_else(|| lower::blank_group(&self.cluster, name))
+    }
+
+    /// What has to be looked up before `groups` can be signed without a plan.
+    ///
+    /// A lookup also fills in `private_endpoint`, which changes a manifest with a proxy. So such a group
+    /// is looked up for whenever any group of the file is, and is the same whichever command signs it.
+    pub fn missing_for(&self, groups: &[&Group]) -> Option<Problem> {
+        let depends = self.cluster.private_endpoint.is_none() && groups.iter().any(|it| it.manifest.proxy.is_some());
+        let of_others = || self.cluster.missing_for(&Vec::from_iter(&self.groups)).filter(|_| depends);
+        self.cluster.missing_for(groups).or_else(of_others)
+    }
+
+    /// `delivery.agent` has no default.
+    pub fn require_delivery(&self, groups: &[&Group], found: &mut Diagnostics) {
+        if groups.iter().any(|group| group.delivery.is_none() && group.manifest.os.image().runs_agent()) {
+            let remedy =
+                "under [delivery], add `agent = \"baked\"` if the image has the agent, or `agent = \"pulled\"`";
+            found.error(self.cluster.at, Problem::new("`delivery.agent` is missing", remedy));
+        }
+    }
+
+    /// The groups that `--group` names, or all.
+    pub fn select(&self, names: &[String]) -> Result<Vec<&Group>> {
+        let known: Vec<&str> = self.groups.iter().map(|group| group.name.as_str()).collect();
+        if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+            return Err(Error::invalid(
+                format!("the fleet file has no group `{unknown}`"),
+                diagnostics::suggest(unknown, &known),
+            ));
+        }
+        Ok(self.groups.iter().filter(|group| names.is_empty() || names.contains(&group.name)).collect())
+    }
+}
+
+/// Whether the keys that `--leave-out` gave cover `key`. A table covers its keys, and `all` covers every one.
+pub fn leaves_out(agreed: &[String], key: &str) -> bool {
+    let covers = |agreed: &str| key.strip_prefix(agreed).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    agreed.iter().any(|agreed| agreed == "all" || covers(agreed))
+}
+
+/// A cluster's CA, written out afresh, so that line ends and wrapping cannot change a digest.
+pub fn clean_cluster_ca(encoded: &str) -> Option<String> {
+    let found = certs::read(&text::from_base64(encoded)?).ok()?;
+    Some(text::base64(found.iter().map(certs::Certificate::pem).collect::<String>()))
+}
+
+/// The fleet file's JSON Schema.
+pub fn schema() -> Value {
+    let mut schema = FileKeys::SHAPE.schema();
+    schema["$schema"] = json!("https://json-schema.org/draft/2020-12/schema");
+    schema["title"] = json!("nodeprep fleet file");
+    schema["required"] = json!(["version"]);
+    // The cluster's name may come from an include.
+    schema["anyOf"] = json!([
+        { "required": ["include"] },
+        { "required": ["cluster"], "properties": { "cluster": { "required": ["name"] } } },
+    ]);
+    schema
+}
+
+/// The fleet file's reference page, in Markdown.
+pub fn reference() -> String {
+    reference::page(&FileKeys::SHAPE)
+}

@@ -1,0 +1,187 @@
+//! Turns a merged `[node]` into a manifest's steps, inlining the files that it names.
+
+use std::collections::BTreeMap;
+
+use nodeprep_manifest::{
+    Kubelet, MAX_MANIFEST_BYTES, Manifest, MaxPods, Os, Problem, Script, Source,
+    certs::{
+        Certificate, {self},
+    },
+    sections,
+};
+use time::OffsetDateTime;
+
+use super::{
+    Compute, disks,
+    field::Field,
+    keys::{KubeletKeys, NodeKeys},
+    mirrors, node_files, owners, proxy, scripts, system,
+    tree::Setting,
+};
+use crate::{
+    diagnostics::{Diagnostics, Place},
+    expiry, files,
+};
+
+/// Remembers each certificate and script by its place, since many groups inherit the same ones.
+pub struct NodeReader {
+    now: OffsetDateTime,
+    bundles: BTreeMap<Place, Option<String>>,
+    scripts: BTreeMap<Place, Option<Script>>,
+}
+
+impl NodeReader {
+    pub fn new(now: OffsetDateTime) -> Self {
+        Self { now, bundles: BTreeMap::new(), scripts: BTreeMap::new() }
+    }
+
+    pub fn read(&mut self, node: Field<NodeKeys>, compute: &Compute, manifest: &mut Manifest, found: &mut Diagnostics) {
+        let mut room = Room(Some(MAX_MANIFEST_BYTES));
+        for (name, entry) in node.certs().entries() {
+            let Some(source) = entry.file().given().or(entry.pem().given()) else {
+                found.error(
+                    entry.at(),
+                    Problem::new(format!("the certificate `{name}` has no content"), "add `file` or `pem`"),
+                );
+                continue;
+            };
+            let bundle = self
+                .bundles
+                .entry(source.at)
+                .or_insert_with(|| bundle(name, entry.file().text(), source, true, self.now, found));
+            if !room.takes(bundle.as_ref().map_or(0, String::len), source.at, found) {
+                return;
+            }
+            manifest.certs.extend(bundle.clone().map(|pem| (name.clone(), pem)));
+        }
+        for (registry, entry) in node.mirrors().entries() {
+            let mut certificates = |key: Field<String>, needs_ca| {
+                let source = key.given()?;
+                let read = || bundle(registry, source.as_text(), source, needs_ca, self.now, found);
+                self.bundles.entry(source.at).or_insert_with(read).clone()
+            };
+            let (ca, client_cert) = (certificates(entry.ca(), true), certificates(entry.client_cert(), false));
+            if !room.takes(ca.iter().chain(&client_cert).map(String::len).sum(), entry.at(), found) {
+                return;
+            }
+            // containerd looks a registry up in lower case.
+            let name = registry.to_lowercase();
+            if manifest.mirrors.insert(name.clone(), mirrors::read(&name, entry, ca, client_cert, found)).is_some() {
+                found.error(
+                    entry.at(),
+                    Problem::new(format!("`{name}` has two mirrors, spelt differently"), "keep one of them"),
+                );
+            }
+        }
+        manifest.disks = disks::read(node, compute, found);
+        for (path, entry) in node.files().entries() {
+            let Some(file) = node_files::read(path, entry, found) else { continue };
+            if let Source::Text(inlined) | Source::Base64(inlined) = &file.source
+                && !room.takes(inlined.len(), entry.at(), found)
+            {
+                return;
+            }
+            manifest.files.insert(path.clone(), file);
+        }
+        for entry in node.scripts().items() {
+            let script = self.scripts.entry(entry.at()).or_insert_with(|| scripts::read(entry, found));
+            if !room.takes(script.as_ref().map_or(0, |script| script.run.len()), entry.at(), found) {
+                return;
+            }
+            manifest.scripts.extend(script.clone());
+        }
+        if let Some(entry) = node.kubelet().if_given() {
+            manifest.kubelet = kubelet(entry, manifest.os, found);
+        }
+        manifest.proxy = node.proxy().if_given().and_then(|entry| proxy::read(entry, found));
+        manifest.on_failure = node.on_failure().value();
+        system::read(node, manifest, found);
+        owners::check(node, manifest, found);
+    }
+}
+
+/// The bytes that one manifest may still inline. Once they run out, no further file is read for it.
+struct Room(Option<usize>);
+
+impl Room {
+    fn takes(&mut self, bytes: usize, at: Place, found: &mut Diagnostics) -> bool {
+        self.0 = self.0.and_then(|left| left.checked_sub(bytes));
+        if self.0.is_none() {
+            let what = "with this, the manifest is over the limit of 16 MiB";
+            found.error(at, Problem::new(what, "have the node fetch large files, with `url` and `sha256`"));
+        }
+        self.0.is_some()
+    }
+}
+
+/// The certificates in `file`, or else in the text of `source`, as clean PEM.
+fn bundle(
+    name: &str,
+    file: Option<&str>,
+    source: &Setting,
+    needs_ca: bool,
+    now: OffsetDateTime,
+    found: &mut Diagnostics,
+) -> Option<String> {
+    let read = match file {
+        Some(file) => files::read(&found.path_from(source.at, file), MAX_MANIFEST_BYTES)
+            .and_then(|bytes| certs::read(&bytes).map_err(|problem| problem.at(file))),
+        // What is not a certificate may be a key.
+        None => certs::read(source.as_text()?.as_bytes())
+            .map_err(|problem| problem.at(format!("`{name}`")))
+            .inspect_err(|_| found.conceal(source.at)),
+    };
+    let certificates = found.check(source.at, read)?;
+    // A bundle of many may well hold one that has run out. One that holds no other is of no use to any node.
+    let is_useless = certificates.iter().all(|certificate| certificate.not_after < now);
+    for certificate in &certificates {
+        let about = format!("`{name}`: the certificate {}", certificate.subject);
+        if let Some(expiry) = expiry::of_certificate(certificate, now) {
+            let problem = Problem::new(format!("{about} {expiry}"), "replace it with the current one");
+            if is_useless { found.error(source.at, problem) } else { found.warn(source.at, problem) }
+        }
+        if needs_ca && !certificate.is_ca {
+            found.warn(
+                source.at,
+                Problem::new(
+                    format!("{about} is not a CA"),
+                    "give the CA that issued it; Amazon Linux leaves any other out of its bundle",
+                ),
+            );
+        }
+    }
+    Some(certificates.iter().map(Certificate::pem).collect())
+}
+
+fn kubelet(entry: Field<KubeletKeys>, os: Os, found: &mut Diagnostics) -> Kubelet {
+    let max_pods = entry.max_pods().get().map(|text| match text.parse() {
+        Ok(count @ 1..) => MaxPods::Count(count),
+        _ => MaxPods::Expression(text),
+    });
+    if let Some(MaxPods::Expression(text)) = &max_pods {
+        let verdict = if text.parse::<f64>().is_ok() {
+            Err(Problem::new("`max_pods` is out of range", "give a whole number above 0"))
+        } else {
+            sections::kubelet::max_pods_expression_on(os.image())
+        };
+        found.check(entry.max_pods().at(), verdict);
+    }
+    for (flag, at) in entry.flags().texts() {
+        found.check(at, sections::kubelet::flag_on(os.image(), flag));
+    }
+    let config = || entry.config().given().into_iter().flat_map(Setting::raw_entries);
+    let field = |name: &str| config().find(|(key, _)| *key == name).map(|(_, value)| value.at);
+    let flag = entry.flags().texts().find(|(flag, _)| flag.starts_with("--max-pods")).map(|(_, at)| at);
+    if let Some(at) = field("maxPods").or(flag).filter(|_| max_pods.is_some()) {
+        found.error(at, Problem::new("this sets the pod limit, and so does `max_pods`", "keep `max_pods`"));
+    }
+    for (key, value) in config().filter(|(key, _)| key.contains(['_', '-'])) {
+        let remedy = "write the keys of `config` in camelCase, as KubeletConfiguration does";
+        found.error(value.at, Problem::new(format!("kubelet would ignore `{key}`"), remedy));
+    }
+    if let Some(at) = field("registerWithTaints") {
+        found.error(at, Problem::new("nodeprep sets the taints itself", "use the group's `taints`"));
+    }
+    let config = config().map(|(key, value)| (key.clone(), value.json())).collect();
+    Kubelet { max_pods, config, flags: entry.flags().get().unwrap_or_default() }
+}

@@ -1,0 +1,121 @@
+//! Reads one `[node.files]` entry.
+
+use std::os::unix::fs::MetadataExt;
+
+use nodeprep_manifest::{
+    File, MAX_MANIFEST_BYTES, Problem, Source, rules,
+    sections::{
+        files::USUAL_MODE,
+        {self},
+    },
+    text,
+};
+
+use super::{
+    field::Field,
+    keys::{GroupKeys, NodeFileKeys},
+    tree::{Setting, Value},
+    values,
+};
+use crate::{credentials, diagnostics::Diagnostics, files};
+
+/// The keys of which a file has exactly one, and whether each is given.
+fn sources(entry: Field<NodeFileKeys>) -> [(&'static str, bool); 4] {
+    let [content, file, url] = [entry.content(), entry.file(), entry.url()].map(|key| (key.spelling, key.is_given()));
+    [content, file, url, (entry.secret().spelling, entry.secret().is_given())]
+}
+
+/// Before `layer` is laid over `tree`: a file that gets a new source loses its old one.
+pub fn forget_other_sources(tree: &mut Setting, layer: &Setting) {
+    let node = Field::<GroupKeys>::of(layer).node();
+    for (path, later) in node.files().entries().filter(|(_, later)| sources(*later).iter().any(|(_, is)| *is)) {
+        let earlier = tree.raw_mut(node.spelling).and_then(|it| it.raw_mut(node.files().spelling)?.raw_mut(path));
+        if let Some(Setting { value: Value::Table(keys), .. }) = earlier {
+            for (key, is_given) in
+                sources(later).into_iter().chain([(later.sha256().spelling, later.sha256().is_given())])
+            {
+                if !is_given {
+                    keys.remove(key);
+                }
+            }
+        }
+    }
+}
+
+/// `None` if the entry is mistaken.
+pub fn read(path: &str, entry: Field<NodeFileKeys>, found: &mut Diagnostics) -> Option<File> {
+    let given = sources(entry).iter().filter(|(_, is_given)| *is_given).count();
+    let refuse = |found: &mut Diagnostics, at, what: &str, remedy: &str| {
+        found.error(at, Problem::new(format!("the file {path} {what}"), remedy));
+    };
+    if given != 1 && !entry.is_mistaken() {
+        let what = if given == 0 { "has no content" } else { "has several sources" };
+        refuse(found, entry.at(), what, "give one of `content`, `file`, `url` and `secret`");
+        return None;
+    }
+    match (entry.url().if_given(), entry.sha256().if_given()) {
+        (Some(url), None) => {
+            refuse(found, url.at(), "has a `url` but no `sha256`", "add its hash; the signature covers only that")
+        }
+        (None, Some(hash)) => refuse(found, hash.at(), "has a `sha256` but no `url`", "remove it"),
+        _ => {}
+    }
+    let is_verbatim = entry.verbatim().value();
+    let source = match (entry.content().text(), entry.secret().get(), entry.url().get()) {
+        (Some(content), ..) if is_verbatim => Source::Text(content.into()),
+        (Some(content), ..) => Source::Text(content.replace("\r\n", "\n")),
+        (_, Some(secret), _) => Source::Secret(secret),
+        (.., Some(url)) => Source::Download { url, sha256: values::digest(entry.sha256().text()?).ok()? },
+        _ => {
+            let (at, name) = (entry.file().at(), entry.file().text()?);
+            let bytes = files::read(&found.path_from(at, name), MAX_MANIFEST_BYTES);
+            if !is_verbatim && bytes.as_deref().is_ok_and(is_wide_text) {
+                let what =
+                    format!("{name} looks like UTF-16 text, which few programs on a node read, and arrives as it is");
+                found.warn(at, Problem::new(what, "save it as UTF-8, or set `verbatim = true`"));
+            }
+            let inline = |bytes| inlined(bytes, is_verbatim).map_err(|problem| problem.at(name));
+            found.check(at, bytes.and_then(inline))?
+        }
+    };
+    let is_executable =
+        |name| found.path_from(entry.file().at(), name).metadata().is_ok_and(|it| it.mode() & 0o100 != 0);
+    let usual = match &source {
+        Source::Secret(_) => 0o600,
+        // A bucket is private, and what comes from it may be meant to stay so.
+        Source::Download { url, .. } if url.starts_with("s3://") => 0o600,
+        _ if entry.file().text().is_some_and(is_executable) => 0o755,
+        _ => USUAL_MODE,
+    };
+    let given = entry.mode().text().and_then(values::mode_bits);
+    let (mode, owner, restart) = (given.unwrap_or(usual), entry.owner().get(), entry.restart().distinct());
+    let mut file = File { source, mode, owner, restart, keep_mode: false };
+    // Each wish is spelt with as little as says it, so that older agents take all that they can honour.
+    match (given.is_none() && file.secret().is_none(), file.keeps_mode()) {
+        (true, false) => file.keep_mode = true,
+        (false, true) => file.owner = Some("0:0".into()),
+        _ => {}
+    }
+    found.check(entry.mode().at(), sections::files::mode(&file)).map(|()| file)
+}
+
+/// Text is cleaned as scripts are, so that a checkout on Windows gives the same digest. Only UTF-8
+/// without NUL counts as text: anything else may be a program or a database, and stays as it is.
+fn inlined(bytes: Vec<u8>, is_verbatim: bool) -> Result<Source, Problem> {
+    rules::plain_text(&String::from_utf8_lossy(&bytes).replace('\0', ""))?;
+    credentials::check(&bytes)?;
+    if let Ok(found) = str::from_utf8(&bytes)
+        && !found.contains('\0')
+    {
+        let clean = text::clean(found);
+        if !is_verbatim || clean == found {
+            return Ok(Source::Text(clean));
+        }
+    }
+    Ok(Source::Base64(text::base64(bytes)))
+}
+
+fn is_wide_text(bytes: &[u8]) -> bool {
+    let is_plain = |text: String| text.chars().all(|c| !c.is_control() || c.is_whitespace());
+    str::from_utf8(bytes).is_err() && text::decode(bytes).is_ok_and(is_plain)
+}

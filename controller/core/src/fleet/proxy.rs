@@ -1,0 +1,75 @@
+//! Reads `[node.proxy]`, and warns of the calls that a node makes before it can use one.
+
+use nodeprep_manifest::{Problem, Proxy, image::Join, region::service_host, store::Address};
+
+use super::{
+    Delivery, Group,
+    field::Field,
+    keys::{FileKeys, GroupKeys, ProxyKeys},
+    secrets,
+};
+use crate::diagnostics::{Diagnostics, suggest};
+
+pub fn read(entry: Field<ProxyKeys>, found: &mut Diagnostics) -> Option<Proxy> {
+    match (entry.https().if_given(), entry.http().if_given()) {
+        (None, None) => {
+            found.error(entry.at(), Problem::new("the proxy has no URL", "add `https = \"http://HOST:PORT\"`"));
+            return None;
+        }
+        (None, Some(http)) => found.warn(
+            http.at(),
+            Problem::new("`http` alone leaves registries and AWS, which speak HTTPS, unproxied", "add `https`"),
+        ),
+        _ => {}
+    }
+    let url = |key: Field<String>| key.text().map(|url| url.trim_end_matches('/').to_owned());
+    let mut proxy = Proxy {
+        https: url(entry.https()),
+        http: url(entry.http()),
+        no_proxy: Proxy::ALWAYS_DIRECT.map(Into::into).into(),
+        credentials: secrets::read(entry.credentials(), found),
+    };
+    entry.no_proxy().texts().for_each(|(host, _)| proxy.bypass(host));
+    Some(proxy)
+}
+
+/// The certificates that user data carries for the first fetch.
+pub fn fetch_certs(group: &Group, tree: Field<GroupKeys>, top: Field<FileKeys>, found: &mut Diagnostics) -> String {
+    let certs = &group.manifest.certs;
+    if !top.delivery().certs().is_given() {
+        let is_web = matches!(top.delivery().store().get(), Some(Address::Web(_)));
+        return certs.values().filter(|_| is_web || group.manifest.proxy.is_some()).cloned().collect();
+    }
+    let known: Vec<&str> = tree.node().certs().entries().map(|(name, _)| name.as_str()).collect();
+    for item in top.delivery().certs().items() {
+        if let Some(name) = item.text().filter(|name| !known.contains(name)) {
+            let remedy = if known.is_empty() { "add it under [node.certs]".into() } else { suggest(name, &known) };
+            found.error(item.at(), Problem::new(format!("group `{}` has no certificate `{name}`", group.name), remedy));
+        }
+    }
+    top.delivery().certs().distinct().iter().filter_map(|name| certs.get(name)).cloned().collect()
+}
+
+pub fn check(group: &Group, tree: Field<GroupKeys>, top: Field<FileKeys>, found: &mut Diagnostics) {
+    let Some(proxy) = &group.manifest.proxy else { return };
+    let region = group.manifest.region.as_deref().unwrap_or("REGION");
+    let ec2 = service_host("ec2", region);
+    let skips_call =
+        group.raw_node_config.as_ref().is_some_and(|spec| spec["featureGates"]["InstanceIdNodeName"] == true);
+    if group.manifest.os.image().join == Join::Nodeadm && !proxy.is_direct(&ec2) && !skips_call {
+        let what = "nodeadm calls EC2 before any user data runs, so before the node has a proxy's CA or credentials";
+        let remedy = format!(
+            "if the proxy needs either, add an EC2 VPC endpoint and put \"{ec2}\" in `no_proxy`; or set `raw.node_config.featureGates.InstanceIdNodeName = true`, which needs an access entry of type EC2"
+        );
+        found.warn(tree.node().proxy().at(), Problem::new(what, remedy));
+    }
+    let Some(secret) = &proxy.credentials else { return };
+    let keeper = service_host(secret.service.as_str(), secret.region().unwrap_or(region));
+    let store = top.delivery().store().get().filter(|_| group.delivery == Some(Delivery::Pulled));
+    for host in store.map(|store| store.host(region)).into_iter().chain([keeper]).filter(|host| !proxy.is_direct(host))
+    {
+        let what = format!("a node must reach {host} before it has the proxy's credentials");
+        let remedy = "reach it through a VPC endpoint and put it in `no_proxy`, or have the proxy let it through";
+        found.warn(tree.node().proxy().credentials().at(), Problem::new(what, remedy));
+    }
+}

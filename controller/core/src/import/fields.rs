@@ -1,0 +1,110 @@
+//! A YAML document whose fields are taken out as they are read, so that the rest can be named.
+
+use nodeprep_manifest::{Problem, text};
+use serde_json::{Map, Value};
+
+use super::sheet::Table;
+use crate::{json::pruned, redact::redacted};
+
+pub struct Fields(Value);
+
+/// A scalar as text, as the Go and Python tools read one where they expect a string.
+pub fn text_of(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+/// A taint from `key=value:Effect`, or from a table of those three.
+pub fn taint(value: &Value) -> Value {
+    let [key, text, effect] = ["key", "value", "effect"].map(|name| text_of(&value[name]).unwrap_or_default());
+    match value {
+        Value::Object(_) if text.is_empty() => format!("{key}:{effect}").into(),
+        Value::Object(_) => format!("{key}={text}:{effect}").into(),
+        other => other.clone(),
+    }
+}
+
+impl Fields {
+    /// Each document of a YAML file.
+    pub fn parse(bytes: &[u8]) -> Result<Vec<Self>, Problem> {
+        let documents: Vec<Value> = serde_saphyr::from_multiple(&text::decode(bytes)?).map_err(|error| {
+            // The rest of the message quotes the file, which may hold passwords.
+            let first = error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
+            Problem::new(format!("this is not YAML: {}", redacted(&first)), "mend it there")
+        })?;
+        Ok(documents.into_iter().map(Self).collect())
+    }
+
+    pub fn of(value: Value) -> Self {
+        Self(value)
+    }
+
+    pub fn peek(&self, path: &str) -> &Value {
+        path.split('.').fold(&self.0, |value, key| &value[key])
+    }
+
+    /// The value at a dotted path, if it is set and `fits`. One that does not fit stays, to be named later.
+    fn take_if(&mut self, path: &str, fits: fn(&Value) -> bool) -> Option<Value> {
+        let value = path.split('.').try_fold(&mut self.0, |value, key| value.get_mut(key))?;
+        fits(value).then(|| value.take())
+    }
+
+    pub fn take(&mut self, path: &str) -> Option<Value> {
+        self.take_if(path, |value| !value.is_null())
+    }
+
+    /// Gives a taken field back.
+    pub fn put(&mut self, key: &str, value: Value) {
+        self.0[key] = value;
+    }
+
+    pub fn text(&mut self, path: &str) -> Option<String> {
+        text_of(&self.take_if(path, |value| text_of(value).is_some())?)
+    }
+
+    pub fn number(&mut self, path: &str) -> Option<i64> {
+        self.take_if(path, |value| text_of(value).is_some_and(|text| text.trim().parse::<i64>().is_ok()))
+            .and_then(|value| text_of(&value)?.trim().parse().ok())
+    }
+
+    /// Whether it is there and true.
+    pub fn flag(&mut self, path: &str) -> bool {
+        self.take_if(path, Value::is_boolean) == Some(true.into())
+    }
+
+    pub fn list(&mut self, path: &str) -> Option<Vec<Value>> {
+        serde_json::from_value(self.take_if(path, Value::is_array)?).ok()
+    }
+
+    pub fn map(&mut self, path: &str) -> Map<String, Value> {
+        self.take_if(path, Value::is_object).and_then(|value| serde_json::from_value(value).ok()).unwrap_or_default()
+    }
+
+    /// Copies a table of strings, such as labels, entry by entry.
+    pub fn copy_texts(&mut self, path: &str, table: &mut Table, key: &str) {
+        for (name, value) in self.map(path) {
+            let text = if value.is_null() { Some(String::new()) } else { text_of(&value) };
+            table.set_in(key, &name, text.map_or(value, Value::from));
+        }
+    }
+
+    /// What has not been taken.
+    pub fn rest(self) -> Map<String, Value> {
+        serde_json::from_value(pruned(self.0)).unwrap_or_default()
+    }
+
+    /// Names what has not been taken, and says `why`. The values are not shown, since they may be secret.
+    pub fn leave_rest(self, table: &mut Table, why: &str) {
+        let name = |(key, value): (String, Value)| match value.as_object() {
+            Some(inner) => inner.keys().map(|name| format!("`{key}.{name}`")).collect(),
+            None => vec![format!("`{key}`")],
+        };
+        let names: Vec<String> = self.rest().into_iter().flat_map(name).collect();
+        if !names.is_empty() {
+            table.leave_out(format!("{}{why}", names.join(", ")));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Which of AWS's images suits a group's instance types, and where it is published.
+
+use nodeprep_manifest::{Os, Problem};
+
+use crate::fleet::Group;
+
+/// The Ubuntu release whose EKS image is looked up.
+const UBUNTU: &str = "24.04";
+
+/// What an image must support of one instance type.
+#[derive(Debug, Clone, Copy)]
+pub struct Processors {
+    pub is_arm: bool,
+    pub has_nvidia: bool,
+    pub has_neuron: bool,
+}
+
+impl Processors {
+    /// By EC2's naming rules, where EC2 cannot be asked: in `m7gd.large`, `m` is the series, and
+    /// the `g` among the options after the generation is Graviton.
+    pub fn named(instance_type: &str) -> Self {
+        let family = instance_type.split('.').next().unwrap_or_default();
+        let (series, options) = family.split_once(|c: char| c.is_ascii_digit()).unwrap_or((family, ""));
+        Self {
+            is_arm: family == "a1" || options.contains('g'),
+            has_nvidia: matches!(series, "g" | "gr" | "p") && family != "g4ad",
+            has_neuron: matches!(series, "inf" | "trn"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Accelerator {
+    None,
+    Nvidia,
+    Neuron,
+}
+
+/// What the instance types need of an image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Hardware {
+    os: Os,
+    is_arm: bool,
+    accelerator: Accelerator,
+}
+
+impl Hardware {
+    /// Instance types without an accelerator run on any variant of their architecture.
+    pub fn of(group: &Group, machines: &[Processors]) -> Result<Self, Problem> {
+        let types = || machines.iter();
+        let is_arm = types().any(|found| found.is_arm);
+        if is_arm && types().any(|found| !found.is_arm) {
+            return Err(Problem::new(
+                "`instance_types` mixes arm64 and x86_64, and one image cannot run on both",
+                "make a group for each",
+            ));
+        }
+        let accelerator = match (types().any(|found| found.has_nvidia), types().any(|found| found.has_neuron)) {
+            (true, true) if group.ami.is_none() => {
+                return Err(Problem::new(
+                    "`instance_types` mixes NVIDIA and Neuron, which need different images",
+                    "make a group for each",
+                ));
+            }
+            (true, _) => Accelerator::Nvidia,
+            (_, true) => Accelerator::Neuron,
+            _ => Accelerator::None,
+        };
+        Ok(Self { os: group.manifest.os, is_arm, accelerator })
+    }
+
+    pub fn architecture(self) -> &'static str {
+        if self.is_arm { "arm64" } else { "x86_64" }
+    }
+
+    fn variant(self) -> &'static str {
+        match self.accelerator {
+            Accelerator::None => "standard",
+            Accelerator::Nvidia => "nvidia",
+            Accelerator::Neuron => "neuron",
+        }
+    }
+
+    /// EKS's name for the image; for Ubuntu, which it lacks, a name of ours.
+    pub fn ami_type(self) -> String {
+        let architecture = if self.is_arm { "ARM_64" } else { "x86_64" };
+        match self.os {
+            Os::Al2023 => format!("AL2023_{architecture}_{}", self.variant().to_uppercase()),
+            Os::Al2 if !self.is_arm && self.accelerator != Accelerator::None => "AL2_x86_64_GPU".into(),
+            Os::Al2 => format!("AL2_{architecture}"),
+            Os::Ubuntu => format!("UBUNTU_{architecture}"),
+            // Its standard variant has the Neuron driver.
+            Os::Bottlerocket if self.accelerator == Accelerator::Nvidia => {
+                format!("BOTTLEROCKET_{architecture}_NVIDIA")
+            }
+            Os::Bottlerocket => format!("BOTTLEROCKET_{architecture}"),
+        }
+    }
+
+    /// The Kubernetes version of a release. Bottlerocket's releases serve every version, so it is the `usual` one.
+    pub fn kubernetes_of<'a>(self, release: &'a str, usual: &'a str) -> &'a str {
+        if self.os == Os::Bottlerocket { usual } else { minor_version(release) }
+    }
+
+    /// The parameter with the AMI's id: of `release`, or else the newest for Kubernetes `version`.
+    pub fn parameter(self, version: &str, release: Option<&str>) -> String {
+        let version = release.map_or(version, |release| self.kubernetes_of(release, version));
+        let (folder, image) = match self.os {
+            Os::Bottlerocket => {
+                let flavour = if self.accelerator == Accelerator::Nvidia { "-nvidia" } else { "" };
+                // Its folders are named for the version alone, without the commit.
+                let which = release.and_then(|release| release.split('-').next()).unwrap_or("latest");
+                let architecture = self.architecture();
+                return format!("/aws/service/bottlerocket/aws-k8s-{version}{flavour}/{architecture}/{which}/image_id");
+            }
+            Os::Ubuntu => {
+                let architecture = if self.is_arm { "arm64" } else { "amd64" };
+                return format!(
+                    "/aws/service/canonical/ubuntu/eks/{UBUNTU}/{version}/stable/current/{architecture}/hvm/ebs-gp3/ami-id"
+                );
+            }
+            Os::Al2023 => (
+                format!("amazon-linux-2023/{}/{}", self.architecture(), self.variant()),
+                format!("node-al2023-{}-{}", self.architecture(), self.variant()),
+            ),
+            Os::Al2 if self.is_arm => ("amazon-linux-2-arm64".into(), "arm64-node".into()),
+            Os::Al2 if self.accelerator != Accelerator::None => ("amazon-linux-2-gpu".into(), "gpu-node".into()),
+            Os::Al2 => ("amazon-linux-2".into(), "node".into()),
+        };
+        let which = release
+            .and_then(|release| release.rsplit('-').next())
+            .map_or("recommended".into(), |day| format!("amazon-eks-{image}-{version}-v{day}"));
+        format!("/aws/service/eks/optimized-ami/{version}/{folder}/{which}/image_id")
+    }
+}
+
+/// `1.33` of `1.33.0-20260101`.
+pub fn minor_version(release: &str) -> &str {
+    release.rsplit_once('.').map_or(release, |(minor, _)| minor)
+}
+
+/// The group's `release`, unless it is the latest.
+pub fn dated(group: &Group) -> Option<&str> {
+    group.compute.release.as_deref().filter(|release| *release != "latest")
+}
+
+/// The parameter with the release of the image in `image_parameter`.
+pub fn release_parameter(image_parameter: &str) -> String {
+    let is_bottlerocket = image_parameter.contains("/bottlerocket/");
+    image_parameter.replace("/image_id", if is_bottlerocket { "/image_version" } else { "/release_version" })
+}

@@ -1,0 +1,67 @@
+//! What a group's instances are launched with, whether `apply` makes them or an export describes them.
+
+mod data;
+mod hardware;
+
+use std::collections::BTreeMap;
+
+pub use data::{Known, data, first_efa_card, own_instance_type, volumes};
+pub use hardware::{Hardware, Processors, dated, minor_version, release_parameter};
+use nodeprep_manifest::kubelet::{Effect, GROUP_LABEL};
+
+use crate::{
+    fleet::{Group, Placement},
+    model::Tags,
+    names,
+    names::{CLUSTER_TAG, GROUP_TAG},
+};
+
+/// How the tags start from which Cluster Autoscaler learns an empty group's labels and taints.
+pub const LABEL_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/";
+pub const TAINT_TAG: &str = "k8s.io/cluster-autoscaler/node-template/taint/";
+
+/// The user's tags, and the two that make a resource nodeprep's.
+pub fn group_tags(group: &Group) -> Tags {
+    let ours = [(CLUSTER_TAG.into(), group.manifest.cluster.clone()), (GROUP_TAG.into(), group.name.clone())];
+    group.compute.tags.clone().into_iter().chain(ours).collect()
+}
+
+/// The name of a group's template.
+pub fn name(group: &Group) -> String {
+    names::resource(&group.manifest.cluster, &group.name)
+}
+
+/// The name of its own placement group. One cannot be changed, so each kind has its own name.
+pub fn placement_name(group: &Group) -> Option<String> {
+    let Some(Placement::Own { strategy, partitions, level }) = &group.compute.placement else { return None };
+    let detail = partitions.map(|count| count.to_string()).or(level.clone()).map(|detail| format!("-{detail}"));
+    Some(format!("{}.{strategy}{}", name(group), detail.unwrap_or_default()))
+}
+
+/// EKS's spelling.
+pub fn eks_effect(effect: Effect) -> &'static str {
+    match effect {
+        Effect::NoSchedule => "NO_SCHEDULE",
+        Effect::PreferNoSchedule => "PREFER_NO_SCHEDULE",
+        Effect::NoExecute => "NO_EXECUTE",
+    }
+}
+
+/// The tags that tell Cluster Autoscaler what the group's nodes would be.
+pub fn node_tags(group: &Group) -> BTreeMap<String, String> {
+    let (labels, taints) = (group.registration.labels.iter(), group.registration.taints.iter());
+    let labels = labels.map(|(key, value)| (format!("{LABEL_TAG}{key}"), value.clone()));
+    let taints = taints.map(|taint| (format!("{TAINT_TAG}{}", taint.key), format!("{}:{}", taint.value, taint.effect)));
+    labels.chain(taints).chain([(format!("{LABEL_TAG}{GROUP_LABEL}"), group.name.clone())]).collect()
+}
+
+/// Those, and the tags by which it finds a self-managed group.
+pub fn scaling_group_tags(group: &Group) -> BTreeMap<String, String> {
+    let cluster = &group.manifest.cluster;
+    let own = [
+        (format!("kubernetes.io/cluster/{cluster}"), "owned".into()),
+        (format!("k8s.io/cluster-autoscaler/{cluster}"), "owned".into()),
+        ("k8s.io/cluster-autoscaler/enabled".into(), "true".into()),
+    ];
+    own.into_iter().chain(node_tags(group)).collect()
+}

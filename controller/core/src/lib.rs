@@ -1,0 +1,33 @@
+//! All of the controller that makes no call: plain values in, plain values out.
+//!
+//! [`fleet`] reads and checks the file, [`release`] signs one group's manifest, and [`user_data`] wraps it for EC2.
+//! [`export`] writes a fleet for another tool, and [`import`] reads another tool's. [`planner`] turns the fleet and
+//! the [`world`] that was observed into a [`plan`], and [`rollout`] decides each step of carrying that out.
+
+#![allow(missing_docs, reason = "only nodeprep's own crates use it, and a name that says all needs no comment")]
+
+mod credentials;
+pub mod diagnosis;
+pub mod diagnostics;
+mod error;
+pub mod expiry;
+pub mod export;
+pub mod files;
+pub mod fleet;
+pub mod import;
+pub mod json;
+pub mod launch;
+pub mod model;
+pub mod names;
+pub mod plan;
+pub mod planner;
+pub mod policy;
+pub mod redact;
+pub mod release;
+pub mod rollout;
+pub mod signer;
+pub mod style;
+pub mod user_data;
+pub mod world;
+
+pub use error::{Error, Result};

@@ -1,0 +1,165 @@
+//! Launch templates, instances, and what they refer to.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Tags;
+
+/// A launch template.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Template {
+    /// Its id.
+    pub id: String,
+    /// Its name.
+    pub name: String,
+    /// Its default version.
+    pub default: i64,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+/// One version of a template.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Version {
+    /// Its number.
+    pub number: i64,
+    /// Its description.
+    pub description: String,
+    /// When it was made, in seconds since 1970.
+    pub created: Option<i64>,
+    /// The ARN of whoever made it.
+    pub author: String,
+    /// Its `LaunchTemplateData`, spelt as in the API.
+    pub data: Value,
+}
+
+/// An instance.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Instance {
+    /// Its id.
+    pub id: String,
+    /// `running`, `terminated` and so on.
+    pub state: String,
+    /// Its private DNS name, which is usually its node's name.
+    pub private_name: String,
+    /// Whether it has a public IPv4 address.
+    pub has_public_address: bool,
+    /// Its security groups.
+    pub security_groups: Vec<String>,
+    /// The name of its instance profile.
+    pub profile: Option<String>,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+impl Instance {
+    /// Whether it is being terminated, or has been.
+    pub fn is_ending(&self) -> bool {
+        matches!(self.state.as_str(), "shutting-down" | "terminated")
+    }
+}
+
+/// A placement group.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PlacementGroup {
+    /// Its name.
+    pub name: String,
+    /// Its id; empty before it exists.
+    pub id: String,
+    /// Its ARN; empty before it exists.
+    pub arn: String,
+    /// `cluster`, `spread` or `partition`.
+    pub strategy: String,
+    /// The number of partitions.
+    pub partitions: Option<i32>,
+    /// `rack` or `host`.
+    pub level: Option<String>,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+/// An instance that holds a place in a group.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Occupant {
+    /// Its availability zone.
+    pub zone: String,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+/// An AMI.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Image {
+    /// `x86_64` or `arm64`.
+    pub architecture: String,
+    /// The root volume's device name.
+    pub root_device: String,
+    /// The size of the root volume's snapshot.
+    pub root_gib: Option<i32>,
+    /// The device names of all its EBS volumes.
+    pub devices: Vec<String>,
+}
+
+/// An instance type.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct InstanceType {
+    /// Whether it is `arm64`; else it is `x86_64`.
+    pub is_arm: bool,
+    /// Whether it has NVIDIA GPUs.
+    pub has_nvidia: bool,
+    /// Whether it has Inferentia or Trainium chips.
+    pub has_neuron: bool,
+    /// Whether it has instance storage.
+    pub has_instance_store: bool,
+    /// How many EFA interfaces it takes.
+    pub efa_interfaces: i32,
+    /// How many interfaces each of its network cards takes, by the card's index.
+    pub network_cards: Vec<i32>,
+    /// The placement strategies that it supports.
+    pub strategies: Vec<String>,
+}
+
+/// A subnet.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Subnet {
+    /// Its VPC.
+    pub vpc: String,
+    /// Its availability zone.
+    pub zone: String,
+    /// Whether it gives its instances a public IPv4 address.
+    pub gives_public_address: bool,
+}
+
+/// A security group.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecurityGroup {
+    /// Its VPC.
+    pub vpc: String,
+    /// Whether it has rules that allow all traffic both to and from itself.
+    pub allows_itself: bool,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+/// A capacity reservation or Capacity Block.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reservation {
+    /// The instance type that it holds.
+    pub instance_type: String,
+    /// Its availability zone.
+    pub zone: String,
+    /// Whether it is a Capacity Block.
+    pub is_block: bool,
+    /// How many more instances it has room for.
+    pub free: Option<i32>,
+}

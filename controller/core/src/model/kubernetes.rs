@@ -1,0 +1,83 @@
+//! Nodes, pods, disruption budgets, and the caller's rights to them.
+
+use std::collections::BTreeMap;
+
+use nodeprep_manifest::words;
+use serde::{Deserialize, Serialize};
+
+/// On a node that nodeprep is draining. Its value says whether someone had cordoned the node before.
+pub const DRAINING: &str = "nodeprep/draining";
+
+/// A node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    /// Its name.
+    pub name: String,
+    /// The EC2 instance that its provider id names.
+    pub instance: Option<String>,
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+    /// Its annotations.
+    pub annotations: BTreeMap<String, String>,
+    /// Whether it is cordoned.
+    pub is_cordoned: bool,
+    /// Whether it is Ready.
+    pub is_ready: bool,
+    /// How many volumes are attached to it.
+    pub volumes: usize,
+    /// What kubelet says of its readiness.
+    pub message: String,
+}
+
+impl Node {
+    /// Whether nodeprep has cordoned it.
+    pub fn is_draining(&self) -> bool {
+        self.is_cordoned && self.annotations.contains_key(DRAINING)
+    }
+}
+
+/// A pod.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pod {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// What tells it from an earlier pod of its name.
+    pub uid: String,
+    /// Whether it belongs to its node: a DaemonSet's pod, or the mirror of a static one.
+    pub is_of_node: bool,
+    /// Whether it has succeeded or failed.
+    pub has_ended: bool,
+    /// When its grace period ends, in seconds since 1970, if it is being deleted.
+    pub ends_at: Option<i64>,
+}
+
+/// A PodDisruptionBudget that needs some of its pods to stay.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    /// `namespace/name`.
+    pub name: String,
+    /// How many pods it lets go now.
+    pub allowed: usize,
+    /// The node of each of its Ready pods that a drain would evict.
+    pub nodes: Vec<String>,
+}
+
+words! {
+    /// A verb on a resource of the core API, in every namespace.
+    Right {
+        ListNodes = "list nodes",
+        PatchNodes = "patch nodes",
+        ListPods = "list pods",
+        Evict = "create pods/eviction",
+    }
+}
+
+impl Right {
+    /// All that a drain takes.
+    pub const DRAIN: [Self; 4] = [Self::ListNodes, Self::PatchNodes, Self::ListPods, Self::Evict];
+}

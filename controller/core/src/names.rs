@@ -1,0 +1,72 @@
+//! The names and tags by which nodeprep knows its own resources. Later releases must keep reading them.
+
+use nodeprep_manifest::Digest;
+
+use crate::model::Tags;
+
+/// The tag that names a resource's cluster. Nothing without it is ever changed.
+pub const CLUSTER_TAG: &str = "nodeprep/cluster";
+
+/// The tag that names a resource's group.
+pub const GROUP_TAG: &str = "nodeprep/group";
+/// The fleet file's `owner`. Instances do not get it, so that giving a file an owner replaces no node.
+pub const OWNER_TAG: &str = "nodeprep/owner";
+/// On an instance profile, since IAM is global.
+pub const REGION_TAG: &str = "nodeprep/region";
+/// The tag of all that belongs to a canary, with a sum of what it runs; also its nodes' label and taint.
+pub const CANARY_TAG: &str = "nodeprep/canary";
+/// A sum of the settings that were last applied to a group. If the file still has those and the
+/// group has not, that is drift.
+pub const APPLIED_TAG: &str = "nodeprep/applied";
+/// On a template: the numbers of the versions that `rollback` took its group away from.
+pub const HELD_TAG: &str = "nodeprep/held";
+
+/// The label by which EKS names a node's group.
+pub const NODE_GROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
+/// The tag by which EKS names an instance's node group.
+pub const NODE_GROUP_TAG: &str = "eks:nodegroup-name";
+/// The tag by which Auto Scaling names an instance's group.
+pub const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
+
+/// The longest name of a template or an instance profile.
+const LONGEST: usize = 128;
+
+/// The group that a resource belongs to, if nodeprep made it.
+pub fn group_of<'a>(cluster: &str, tags: &'a Tags) -> Option<&'a String> {
+    tags.get(GROUP_TAG).filter(|_| tags.get(CLUSTER_TAG).is_some_and(|name| name == cluster))
+}
+
+/// What the name of every template, Auto Scaling group, instance profile and placement group
+/// starts with. Neither a cluster's name nor a group's can hold a dot.
+pub fn prefix(cluster: &str) -> String {
+    // With a group's 63 characters, a name must stay within the 128 of templates and profiles.
+    match cluster.len() {
+        ..=54 => format!("nodeprep.{cluster}."),
+        _ => format!("nodeprep.{}-{}.", &cluster[..41], Digest::of(cluster).short()),
+    }
+}
+
+/// The name of the template, and of any Auto Scaling group, of a group's canary.
+pub fn canary(cluster: &str, group: &str) -> String {
+    match group.len() {
+        ..=53 => format!("{}{group}.canary", prefix(cluster)),
+        _ => format!("{}{}-{}.canary", prefix(cluster), &group[..40], Digest::of(group).short()),
+    }
+}
+
+/// The name of a group's template.
+pub fn resource(cluster: &str, group: &str) -> String {
+    prefix(cluster) + group
+}
+
+/// The names that a group's Auto Scaling group can have. One that replaces another takes the other name.
+pub fn scaling_groups(cluster: &str, group: &str) -> [String; 2] {
+    [resource(cluster, group), resource(cluster, group) + ".2"]
+}
+
+/// The name of a group's instance profile. Each role has its own, since running nodes take up a profile's new role.
+pub fn profile(cluster: &str, group: &str, region: &str, role: &str) -> String {
+    let (start, end) =
+        (resource(cluster, group), format!(".{region}.{}", Digest::of(format!("{group} {role}")).short()));
+    format!("{}{end}", &start[..start.len().min(LONGEST - end.len())])
+}

@@ -1,0 +1,216 @@
+//! What `plan` prints and `apply` carries out: one list, so that the two cannot disagree.
+
+mod impact;
+mod op;
+pub mod show;
+pub mod stored;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use impact::Impact;
+use nodeprep_manifest::{Problem, store::Address, words};
+pub use op::{CanaryCheck, How, Managed, NewVersion, Op, Retag, Roll, SelfManaged};
+use serde::Serialize;
+use stored::Item;
+
+use crate::{
+    model::{Tags, TemplateRef, kubernetes::Right},
+    world::Question,
+};
+
+/// The way from what AWS has to what the fleet file asks.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In the order in which they are made.
+    pub changes: Vec<Change>,
+    /// What is worth knowing, but changes nothing.
+    pub notes: Vec<Note>,
+    /// What keeps the plan from being carried out.
+    pub problems: Vec<Problem>,
+    /// Why `apply` would stop before its first write, although the plan is sound: it lacks the Kubernetes API.
+    pub blocker: Option<String>,
+    /// The groups that stay on a version that `rollback` took them to.
+    pub held: BTreeSet<String>,
+    /// What it has no answer to, and why if that is known.
+    pub questions: BTreeMap<Question, Option<String>>,
+    /// What carrying it out will not prove.
+    pub unproven: BTreeSet<String>,
+    /// For each group whose template exists, the version that it is to use.
+    pub targets: BTreeMap<String, Target>,
+    /// Everything that the groups' user data refers to.
+    pub stored: BTreeMap<Address, Item>,
+}
+
+/// A template version, and the newest one that the template is known to have.
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub template: TemplateRef,
+    pub latest: i64,
+}
+
+words! {
+    /// What happens to a resource.
+    Verb {
+        Create = "create",
+        Change = "change",
+        Replace = "replace",
+        Delete = "delete",
+        Wait = "wait",
+        Prove = "prove",
+    }
+}
+
+/// One resource's change, as people read it and as it is made.
+#[derive(Debug, Clone, Serialize)]
+pub struct Change {
+    pub group: Option<String>,
+    pub action: Verb,
+    pub resource: &'static str,
+    pub name: String,
+    pub details: Vec<String>,
+    /// Whether it undoes something that was done outside nodeprep.
+    pub drift: bool,
+    /// How many of the last `details` say how nodes are replaced, and not what differs.
+    #[serde(skip)]
+    pub method: usize,
+    #[serde(skip)]
+    pub impact: Impact,
+    /// The Kubernetes rights without which it must not start.
+    #[serde(skip)]
+    pub needs: BTreeSet<Right>,
+    #[serde(skip)]
+    pub ops: Vec<Op>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Note {
+    pub group: Option<String>,
+    pub message: String,
+}
+
+impl Change {
+    pub fn new(action: Verb, resource: &'static str, name: impl Into<String>) -> Self {
+        Self {
+            group: None,
+            action,
+            resource,
+            name: name.into(),
+            details: Vec::new(),
+            drift: false,
+            method: 0,
+            impact: Impact::default(),
+            needs: BTreeSet::new(),
+            ops: Vec::new(),
+        }
+    }
+
+    #[must_use]
+    pub fn say(mut self, detail: impl Into<String>) -> Self {
+        self.details.push(detail.into());
+        self
+    }
+
+    #[must_use]
+    pub fn op(mut self, op: Op) -> Self {
+        self.ops.push(op);
+        self
+    }
+
+    pub fn count(&mut self, impact: Impact) {
+        self.impact = self.impact + impact;
+    }
+
+    /// What differs.
+    pub fn differences(&self) -> &[String] {
+        &self.details[..self.details.len() - self.method]
+    }
+
+    /// Adds a detail of how nodes are replaced. No other may follow it.
+    pub fn by(&mut self, method: impl Into<String>) {
+        self.details.push(method.into());
+        self.method += 1;
+    }
+
+    /// Adds a change of tags, unless it is empty.
+    pub fn retag(&mut self, actual: &Tags, retag: Retag, op: impl FnOnce(Retag) -> Op) {
+        if !retag.is_empty() {
+            self.details.extend(retag.describe("tag", actual));
+            self.ops.push(op(retag));
+        }
+    }
+}
+
+impl Plan {
+    /// Adds a change, unless it does nothing.
+    pub fn add(&mut self, group: Option<&str>, change: Change) {
+        self.changes.extend((!change.ops.is_empty()).then(|| Change { group: group.map(Into::into), ..change }));
+    }
+
+    pub fn note(&mut self, group: Option<&str>, message: impl Into<String>) {
+        self.notes.push(Note { group: group.map(Into::into), message: message.into() });
+    }
+
+    /// Whether AWS is in the middle of something, so that what follows is not known yet.
+    pub fn must_wait(&self) -> bool {
+        self.changes.iter().any(|change| change.action == Verb::Wait)
+    }
+
+    pub fn ops(&self) -> impl Iterator<Item = &Op> {
+        self.changes.iter().flat_map(|change| &change.ops)
+    }
+
+    pub fn turns_auto_mode_off(&self) -> bool {
+        self.ops().any(|op| matches!(op, Op::SetAutoMode(mode) if !mode.enabled))
+    }
+
+    pub fn ask(&mut self, question: Question) {
+        self.questions.entry(question).or_default();
+    }
+
+    /// Everything that it could not check, or will not.
+    pub fn unchecked(&self) -> Vec<String> {
+        let open = self.questions.iter().map(|(question, why)| match why {
+            Some(why) => format!("{question}: {why}"),
+            None => question.to_string(),
+        });
+        open.chain(self.unproven.iter().cloned()).collect()
+    }
+
+    pub fn of<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Change> {
+        self.changes.iter().filter(move |change| change.group.as_deref() == Some(group))
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut by_group: BTreeMap<_, Impact> = BTreeMap::new();
+        for change in &self.changes {
+            let sum = by_group.entry(&change.group).or_default();
+            *sum = *sum + change.impact;
+        }
+        let all = by_group.values().fold(Impact::default(), |sum, impact| sum + *impact);
+        let nodes_replaced = by_group.values().map(|impact| impact.replaced()).sum();
+        let succeeded = nodes_replaced - all.rolled;
+        Totals {
+            nodes_replaced,
+            nodes_added: all.added - succeeded,
+            nodes_removed: all.removed - succeeded,
+            capacity_lost: (all.removed - all.added).max(0),
+            estimated_seconds: all.time.as_secs(),
+        }
+    }
+}
+
+/// What a whole plan does to nodes. A canary's count only towards the time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Totals {
+    pub nodes_replaced: i32,
+    pub nodes_added: i32,
+    pub nodes_removed: i32,
+    /// How many fewer nodes the cluster ends with.
+    pub capacity_lost: i32,
+    pub estimated_seconds: u64,
+}
+
+/// The key in [`Plan::targets`] of a group's canary. No group's name holds a dot.
+pub fn canary_key(group: &str) -> String {
+    format!("{group}.canary")
+}

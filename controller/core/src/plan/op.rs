@@ -1,0 +1,196 @@
+//! The writes and waits that a plan is made of.
+
+use std::time::Duration;
+
+use nodeprep_manifest::{Digest, envelope::Envelope, store::Address};
+use serde_json::Value;
+
+use super::stored::Item;
+use crate::{
+    fleet::Judge,
+    model::{
+        Bounds, GroupRef, Size, Tags, TemplateRef,
+        autoscaling::Launches,
+        ec2::PlacementGroup,
+        eks::{AccessEntry, AutoMode, ConfigChange, ImageRelease, NodeGroupSpec},
+        iam::Profile,
+        kubernetes::Node,
+    },
+    release::Draft,
+    world::journal::Journal,
+};
+
+/// One write, with the wait that follows it. Those that use a template use their group's [`super::Target`], or
+/// in a change that proves something, the canary's.
+#[derive(Debug, Clone)]
+pub enum Op {
+    Upload(Address, Item),
+    SetAutoMode(AutoMode),
+    CreatePlacementGroup(PlacementGroup),
+    NewVersion(Box<NewVersion>),
+    SetDefaultVersion,
+    TagEc2(String, Retag),
+    CreateProfile(String, Tags),
+    SetRole {
+        profile: String,
+        old: Option<String>,
+        new: String,
+    },
+    /// Gives back nodes that an apply which was cut off has left cordoned.
+    Uncordon(Vec<Node>),
+    CreateAccessEntry(AccessEntry),
+    CreateNodeGroup(Box<NodeGroupSpec>),
+    TagNodeGroup(String, Retag),
+    ConfigureNodeGroup(String, ConfigChange),
+    /// Soaks and judges the canary that the ops before it have started.
+    Judge(Box<CanaryCheck>),
+    RemoveCanary,
+    BeginRoll(Box<Roll>),
+    Roll(Box<Roll>),
+    /// Drops the journal of a roll whose group is being replaced.
+    ForgetRoll,
+    /// Puts these tags on the Auto Scaling groups that EKS made for a node group.
+    TagForAutoscaler(String, Tags),
+    CreateScalingGroup {
+        name: String,
+        launches: Launches,
+        size: Size,
+        tags: Tags,
+    },
+    UpdateScalingGroup {
+        name: String,
+        launches: Launches,
+        bounds: Bounds,
+    },
+    TagScalingGroup(String, Retag),
+    /// Keeps an Auto Scaling group from evening its zones out, for which it would end nodes undrained.
+    SuspendRebalancing(String),
+    /// Drains and ends the nodes that a group's new bounds leave no room for, this many at a time.
+    Shrink(GroupRef, Bounds, usize),
+    AwaitCluster,
+    /// Waits until EKS says that a new node group's nodes have joined.
+    AwaitActive(String),
+    /// Waits for a new Auto Scaling group's nodes, each with this manifest.
+    AwaitNodes(String, Digest),
+    /// Waits for the nodes of a group that takes another's place.
+    AwaitSuccessor(GroupRef),
+    AwaitNodeGroup(String),
+    /// Waits for a node group that is being made, and deletes it if the agent fails on one of its nodes.
+    AwaitCreation(String),
+    AwaitGone(GroupRef),
+    /// Drains a group's nodes, this many at a time.
+    Drain(GroupRef, usize),
+    Delete(GroupRef),
+    DeleteAccessEntry(String),
+    DeleteProfile(Profile),
+    DeletePlacementGroup(String),
+    DeleteTemplate(String),
+}
+
+/// A template version to make, with its template if the group has no [`super::Target`] yet.
+#[derive(Debug, Clone)]
+pub struct NewVersion {
+    pub template_name: String,
+    pub template_tags: Tags,
+    /// Its data, still without user data.
+    pub data: Value,
+    /// What kind of image was looked up for it, if one was.
+    pub image_family: Option<String>,
+    /// The version that serves until this one does.
+    pub follows: Option<i64>,
+    pub draft: Draft,
+    /// A valid envelope that exists already.
+    pub envelope: Option<Envelope>,
+}
+
+/// A change of tags.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Retag {
+    pub set: Tags,
+    pub remove: Tags,
+}
+
+impl Retag {
+    /// Other tools tag our resources too, so a tag that is not wanted goes only if it `was_ours`.
+    pub fn between(actual: &Tags, wanted: &Tags, was_ours: impl Fn(&str, &str) -> bool) -> Self {
+        let set = wanted.iter().filter(|(key, value)| actual.get(*key) != Some(value));
+        let remove = actual.iter().filter(|(key, value)| !wanted.contains_key(*key) && was_ours(key, value));
+        let owned = |(key, value): (&String, &String)| (key.clone(), value.clone());
+        Self { set: set.map(owned).collect(), remove: remove.map(owned).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.set.is_empty() && self.remove.is_empty()
+    }
+
+    /// The words for it, given what was there.
+    pub fn describe(&self, noun: &str, actual: &Tags) -> Vec<String> {
+        let set = self.set.iter().map(|(key, value)| match actual.get(key) {
+            Some(old) => format!("{noun} {key}: {old:?} -> {value:?}"),
+            None => format!("{noun} {key} = {value:?} added"),
+        });
+        set.chain(self.remove.keys().map(|key| format!("{noun} {key} removed"))).collect()
+    }
+}
+
+/// What a canary has to show.
+#[derive(Debug, Clone)]
+pub struct CanaryCheck {
+    pub group_ref: GroupRef,
+    /// The value of its tag, which tells it from another apply's canary.
+    pub sum: String,
+    pub manifest: Digest,
+    pub soak: Duration,
+    pub judge: Option<Judge>,
+}
+
+/// A roll, as it is planned.
+#[derive(Debug, Clone)]
+pub struct Roll {
+    pub how: How,
+    /// What is written down for it, but for `to`, which may be a version that is yet to be made.
+    pub journal: Journal,
+    /// What an earlier roll has left written down.
+    pub open: Option<Journal>,
+    /// The version to return to if it fails, or why there is none.
+    pub rollback_to: Result<i64, String>,
+}
+
+#[derive(Debug, Clone)]
+pub enum How {
+    Managed(Managed),
+    SelfManaged(SelfManaged),
+}
+
+#[derive(Debug, Clone)]
+pub struct Managed {
+    pub name: String,
+    /// The version that the plan found it on.
+    pub found: Option<TemplateRef>,
+    /// The EKS image to move to. Without one, it keeps the one that it has.
+    pub image: Option<ImageRelease>,
+}
+
+#[derive(Debug, Clone)]
+pub struct SelfManaged {
+    pub name: String,
+    /// What the plan found it launching.
+    pub found: Launches,
+    pub max: i32,
+    pub max_unavailable: i32,
+    pub may_surge: bool,
+}
+
+impl Roll {
+    pub fn group_ref(&self) -> GroupRef {
+        match &self.how {
+            How::Managed(group) => GroupRef::NodeGroup(group.name.clone()),
+            How::SelfManaged(group) => GroupRef::ScalingGroup(group.name.clone()),
+        }
+    }
+
+    /// The journal, once the version is known.
+    pub fn towards(&self, template: &TemplateRef) -> Journal {
+        Journal { to: template.version.parse().unwrap_or(self.journal.to), ..self.journal }
+    }
+}

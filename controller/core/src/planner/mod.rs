@@ -1,0 +1,254 @@
+//! Decides what to change. Everything here is a pure function of the fleet file and the [`World`].
+//!
+//! The order is what makes an apply safe to cut off. A group's template comes before what is known
+//! only through it and goes after, and nothing is removed until everything new is up.
+
+pub mod access;
+mod adopt;
+mod auto_mode;
+pub mod autoscaler;
+mod canary;
+mod checks;
+mod entries;
+pub mod fitness;
+pub mod history;
+pub mod image;
+mod in_place;
+mod managed;
+pub mod placement;
+mod preflight;
+mod request;
+mod resize;
+mod retire;
+mod roll;
+pub mod rollback;
+mod self_managed;
+mod spec;
+mod template;
+mod unfinished;
+mod versions;
+mod words;
+
+use std::collections::BTreeMap;
+
+pub use canary::alone as canaries;
+pub use checks::identity;
+use nodeprep_manifest::{Digest, Problem};
+pub use request::{Flags, Request, in_scope};
+use versions::Current;
+
+use super::{
+    plan::{Change, Op, Plan, Retag, Verb},
+    world::World,
+};
+use crate::{
+    expiry,
+    fleet::{Group, Kind},
+    launch,
+    model::{GroupRef, Tags, ec2::Version},
+    names,
+    names::OWNER_TAG,
+    release::Supply,
+    world::{Owned, version},
+};
+
+/// Why a group cannot be planned.
+enum GroupError {
+    Bare(Problem),
+    /// One that says its group already.
+    Named(Problem),
+}
+
+impl From<Problem> for GroupError {
+    fn from(problem: Problem) -> Self {
+        Self::Bare(problem)
+    }
+}
+
+impl GroupError {
+    fn of(self, group: &str) -> Problem {
+        match self {
+            Self::Bare(problem) => problem.at(format!("group `{group}`")),
+            Self::Named(problem) => problem,
+        }
+    }
+}
+
+/// One group, with everything that its decisions rest on.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    world: &'a World,
+    request: Request<'a>,
+    supply: &'a Supply,
+    group: &'a Group,
+    owned: &'a Owned,
+}
+
+impl Context<'_> {
+    fn name(&self) -> Option<&str> {
+        Some(&self.group.name)
+    }
+
+    fn resource_name(&self) -> String {
+        names::resource(&self.world.name, &self.group.name)
+    }
+
+    /// The tags of the group's own resources.
+    fn tags(&self) -> Tags {
+        let owner = self.request.fleet.owner.clone().map(|owner| (OWNER_TAG.into(), owner));
+        launch::group_tags(self.group).into_iter().chain(owner).collect()
+    }
+
+    /// How many of `nodes` nodes are replaced at a time.
+    fn at_once(&self, nodes: i32) -> i32 {
+        self.group.compute.max_unavailable.of(nodes)
+    }
+
+    /// The file's earlier tags are those that the version in use gives to instances.
+    fn retag(&self, actual: &Tags, wanted: &Tags) -> Retag {
+        let earlier: Vec<Tags> = self.owned.in_use().into_iter().map(version::instance_tags).collect();
+        Retag::between(actual, wanted, |key, value| {
+            earlier.iter().any(|tags| tags.get(key).is_some_and(|found| found == value))
+        })
+    }
+}
+
+/// What a group goes on using of the resources that it has.
+#[derive(Debug, Default)]
+struct Kept {
+    groups: Vec<GroupRef>,
+    placement_group: Option<String>,
+    /// Whether nodes of an earlier version may outlive this apply.
+    has_old_nodes: bool,
+}
+
+impl Kept {
+    /// For a group whose nodes are to stay as they are, whichever resources run them.
+    fn everything(context: Context) -> Self {
+        let adopted = GroupRef::NodeGroup(context.group.name.clone());
+        let groups = context.owned.group_refs().into_iter().chain([adopted]).collect();
+        Self { groups, placement_group: None, has_old_nodes: true }
+    }
+
+    fn has_scaling_group(&self) -> bool {
+        self.groups.iter().any(|group| matches!(group, GroupRef::ScalingGroup(_)))
+    }
+}
+
+/// How a group's template is to change, as the thing that uses it needs to know.
+struct Switch<'a> {
+    /// The version to use, unless it is yet to be made.
+    to: Option<&'a Version>,
+    /// What changes for nodes, if the template's own change does not say it.
+    details: Vec<String>,
+    /// Whether the version in use was made outside nodeprep.
+    drift: bool,
+    /// The manifest that its nodes are to have.
+    manifest: Digest,
+    /// Whether it stays on its version only because it was rolled back from what the file has.
+    is_held: bool,
+}
+
+impl Switch<'_> {
+    /// The words for moving from the version `from`, or `None` if that is the one to use.
+    fn leaving(&self, from: &str) -> Option<Vec<String>> {
+        let to = self.to.map(|version| version.number.to_string());
+        (to.as_deref() != Some(from)).then(|| {
+            let to = to.map_or("the new one".into(), |number| format!("version {number}"));
+            [vec![format!("moves from template version {from} to {to}")], self.details.clone()].concat()
+        })
+    }
+}
+
+pub fn decide(world: &World, request: Request) -> Plan {
+    let mut plan = Plan { problems: checks::target(world, request), ..Plan::default() };
+    // Whatever else is wrong follows from that.
+    if !plan.problems.is_empty() {
+        return plan;
+    }
+    let mut busy = unfinished::wait(world, request, &mut plan);
+    let mut kept = BTreeMap::new();
+    if !request.destroys {
+        plan.problems.extend(checks::cluster(world, request.fleet));
+    }
+    let mut auto_mode = auto_mode::plan(world, request, &mut plan);
+    // Whatever ends Auto Mode's nodes waits for those that are to take their pods.
+    plan.changes.extend(auto_mode.take_if(|change| !auto_mode::ends_nodes(world, change)));
+    if let Some(supply) = request.supply {
+        for group in request.groups {
+            if busy.contains(&group.name.as_str()) {
+                continue;
+            }
+            if rollback::finish(world, request, group, &mut plan) {
+                busy.push(&group.name);
+                continue;
+            }
+            let context = Context { world, request, supply, group, owned: world.of(&group.name) };
+            let problems = [checks::launch(context), checks::names(context)].concat();
+            let result = if problems.is_empty() {
+                plan_group(context, &mut plan).map_err(|error| vec![error])
+            } else {
+                Err(problems.into_iter().chain(other_problems(context)).map(GroupError::Bare).collect())
+            };
+            match result {
+                Ok(keeps) => drop(kept.insert(group.name.as_str(), keeps)),
+                Err(errors) => plan.problems.extend(errors.into_iter().map(|error| error.of(&group.name))),
+            }
+        }
+    }
+    if plan.problems.is_empty() {
+        retire::plan(world, request, &kept, &busy, &mut plan);
+    }
+    plan.changes.extend(auto_mode);
+    canary::sweep(world, request, &mut plan);
+    unfinished::uncordon(world, request, &mut plan);
+    roll::note_order(&mut plan);
+    preflight::budgets(world, &mut plan);
+    access::check(world, &mut plan);
+    plan
+}
+
+/// What planning would go on to find in a group that has problems already, as far as it can be trusted.
+fn other_problems(context: Context) -> Vec<Problem> {
+    let is_known = |name| context.world.referred.instance_types.contains_key(name);
+    if !context.group.compute.instance_types.iter().all(is_known) {
+        let missing = context.group.ami.iter().filter_map(|id| image::available(context.world, id).err());
+        return missing.collect();
+    }
+    image::choose(context, None).err().into_iter().chain(placement::plan(context, &mut Plan::default()).err()).collect()
+}
+
+fn plan_group(context: Context, plan: &mut Plan) -> Result<Kept, GroupError> {
+    let (group, owned, first) = (context.group, context.owned, plan.changes.len());
+    let placed = placement::plan(context, plan)?;
+    let mut kept = match group.kind {
+        Kind::Managed => managed::plan(context, placed.as_ref(), plan)?,
+        Kind::SelfManaged => self_managed::plan(context, placed.as_ref(), plan)?,
+        Kind::Template => {
+            let default = owned.template.as_ref().map(|template| template.default);
+            let image = image::choose(context, None)?;
+            let current = Current { may_hold: true, ..Current::of(default.and_then(|number| owned.numbered(number))) };
+            let switch = versions::plan(context, group.clone(), &image, placed.as_ref(), current, plan)?;
+            if let Some(details) = default.and_then(|number| switch.leaving(&number.to_string())) {
+                let change = Change {
+                    details,
+                    drift: switch.drift,
+                    ..Change::new(Verb::Change, "launch template", context.resource_name())
+                };
+                plan.add(context.name(), change.say("that version becomes the default").op(Op::SetDefaultVersion));
+            }
+            if owned.journal().is_some() {
+                let change = Change::new(Verb::Change, "launch template", context.resource_name());
+                plan.add(context.name(), change.say("its open roll is dropped").op(Op::ForgetRoll));
+            }
+            Kept { has_old_nodes: true, ..Kept::default() }
+        }
+    };
+    canary::put_first(&mut plan.changes[first..]);
+    kept.placement_group = placed.map(|placed| placed.group.name);
+    preflight::launch(context, plan);
+    for line in expiry::describe(&group.manifest, context.request.now) {
+        plan.note(context.name(), line);
+    }
+    Ok(kept)
+}

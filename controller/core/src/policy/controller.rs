@@ -1,0 +1,231 @@
+//! The policy for whoever runs nodeprep.
+
+use std::collections::BTreeSet;
+
+use nodeprep_manifest::store::Address;
+use serde_json::{Value, json};
+
+use super::scope::{MOST_LISTED, Scope, equals};
+use crate::{
+    fleet::{Fleet, Group, KeySource, Kind, Placement},
+    names::{self},
+};
+
+fn has_canary(group: &Group) -> bool {
+    group.kind != Kind::Template && group.compute.canary > 0
+}
+
+impl Scope<'_> {
+    fn reading(&mut self) {
+        let cluster = &self.fleet.cluster.name;
+        let mut describes = vec![
+            "ec2 DescribeImages DescribeInstanceTypes DescribeLaunchTemplateVersions DescribeLaunchTemplates DescribeSubnets",
+            "ec2 DescribeInstances DescribePlacementGroups DescribeRouteTables DescribeSecurityGroups",
+            "ec2 DescribeInstanceTypeOfferings GetInstanceMetadataDefaults",
+            "autoscaling DescribeAutoScalingGroups DescribeScalingActivities",
+            "elasticloadbalancing DescribeInstanceHealth DescribeLoadBalancers DescribeTargetGroups DescribeTargetHealth",
+        ];
+        describes.extend(self.any(|group| group.compute.key_pair.is_some()).then_some("ec2 DescribeKeyPairs"));
+        describes.extend(
+            self.any(|group| group.compute.capacity_reservation.is_some())
+                .then_some("ec2 DescribeCapacityReservations"),
+        );
+        self.allow("Describe", &describes, &["*".into()], Value::Null);
+        let resources = [
+            self.arn("eks", &format!("cluster/{cluster}")),
+            self.arn("eks", &format!("nodegroup/{cluster}/*")),
+            self.arn("eks", &format!("access-entry/{cluster}/*")),
+        ];
+        self.allow("ReadCluster", &["eks DescribeAccessEntry DescribeCluster DescribeNodegroup DescribeUpdate ListAccessEntries ListAddons ListNodegroups ListUpdates"], &resources, Value::Null);
+        self.allow_ours("ReadConsoles", &["ec2 GetConsoleOutput"], &[self.arn("ec2", "instance/*")], "ResourceTag");
+        if self.any(|group| group.ami.is_none()) {
+            let parameters = ["eks", "canonical", "bottlerocket"]
+                .map(|owner| format!("arn:{}:ssm:{}::parameter/aws/service/{owner}/*", self.partition, self.region));
+            self.allow("FindImages", &["ssm GetParameter"], &parameters, Value::Null);
+        }
+    }
+
+    fn templates(&mut self) {
+        let mut creates = vec!["ec2 CreateLaunchTemplate"];
+        creates.extend(
+            self.any(|group| match group.compute.placement {
+                Some(Placement::Own { .. }) => true,
+                Some(_) => has_canary(group),
+                None => false,
+            })
+            .then_some("ec2 CreatePlacementGroup"),
+        );
+        let resources = [self.arn("ec2", "launch-template/*"), self.arn("ec2", "placement-group/*")];
+        self.allow_ours("CreateTemplates", &creates, &resources, "RequestTag");
+        let changes = [
+            "ec2 CreateLaunchTemplateVersion CreateTags DeleteLaunchTemplate DeletePlacementGroup DeleteTags ModifyLaunchTemplate",
+        ];
+        self.allow_ours("ChangeOwnTemplates", &changes, &resources, "ResourceTag");
+        let on_create = json!(["CreateLaunchTemplate", "CreatePlacementGroup", "RunInstances"]);
+        self.allow("TagOnCreate", &["ec2 CreateTags"], &[self.arn("ec2", "*")], equals("ec2:CreateAction", on_create));
+        if self.any(|group| group.kind != Kind::Template) {
+            // EKS and Auto Scaling try a launch with the caller's own rights. Images, snapshots and
+            // shared subnets are of other accounts.
+            let kinds = [
+                "image",
+                "snapshot",
+                "subnet",
+                "security-group",
+                "key-pair",
+                "placement-group",
+                "capacity-reservation",
+                "volume",
+                "network-interface",
+            ];
+            let parts = kinds.map(|kind| format!("arn:{}:ec2:{}:*:{kind}/*", self.partition, self.region));
+            self.allow("LaunchWith", &["ec2 RunInstances"], &parts, Value::Null);
+            self.allow_ours("LaunchFromOwnTemplates", &["ec2 RunInstances"], &resources[..1], "ResourceTag");
+            self.allow_ours(
+                "LaunchTaggedInstances",
+                &["ec2 RunInstances"],
+                &[self.arn("ec2", "instance/*")],
+                "RequestTag",
+            );
+        }
+    }
+
+    fn groups(&mut self) {
+        let (cluster, prefix) = (&self.fleet.cluster.name, names::prefix(&self.fleet.cluster.name));
+        let scaling = |scope: &Self, name: &str| {
+            [scope.arn("autoscaling", &format!("autoScalingGroup:*:autoScalingGroupName/{name}*"))]
+        };
+        let (the_cluster, node_groups, entries) = (
+            self.arn("eks", &format!("cluster/{cluster}")),
+            self.arn("eks", &format!("nodegroup/{cluster}/*")),
+            self.arn("eks", &format!("access-entry/{cluster}/*")),
+        );
+        // Those of a cluster with this name in another region have that region in theirs.
+        let own_profiles = [self.arn("iam", &format!("instance-profile/{prefix}*.{}.*", self.region))];
+        let mut creates = Vec::new();
+        let mut linked = Vec::new();
+        // Without the cluster's API, or with a new role, a self-managed group's canary is a node group too.
+        if self.any(|group| group.kind == Kind::Managed || has_canary(group)) {
+            creates.push("eks CreateNodegroup TagResource");
+            linked.extend(["eks-nodegroup.amazonaws.com", "autoscaling.amazonaws.com"]);
+        }
+        let managed = self.groups.iter().filter(|group| group.kind == Kind::Managed).map(|group| &group.name);
+        // A successor has a number after the name.
+        let names =
+            Vec::from_iter(managed.flat_map(|name| [name.clone(), format!("{}-?", &name[..name.len().min(61)])]));
+        for names in names.chunks(2 * MOST_LISTED) {
+            let mut condition = equals("aws:ResourceTag/eks:cluster-name", json!(cluster));
+            condition["StringLike"] = json!({ "aws:ResourceTag/eks:nodegroup-name": names });
+            condition["ForAllValues:StringLike"] = json!({ "aws:TagKeys": "k8s.io/cluster-autoscaler/*" });
+            let actions = ["autoscaling CreateOrUpdateTags DeleteTags TerminateInstanceInAutoScalingGroup"];
+            self.allow("TagAndShrinkManagedGroups", &actions, &scaling(self, "eks-"), condition);
+        }
+        if self.any(|group| group.kind == Kind::SelfManaged) {
+            creates.push("eks TagResource");
+            self.allow_entries("NodeAccess", &self.roles(&[Kind::SelfManaged]), "EC2_LINUX");
+            linked.push("autoscaling.amazonaws.com");
+            self.allow_ours(
+                "CreateScalingGroups",
+                &["autoscaling CreateAutoScalingGroup"],
+                &scaling(self, &prefix),
+                "RequestTag",
+            );
+            let changes = [
+                "autoscaling CreateOrUpdateTags DeleteTags SuspendProcesses",
+                "autoscaling TerminateInstanceInAutoScalingGroup UpdateAutoScalingGroup",
+            ];
+            self.allow_ours("ChangeOwnScalingGroups", &changes, &scaling(self, &prefix), "ResourceTag");
+            let changes = ["iam AddRoleToInstanceProfile CreateInstanceProfile TagInstanceProfile"];
+            self.allow("Profiles", &changes, &own_profiles, self.not_anothers("ResourceTag"));
+        }
+        if !creates.is_empty() {
+            // EKS checks the tags of what is being created against the cluster. On a node group or an access entry,
+            // this right would make anyone's ours to delete.
+            self.allow_ours("CreateInCluster", &creates, std::slice::from_ref(&the_cluster), "RequestTag");
+            let roles = [self.arn("iam", "role/aws-service-role/*")];
+            self.allow(
+                "ServiceRoles",
+                &["iam CreateServiceLinkedRole"],
+                &roles,
+                equals("iam:AWSServiceName", json!(BTreeSet::from_iter(linked))),
+            );
+            // Until it exists, IAM knows the role by its name alone.
+            let unmade = [self.arn("iam", "role/AWSServiceRoleForAmazonEKSNodegroup")];
+            self.allow("ReadServiceRoles", &["iam GetRole"], &[roles, unmade].concat(), Value::Null);
+        }
+        // What an earlier version of the file made can always be removed.
+        let changes = [
+            "eks DeleteAccessEntry DeleteNodegroup TagResource UntagResource UpdateNodegroupConfig UpdateNodegroupVersion",
+        ];
+        self.allow_ours("ChangeOwnGroups", &changes, &[node_groups, entries], "ResourceTag");
+        self.allow_ours(
+            "RemoveOwnScalingGroups",
+            &["autoscaling DeleteAutoScalingGroup"],
+            &scaling(self, &prefix),
+            "ResourceTag",
+        );
+        let removal = ["iam DeleteInstanceProfile RemoveRoleFromInstanceProfile"];
+        self.allow("RemoveOwnProfiles", &removal, &own_profiles, self.not_anothers("ResourceTag"));
+        // Who has a role decides whether its access entry may go, also for a role that the file no longer names.
+        let all = [self.arn("iam", "instance-profile/*"), self.arn("iam", "role/*")];
+        self.allow("ReadProfiles", &["iam GetInstanceProfile ListInstanceProfilesForRole"], &all, Value::Null);
+        let mut roles = self.roles(&[Kind::Managed, Kind::SelfManaged]);
+        if let Some(mode) = &self.fleet.cluster.auto_mode {
+            roles.extend(mode.node_role.clone());
+            self.allow("AutoMode", &["eks UpdateClusterConfig"], &[the_cluster], Value::Null);
+            self.allow_entries("AutoModeAccess", mode.node_role.as_slice(), "EC2");
+            let policy =
+                json!(format!("arn:{}:eks::aws:cluster-access-policy/AmazonEKSAutoNodePolicy", self.partition));
+            let entries =
+                Vec::from_iter(mode.node_role.iter().map(|_| self.arn("eks", &format!("access-entry/{cluster}/*"))));
+            self.allow("AutoModePolicy", &["eks AssociateAccessPolicy"], &entries, equals("eks:policyArn", policy));
+        }
+        self.allow(
+            "NodeRoles",
+            &["iam GetRole ListAttachedRolePolicies PassRole SimulatePrincipalPolicy"],
+            &roles,
+            Value::Null,
+        );
+    }
+
+    fn store_and_key(&mut self) {
+        if let Some(store) = self.fleet.store.as_ref().and_then(Address::s3) {
+            let under = |name: &str| self.arn("s3", &format!("{}/{}", store.bucket, store.join(name).key));
+            let (objects, lock) = (
+                [under("agents/*"), under("manifests/*")],
+                [under(&format!("locks/{}.json", self.fleet.cluster.name))],
+            );
+            self.allow("Publish", &["s3 GetObject PutObject"], &objects, Value::Null);
+            self.allow("Lock", &["s3 DeleteObject GetObject PutObject"], &lock, Value::Null);
+            // Without this, S3 answers "denied" for an object that is not there yet.
+            self.allow(
+                "SeeWhatIsMissing",
+                &["s3 GetBucketPolicy ListBucket"],
+                &[self.arn("s3", &store.bucket)],
+                Value::Null,
+            );
+        }
+        if let Some(KeySource::Kms(key)) = &self.fleet.signing_key {
+            let alias = key.find("alias/").map(|start| equals("kms:RequestAlias", json!(key[start..])));
+            let resource = match key {
+                _ if alias.is_some() => self.arn("kms", "key/*"),
+                arn if arn.starts_with("arn:") => arn.clone(),
+                id => self.arn("kms", &format!("key/{id}")),
+            };
+            self.allow("Sign", &["kms GetPublicKey Sign"], &[resource], alias.into());
+        }
+    }
+}
+
+/// All of it in one document. Of what nodeprep did not make, it reaches only the node groups in `adopt`.
+pub fn controller(fleet: &Fleet, groups: &[&Group], adopt: &[String]) -> Value {
+    let mut scope = Scope::new(fleet, groups);
+    scope.reading();
+    scope.templates();
+    scope.groups();
+    scope.store_and_key();
+    let adopted = Vec::from_iter(
+        adopt.iter().map(|name| scope.arn("eks", &format!("nodegroup/{}/{name}/*", fleet.cluster.name))),
+    );
+    scope.allow_ours("Adopt", &["eks TagResource"], &adopted, "RequestTag");
+    scope.finish()
+}

@@ -1,0 +1,51 @@
+//! The policies for the nodes' role.
+
+use std::collections::BTreeSet;
+
+use nodeprep_manifest::{
+    Secret, SecretService, Source,
+    store::{Address, Location},
+};
+use serde_json::Value;
+
+use super::scope::Scope;
+use crate::fleet::{Delivery, Fleet, Group};
+
+/// What the nodes' role needs for nodeprep, if anything, and the AWS policies that any EKS node needs.
+pub fn node(fleet: &Fleet, groups: &[&Group]) -> (Option<Value>, Vec<String>) {
+    let mut scope = Scope::new(fleet, groups);
+    let managed = ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy"]
+        .map(|name| format!("arn:{}:iam::aws:policy/{name}", scope.partition));
+    let mut folders = vec!["manifests/*"];
+    folders.extend(scope.any(|group| group.delivery == Some(Delivery::Pulled)).then_some("agents/*"));
+    let stored =
+        fleet.store.iter().filter_map(Address::s3).flat_map(|store| folders.iter().map(|folder| store.join(folder)));
+    let files = groups.iter().flat_map(|group| group.manifest.files.values()).filter_map(|file| match &file.source {
+        Source::Download { url, .. } => url.parse::<Location>().ok(),
+        _ => None,
+    });
+    let objects: Vec<String> = stored
+        .chain(files.collect::<BTreeSet<_>>())
+        .map(|place| scope.arn("s3", &format!("{}/{}", place.bucket, place.key)))
+        .collect();
+    scope.allow("Fetch", &["s3 GetObject"], &objects, Value::Null);
+
+    let secrets: BTreeSet<Secret> = groups.iter().flat_map(|group| group.manifest.secrets()).collect();
+    for (service, name, action) in [
+        (SecretService::Ssm, "Parameters", "ssm GetParameter"),
+        (SecretService::SecretsManager, "Secrets", "secretsmanager GetSecretValue"),
+    ] {
+        let arn = |secret: &Secret| match (service, secret.id.as_str()) {
+            (_, arn) if arn.starts_with("arn:") => arn.into(),
+            // A version or label may follow the name.
+            (SecretService::Ssm, id) => {
+                scope.arn("ssm", &format!("parameter/{}", id.split(':').next().unwrap_or(id).trim_start_matches('/')))
+            }
+            // Secrets Manager adds six characters of its own.
+            (SecretService::SecretsManager, id) => scope.arn("secretsmanager", &format!("secret:{id}-??????")),
+        };
+        let arns: BTreeSet<String> = secrets.iter().filter(|secret| secret.service == service).map(arn).collect();
+        scope.allow(name, &[action], &Vec::from_iter(arns), Value::Null);
+    }
+    ((!objects.is_empty() || !secrets.is_empty()).then(|| scope.finish()), managed.into())
+}

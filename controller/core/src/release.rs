@@ -1,0 +1,305 @@
+//! One group's signed manifest and user data.
+
+use std::{collections::BTreeMap, path::Path};
+
+use nodeprep_manifest::{
+    Connection, Digest, MAX_MANIFEST_BYTES, Manifest, Problem, Proxy,
+    envelope::Envelope,
+    image::Join,
+    keys::{Algorithm, PublicKey, SigningKey},
+    kubelet::{
+        Registration, {self},
+    },
+    layout::paths,
+    settings::{Fetch, Settings},
+    store::Address,
+    text,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    files,
+    fleet::{Cluster, Delivery, Fleet, Group, Kind},
+    json::merge,
+    user_data::{
+        Contents, Pull, bottlerocket, {self},
+    },
+};
+
+const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+/// The stub refuses a larger download.
+const MAX_AGENT_BYTES: usize = 64 << 20;
+/// A real signature may compress a little worse than the stand-in that a draft is measured with.
+const SIGNATURE_SLACK: usize = 32;
+
+/// What every group's release draws on.
+#[derive(Debug, Clone)]
+pub struct Supply {
+    /// The cluster.
+    pub cluster: Cluster,
+    /// Where large manifests and pulled agents go.
+    pub store: Option<Address>,
+    /// The agent's binaries, by architecture. Empty if no group pulls one.
+    pub agents: BTreeMap<String, Agent>,
+    /// The key that signs.
+    pub signer: PublicKey,
+    /// The keys that nodes are told to trust.
+    pub trust: Vec<PublicKey>,
+}
+
+/// One of the agent's binaries.
+#[derive(Debug, Clone)]
+pub struct Agent {
+    /// Its SHA-256.
+    pub digest: Digest,
+    /// Its bytes.
+    pub content: Vec<u8>,
+}
+
+impl Supply {
+    /// For real nodes. The binaries are read only if one of `groups` pulls them.
+    pub fn new(fleet: &Fleet, groups: &[&Group], signer: PublicKey) -> Result<Self, Problem> {
+        if !fleet.trust.is_empty() && !fleet.trust.contains(&signer) {
+            let what = format!(
+                "the signing key {} is not in `signing.trust`, so every node would refuse its signature",
+                signer.id()
+            );
+            return Err(Problem::new(what, "add its public key there, or sign with a key that is listed"));
+        }
+        let pulls = groups.iter().any(|group| group.delivery == Some(Delivery::Pulled));
+        let agents = if pulls { read_agents(fleet.agent_dir.as_deref())? } else { BTreeMap::new() };
+        let trust = if fleet.trust.is_empty() { vec![signer.clone()] } else { fleet.trust.clone() };
+        Ok(Self { cluster: fleet.cluster.clone(), store: fleet.store.clone(), agents, signer, trust })
+    }
+
+    /// For a rehearsal: a key that is never stored, and example values for whatever the file leaves out.
+    pub fn example(fleet: &Fleet) -> Result<(Self, SigningKey), Problem> {
+        let key = SigningKey::generate(Algorithm::Ed25519)?;
+        let or = |given: &Option<String>, example: &str| Some(given.clone().unwrap_or(example.into()));
+        let cluster = Cluster {
+            region: or(&fleet.cluster.region, "us-east-1"),
+            endpoint: or(&fleet.cluster.endpoint, "https://cluster.example"),
+            certificate_authority: or(
+                &fleet.cluster.certificate_authority,
+                &text::base64(include_str!("example-cluster-ca.pem")),
+            ),
+            service_cidr: or(&fleet.cluster.service_cidr, "10.100.0.0/16"),
+            ..fleet.cluster.clone()
+        };
+        let agents =
+            ARCHITECTURES.map(|name| (name.to_owned(), Agent { digest: Digest::of(name), content: Vec::new() })).into();
+        let trust = if fleet.trust.is_empty() { vec![key.public()] } else { fleet.trust.clone() };
+        Ok((Self { cluster, store: fleet.store.clone(), agents, signer: key.public(), trust }, key))
+    }
+
+    /// The store, and its region if it is in S3, for something that `needs` them.
+    fn store(&self, needs: &str) -> Result<(&Address, Option<String>), Problem> {
+        let remedy = "set `delivery.store` to an S3 bucket in the cluster's region, or to an https URL";
+        let store = self.store.as_ref().ok_or_else(|| Problem::new(needs, remedy))?;
+        let unknown = || Problem::new("nodes need the store's region", "set `cluster.region`");
+        Ok((store, store.s3().map(|_| self.cluster.region.clone().ok_or_else(unknown)).transpose()?))
+    }
+}
+
+fn read_agents(dir: Option<&Path>) -> Result<BTreeMap<String, Agent>, Problem> {
+    let beside = std::env::current_exe().unwrap_or_default().with_file_name("");
+    let dir = dir.unwrap_or(&beside);
+    let mut agents = BTreeMap::new();
+    for (name, path) in ARCHITECTURES
+        .map(|name| (name, dir.join(format!("nodeprep-agent-{name}"))))
+        .into_iter()
+        .filter(|(_, path)| path.exists())
+    {
+        let content = files::read(&path, MAX_AGENT_BYTES)?;
+        if content.is_empty() {
+            return Err(Problem::new(format!("{} is empty", path.display()), "build or download that agent again"));
+        }
+        agents.insert(name.to_owned(), Agent { digest: Digest::of(&content), content });
+    }
+    if agents.is_empty() {
+        let what =
+            format!("{} has neither nodeprep-agent-x86_64 nor nodeprep-agent-aarch64 for nodes to pull", dir.display());
+        return Err(Problem::new(
+            what,
+            "build one with `packaging/build-agent`, and point `delivery.agent_dir` at its folder",
+        ));
+    }
+    Ok(agents)
+}
+
+/// What a node of one group is given, complete but for the signature.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Draft {
+    /// The payload.
+    pub manifest: Manifest,
+    /// Its digest.
+    pub digest: Digest,
+    /// The cluster, where EKS does not supply it.
+    pub connection: Option<Connection>,
+    /// Where the envelope goes, if it does not fit in the user data.
+    pub stored_at: Option<Address>,
+    /// What the user data carries, apart from the envelope.
+    pub contents: Contents,
+}
+
+/// What a node of one group is given.
+#[derive(Debug, Clone)]
+pub struct Release {
+    /// The signed manifest.
+    pub envelope: Envelope,
+    /// What the user data carries.
+    pub contents: Contents,
+    /// The user data.
+    pub user_data: String,
+}
+
+impl Draft {
+    /// Fails if the group needs something that `supply` lacks, or cannot fit.
+    pub fn new(supply: &Supply, group: &Group) -> Result<Self, Problem> {
+        Self::unplaced(supply, group)
+            .and_then(|draft| draft.placed(supply, group))
+            .map_err(|problem| problem.at(format!("group `{}`", group.name)))
+    }
+
+    fn unplaced(supply: &Supply, group: &Group) -> Result<Self, Problem> {
+        let connection = group.bootstraps_itself().then(|| supply.cluster.connection()).transpose()?;
+        let mut manifest = group.manifest.clone();
+        manifest.bootstrap = connection.clone().filter(|_| manifest.os.image().join == Join::BootstrapSh);
+        if let Some(proxy) = &mut manifest.proxy {
+            supply.cluster.direct()?.iter().for_each(|entry| proxy.bypass(entry));
+        }
+        let (digest, registration) = (Digest::of(manifest.payload()), registration(group));
+        if !manifest.os.image().runs_agent() {
+            let mut settings = bottlerocket::settings(&manifest, digest, &registration, connection.as_ref());
+            group.raw_bottlerocket.iter().for_each(|raw| merge(&mut settings, raw));
+            let contents = bottlerocket::contents(digest, settings);
+            return Ok(Self { manifest, digest, connection, stored_at: None, contents });
+        }
+        let pull = (group.delivery == Some(Delivery::Pulled))
+            .then(|| supply.store("a pulled agent needs a store"))
+            .transpose()?
+            .map(|(store, region)| Pull {
+                agents: store.join("agents"),
+                region,
+                pins: supply.agents.iter().map(|(name, agent)| (name.clone(), agent.digest)).collect(),
+            });
+        let node_config = (manifest.os.image().join == Join::Nodeadm)
+            .then(|| node_config(group, kubelet::node_config(&manifest, digest, &registration, connection.as_ref())));
+        let settings = Settings {
+            manifest: Some(paths::DELIVERED_MANIFEST.into()),
+            region: None,
+            trust: vec![paths::DELIVERED_KEYS.into()],
+            cluster: Some(manifest.cluster.clone()),
+            group: Some(manifest.group.clone()),
+            digest: Some(digest),
+            on_failure: manifest.on_failure,
+            taints: registration.taints,
+            labels: registration.labels,
+            fetch: Fetch::default(),
+        };
+        let proxies_eks_part =
+            manifest.proxy.is_some() && manifest.os.image().join == Join::BootstrapSh && connection.is_none();
+        let keys = supply.trust.clone();
+        let contents = Contents { settings, keys, node_config, pull, proxies_eks_part, ..Contents::default() };
+        let mut draft = Self { manifest, digest, connection, stored_at: None, contents };
+        if draft.contents.pull.is_some() {
+            draft.show_the_way(group);
+        }
+        Ok(draft)
+    }
+
+    /// Has the user data carry the proxy and the certificates that the first fetch needs.
+    fn show_the_way(&mut self, group: &Group) {
+        self.contents.fetch_ca = Some(group.fetch_certs.clone()).filter(|pem| !pem.is_empty());
+        self.contents.settings.fetch = Fetch {
+            ca: self.contents.fetch_ca.as_ref().map(|_| paths::FETCH_CA.into()),
+            proxy: self.manifest.proxy.clone().map(|proxy| Proxy { credentials: None, ..proxy }),
+        };
+    }
+
+    /// Moves the envelope to the store if it does not fit. The choice must not depend on the
+    /// signature, which a plan does not have, so it is made with a stand-in of the greatest length.
+    fn placed(mut self, supply: &Supply, group: &Group) -> Result<Self, Problem> {
+        if !self.manifest.os.image().runs_agent() {
+            return self.user_data(None).map(|_| self);
+        }
+        let stand_in: Vec<u8> = ["a", "b", "c"].iter().flat_map(|seed| *Digest::of(seed).as_bytes()).take(72).collect();
+        let envelope = Envelope::signed_by(self.manifest.payload(), &supply.signer, stand_in).to_json();
+        if envelope.len() > MAX_MANIFEST_BYTES {
+            return Err(Problem::new(
+                format!("the manifest is {} bytes, over the limit of 16 MiB", envelope.len()),
+                "inline less in it",
+            ));
+        }
+        let inline = Contents { envelope: Some(envelope), ..self.contents.clone() };
+        if let Err(too_large) = user_data::write(&inline, self.reserved_bytes() + SIGNATURE_SLACK) {
+            let (store, region) = supply.store(&too_large.what)?;
+            let location = store.join(&format!("manifests/{}-{}.json", self.digest.hex(), supply.signer.id()));
+            (self.contents.settings.manifest, self.contents.settings.region) = (Some(location.to_string()), region);
+            self.stored_at = Some(location);
+            self.show_the_way(group);
+            user_data::write(&self.contents, self.reserved_bytes())?;
+        }
+        Ok(self)
+    }
+
+    fn reserved_bytes(&self) -> usize {
+        if self.connection.is_none() { user_data::EKS_PART_BYTES } else { 0 }
+    }
+
+    /// Signs it.
+    pub fn sign(&self, key: &SigningKey) -> Result<Release, Problem> {
+        self.wrap(Envelope::sign(self.manifest.payload(), key)?)
+    }
+
+    /// Completes it with an envelope of its payload.
+    pub fn wrap(&self, envelope: Envelope) -> Result<Release, Problem> {
+        let contents = self.carrying(Some(&envelope));
+        Ok(Release { user_data: self.user_data(Some(&envelope))?, envelope, contents })
+    }
+
+    /// The user data. A stored manifest needs no `envelope` for it.
+    pub fn user_data(&self, envelope: Option<&Envelope>) -> Result<String, Problem> {
+        user_data::write(&self.carrying(envelope), self.reserved_bytes())
+    }
+
+    fn carrying(&self, envelope: Option<&Envelope>) -> Contents {
+        Contents {
+            envelope: envelope
+                .filter(|_| self.stored_at.is_none() && self.manifest.os.image().runs_agent())
+                .map(Envelope::to_json),
+            ..self.contents.clone()
+        }
+    }
+
+    /// The envelope in `json`, if it is this payload signed by `signer`. A P-256 signature differs each
+    /// time, so a valid one is reused rather than changing the user data for nothing.
+    pub fn reusable(&self, json: &[u8], signer: &PublicKey) -> Option<Envelope> {
+        Envelope::parse(json).ok().filter(|envelope| envelope.digest() == self.digest && envelope.is_signed_by(signer))
+    }
+}
+
+/// Ours with `raw.node_config` over it. As in nodeadm's own merge, only the flags add up.
+fn node_config(group: &Group, mut document: Value) -> Value {
+    if let Some(raw) = &group.raw_node_config {
+        let flags =
+            [&document["spec"], raw].map(|spec| spec["kubelet"]["flags"].as_array().cloned().unwrap_or_default());
+        merge(&mut document["spec"], raw);
+        merge(&mut document, &json!({ "spec": { "kubelet": { "flags": flags.concat() } } }));
+        document.sort_all_objects();
+    }
+    document
+}
+
+/// The group's labels and taints, with those that EKS would add only some time after a node has joined.
+fn registration(group: &Group) -> Registration {
+    let mut registration = group.registration.clone();
+    if let Some(ami) = group.ami.as_deref().filter(|_| group.kind == Kind::Managed) {
+        for (key, value) in
+            [("nodegroup", group.name.as_str()), ("nodegroup-image", ami), ("capacityType", group.capacity.eks_name())]
+        {
+            registration.labels.entry(format!("eks.amazonaws.com/{key}")).or_insert(value.into());
+        }
+    }
+    registration
+}

@@ -1,0 +1,75 @@
+//! Takes user data apart again, also as EC2 returns it or after another tool has merged it.
+
+use std::io::Read;
+
+use flate2::read::GzDecoder;
+use mailparse::ParsedMail;
+use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, keys::PublicKey, layout::paths, text};
+
+use super::{Contents, END, MARK, NODE_CONFIG_TYPE, Pull, UNPACK, bottlerocket};
+
+/// Reads user data, which may be in base64, gzip or both. `None` if it is not nodeprep's.
+pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
+    let bytes = unwrapped(bytes);
+    if bytes.len() > MAX_MANIFEST_BYTES {
+        return Err(Problem::new("it unpacks to more than 16 MiB", "check that it is the right file"));
+    }
+    let Ok(source) = text::decode(&bytes) else { return Ok(None) };
+    if let Some(contents) = bottlerocket::read(&source) {
+        return Ok(Some(contents));
+    }
+    let Ok(mail) = mailparse::parse_mail(source.trim_start().as_bytes()) else { return Ok(None) };
+    let bodies = |kind: &'static str| mail.parts().filter(move |part| part.ctype.mimetype == kind).filter_map(body);
+    let Some(hook) = bodies("text/cloud-boothook").find(|body| body.contains(MARK)) else { return Ok(None) };
+    let damaged = |why: String| Problem::new(format!("the user data is damaged: {why}"), "build it again");
+    let file = |path: &str| delivered(&hook, path).ok_or_else(|| damaged(format!("it does not deliver {path}")));
+    Ok(Some(Contents {
+        settings: toml::from_str(&file(paths::SETTINGS)?).map_err(|error| damaged(error.message().into()))?,
+        keys: PublicKey::read_all(file(paths::DELIVERED_KEYS)?.as_bytes()).map_err(|problem| damaged(problem.what))?,
+        envelope: delivered(&hook, paths::DELIVERED_MANIFEST),
+        pull: pull(&hook),
+        fetch_ca: delivered(&hook, paths::FETCH_CA),
+        proxies_eks_part: hook.contains("\nfile=/etc/systemd/system/cloud-final.service.d/"),
+        bottlerocket: None,
+        node_config: bodies(NODE_CONFIG_TYPE).find_map(|body| serde_json::from_slice(&unwrapped(body.as_bytes())).ok()),
+    }))
+}
+
+fn pull(hook: &str) -> Option<Pull> {
+    let between = |start: &str, end: char| hook.split_once(start)?.1.split(end).next();
+    let pin = |pair: &str| {
+        pair.split_once('=').and_then(|(name, hex)| Some((name.to_owned(), format!("sha256:{hex}").parse().ok()?)))
+    };
+    // These are the places where the stub's own code has the address.
+    let in_s3 = between("\n  url=${url:+${url%/}/", '}').map(|path| format!("s3://{path}"));
+    let on_web = || Some(between(" -g -o \"$agent\" \"", '"')?.strip_suffix("/$sum")?.to_owned());
+    Some(Pull {
+        pins: between("\npins='", '\'')?.split(' ').map(pin).collect::<Option<_>>()?,
+        agents: in_s3.or_else(on_web)?.parse().ok()?,
+        // Stored user data may leave the signing to curl.
+        region: between("\n  region=", '\n').or(between("--aws-sigv4 aws:amz:", ':')).map(Into::into),
+    })
+}
+
+fn body(part: &ParsedMail) -> Option<String> {
+    text::decode(&part.get_body_raw().ok()?).ok()
+}
+
+/// The content of the here-document that is written to `path`.
+fn delivered(hook: &str, path: &str) -> Option<String> {
+    let (plain, packed) = (format!("put {path} <<'{END}'"), format!("{UNPACK} put {path}"));
+    let mut lines = hook.lines().skip_while(|line| *line != plain && *line != packed);
+    let opening = lines.next()?;
+    let body: String = lines.take_while(|line| *line != END).map(|line| format!("{line}\n")).collect();
+    if opening == plain { Some(body) } else { String::from_utf8(unwrapped(body.as_bytes())).ok() }
+}
+
+/// Removes a layer of base64, then one of gzip, each if it is there.
+fn unwrapped(bytes: &[u8]) -> Vec<u8> {
+    let bytes = text::decode(bytes).ok().and_then(|text| text::from_base64(&text)).unwrap_or_else(|| bytes.to_vec());
+    let mut plain = Vec::new();
+    match GzDecoder::new(&bytes[..]).take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut plain) {
+        Ok(_) => plain,
+        Err(_) => bytes,
+    }
+}

@@ -1,0 +1,47 @@
+//! What every part of carrying out a plan needs.
+
+use std::{cell::RefCell, collections::BTreeSet, time::Duration};
+
+use nodeprep_aws::Aws;
+use nodeprep_core::{Error, Result, model::GroupRef, release::Supply, rollout::pool::Pool};
+
+use super::{
+    consoles::ConsoleWatcher, kubernetes::Kubernetes, load_balancers::LoadBalancers, observe, progress, signing::Signer,
+};
+
+pub struct Applier<'a> {
+    pub aws: &'a Aws,
+    pub cluster: &'a str,
+    /// Absent when nothing is built, as for `destroy`.
+    pub building: Option<(&'a Supply, &'a Signer)>,
+    /// The bound of each wait.
+    pub timeout: Duration,
+    /// Absent if it cannot be used, or is not needed.
+    pub api: Option<&'a Kubernetes<'a>>,
+    pub consoles: ConsoleWatcher,
+    pub load_balancers: LoadBalancers,
+    /// What it found on the way that it could not check.
+    pub unchecked: RefCell<BTreeSet<String>>,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(aws: &'a Aws, cluster: &'a str, timeout: Duration) -> Self {
+        let (consoles, load_balancers, unchecked) = Default::default();
+        Self { aws, cluster, building: None, timeout, api: None, consoles, load_balancers, unchecked }
+    }
+
+    pub fn could_not_check(&self, what: String) {
+        if self.unchecked.borrow_mut().insert(what.clone()) {
+            progress::warn(format_args!("not checked: {what}"));
+        }
+    }
+
+    pub async fn pool(&self, group_ref: &GroupRef) -> Result<Option<Pool>> {
+        observe::pool(self.aws, self.cluster, self.api, group_ref).await
+    }
+
+    /// The pool of a group that must be there.
+    pub async fn present(&self, group_ref: &GroupRef) -> Result<Pool> {
+        self.pool(group_ref).await?.ok_or_else(|| Error::changed(format_args!("{group_ref} is gone")))
+    }
+}

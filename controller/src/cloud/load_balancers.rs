@@ -1,0 +1,30 @@
+//! Which instances a VPC's load balancers still send traffic to.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures_util::future::try_join_all;
+use nodeprep_aws::{Aws, elb::LoadBalancer};
+use nodeprep_core::{Error, Result};
+use tokio::sync::OnceCell;
+
+use super::observe;
+
+/// A VPC without an endpoint for the service drops the packets for it.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// They are listed once.
+#[derive(Default)]
+pub struct LoadBalancers(OnceCell<Result<Vec<LoadBalancer>, String>>);
+
+impl LoadBalancers {
+    /// The ids of their targets, or why those cannot be read.
+    pub async fn targets(&self, aws: &Aws, cluster: &str) -> Result<BTreeSet<String>, String> {
+        let list = async { Ok::<_, Error>(aws.load_balancers(&observe::cluster(aws, cluster).await?.vpc).await?) };
+        let listed = self.0.get_or_init(async || match tokio::time::timeout(PATIENCE, list).await {
+            Ok(listed) => listed.map_err(|error| error.to_string()),
+            Err(_) => Err("Elastic Load Balancing does not answer".into()),
+        });
+        let targets = try_join_all(listed.await.as_ref()?.iter().map(|balancer| aws.targets(balancer))).await;
+        Ok(targets.map_err(|error| error.to_string())?.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,90 @@
+//! Answers a plan's questions. Each is a check that a caller with fewer rights goes without, and is told so.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use nodeprep_aws::{Aws, iam::Decision};
+use nodeprep_core::{
+    Error, Result,
+    style::span,
+    world::{Question, World},
+};
+use nodeprep_manifest::{region, store::Location};
+
+use crate::cloud::kubernetes::Kubernetes;
+
+/// A VPC without an endpoint for a service drops the packets for it.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+type Answer = Box<dyn FnOnce(&mut World)>;
+
+/// Fills the answers in, and returns why there is none to the others.
+pub async fn answer(
+    aws: &Aws,
+    api: Option<&Kubernetes<'_>>,
+    world: &mut World,
+    questions: Vec<Question>,
+) -> Vec<(Question, String)> {
+    let answers =
+        join_all(questions.iter().map(|question| tokio::time::timeout(PATIENCE, ask(aws, api, world, question)))).await;
+    let mut open = Vec::new();
+    for (question, answer) in questions.into_iter().zip(answers) {
+        match answer {
+            Ok(Ok(record)) => record(world),
+            Ok(Err(Error::Failed(problem))) => open.push((question, problem.what)),
+            Ok(Err(error)) => open.push((question, error.to_string())),
+            Err(_) => open.push((question, format!("no answer came in {}", span(PATIENCE)))),
+        }
+    }
+    open
+}
+
+async fn ask(aws: &Aws, api: Option<&Kubernetes<'_>>, world: &World, question: &Question) -> Result<Answer> {
+    let api = || api.ok_or_else(|| unknown("the Kubernetes API cannot be used"));
+    Ok(match question.clone() {
+        Question::Offerings(name) => {
+            let zones = aws.zones_offering(&name).await?;
+            Box::new(|world| drop(world.referred.offerings.insert(name, zones)))
+        }
+        Question::StoreAccess(role, place) => {
+            let may = may_read(aws, &role, &place).await?;
+            Box::new(move |world| {
+                world.referred.store_access.entry(role).or_default().extend([(place.to_string(), may)])
+            })
+        }
+        Question::RoleUsers(role) => {
+            let (profiles, mut users) = tokio::try_join!(aws.profiles_of(&role), aws.instances_in(&world.cluster.vpc))?;
+            users.retain(|user| !user.is_ending() && user.profile.as_ref().is_some_and(|name| profiles.contains(name)));
+            Box::new(|world| drop(world.referred.role_users.insert(role, users)))
+        }
+        Question::NetworkPlugin => {
+            let has = aws.addons(&world.name).await?.iter().any(|name| name == "vpc-cni")
+                || api()?.has_network_plugin().await?;
+            Box::new(move |world| world.referred.has_network_plugin = Some(has))
+        }
+        Question::Budgets => {
+            let budgets = api()?.budgets().await?;
+            Box::new(|world| world.kubernetes.get_or_insert_default().budgets = Some(budgets))
+        }
+        Question::MetadataTags => {
+            let has = aws.has_metadata_tags().await?;
+            Box::new(move |world| world.referred.has_metadata_tags = Some(has))
+        }
+    })
+}
+
+fn unknown(why: &str) -> Error {
+    Error::failed(why, "")
+}
+
+/// IAM's simulator knows the role's own policies, and not the bucket's.
+async fn may_read(aws: &Aws, role: &str, place: &Location) -> Result<bool> {
+    let object = format!("arn:{}:s3:::{}/{}", region::partition(aws.region()), place.bucket, place.key);
+    match aws.simulate(role, "s3:GetObject", &object).await? {
+        Decision::Allowed => Ok(true),
+        Decision::Denied => Ok(false),
+        Decision::NotAllowed if !aws.has_bucket_policy(&place.bucket).await? => Ok(false),
+        Decision::NotAllowed => Err(unknown("its own policies do not allow it, but the bucket's may")),
+        Decision::Conditional => Err(unknown("that depends on a condition in its policies")),
+    }
+}
