@@ -9,12 +9,14 @@ from pathlib import Path
 import cloud
 import guests
 import programs
+import rehearsal
 from figure import HEADER
 from rig import network
 
 PARTS = {
     "prepare": guests.prepare,
     "power-on": guests.power_on,
+    "rehearse": rehearsal.rehearse,
     "verify": programs.verify,
     "memory": programs.memory,
     "scale": programs.scale,

@@ -5,13 +5,13 @@ use std::{io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use nodeprep_core::{
     Error, Result, fleet,
-    style::{ACCENT, BAD},
+    style::{ACCENT, BAD, printable},
 };
 use nodeprep_manifest::{Problem, envelope::Refusal, report::Code};
 use serde_json::json;
 
 use crate::{
-    commands::{Answer, Common, build, export, iam, import, init, inspect, rehearse, validate},
+    commands::{Answer, Common, build, diff, dry_run, export, iam, import, init, inspect, rehearse, validate},
     output,
 };
 
@@ -39,8 +39,15 @@ enum Command {
     Validate,
     /// Write each group's signed manifest and user data
     Build(build::Build),
-    /// Run the agent on a scratch node, and show what it does; needs no root, key or AWS
-    Try(rehearse::Try),
+    /// Show what a change to the fleet file means for nodes; needs no key or AWS
+    Diff(diff::Diff),
+    /// Show what the agent would write and run, without running it; needs no root, key or AWS
+    Try(dry_run::Try),
+    /// Boot a disk image in a local VM, and run one group's real steps on it; needs QEMU, but no root, key or AWS
+    Rehearse(rehearse::Rehearse),
+    /// What QEMU runs for each connection of that VM
+    #[command(hide = true)]
+    RehearsalServices { folder: std::path::PathBuf },
     /// Explain a manifest or user data; with --trust, verify it
     Inspect(inspect::Inspect),
     #[cfg(feature = "aws")]
@@ -98,7 +105,10 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
         Command::Keygen(keygen) => keygen.run(),
         Command::Validate => validate::run(common),
         Command::Build(build) => build.run(common),
-        Command::Try(rehearsal) => rehearsal.run(common),
+        Command::Diff(diff) => diff.run(common),
+        Command::Try(dry_run) => dry_run.run(common),
+        Command::Rehearse(rehearsal) => rehearsal.run(common),
+        Command::RehearsalServices { folder } => Ok(rehearse::services::serve(folder)),
         Command::Inspect(inspect) => inspect.run(common),
         #[cfg(feature = "aws")]
         Command::Cloud(cloud) => cloud.run(common),
@@ -119,7 +129,8 @@ fn list(problems: &[Problem], code: Option<Code>) -> serde_json::Value {
     let describe = |problem: &Problem| {
         output::say(format_args!(
             "{BAD}error{BAD:#}: {}\n  {ACCENT}help{ACCENT:#}: {}\n",
-            problem.what, problem.remedy
+            printable(&problem.what),
+            printable(&problem.remedy)
         ));
         json!({ "message": problem.what, "remedy": problem.remedy, "code": code })
     };

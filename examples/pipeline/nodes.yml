@@ -24,6 +24,8 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 2
       - &install
         name: Install nodeprep
         run: |
@@ -33,7 +35,8 @@ jobs:
           mkdir nodeprep && tar -xzf nodeprep.tar.gz -C nodeprep --strip-components 1
           echo "$PWD/nodeprep" >>"$GITHUB_PATH"
       - run: nodeprep validate
-      - run: nodeprep try
+      # The checkout is the pull request's merge, so its first parent is the base.
+      - run: nodeprep diff --base HEAD~1 --format markdown >>"$GITHUB_STEP_SUMMARY"
       - uses: aws-actions/configure-aws-credentials@v4
         with:
           role-to-assume: ${{ vars.PLAN_ROLE }}

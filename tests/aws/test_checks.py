@@ -232,3 +232,11 @@ def test_an_expiry_is_named_ahead_and_refused_once_past(project, aws):
     for command in ("validate", "plan", "status"):
         assert day in project.run(command).text, command
     assert expire(-2) in project.refused()
+
+
+def test_kubelets_settings_are_held_against_the_clusters_version(project, web, world):
+    web.update(node={"kubelet": {"config": {"mergeDefaultEvictionSettings": True}}})
+    project.run("validate")
+    assert "came with Kubernetes 1.33" in project.refused()
+    world.upgrade_cluster("1.33")
+    project.converge()

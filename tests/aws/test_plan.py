@@ -46,7 +46,14 @@ def test_a_change_is_told_in_the_users_terms(project, web, world):
         "mirrors": {"docker.io": {"endpoints": ["https://mirror.corp"]}},
     }
     text = project.run("plan").stdout
-    for phrase in ("corp-proxy.* added", "docker.io", "harden", "12 nodes"):
+    for phrase in (
+        "corp-proxy.* added",
+        "docker.io",
+        "harden",
+        "12 nodes",
+        "-echo one",
+        r"\+echo two",
+    ):
         assert re.search(phrase, text), text
     assert not re.search("[A-Za-z0-9+/]{100}|BEGIN|\x1b", text)
 

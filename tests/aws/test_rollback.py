@@ -44,7 +44,7 @@ def test_history_has_digest_signer_time_and_what_changed(project, web, aws, worl
         assert name in views.stored(aws, "manifests")
         made = views.template(aws)["_versions"][entry["version"]]["CreateTime"]
         assert entry["created"] == f"{made:%Y-%m-%dT%H:%M:%SZ}"
-    assert found[2]["changes"] == ["script large changed"]
+    assert found[2]["changes"][:2] == ["script large changed", "    run:"]
     for words in (f"signer {found[2]['signer']} -> {found[3]['signer']}", "HopLimit: 1 -> 2"):
         assert words in "\n".join(found[3]["changes"])
     assert found[4]["changes"] == ["made outside nodeprep", "KeyName: (none) -> ops"]

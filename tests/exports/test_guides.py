@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from aws.project import Project
 from fake_aws import FakeAws
-from rig.host import write
+from rig.host import run, write
 
 PIPELINE = Path(__file__).resolve().parents[2] / "examples/pipeline"
 NEBARI = """
@@ -64,11 +64,19 @@ def test_the_pipeline_signs_only_on_a_merge(project):
     project.file["signing"]["key"] = f"kms:{aws.world.add_kms_key('pipeline')}"
     project.groups["general"] |= {key: ours["defaults"][key] for key in ("node_role", "subnets")}
     workflow = (PIPELINE / "nodes.yml").read_text()
-    *pull_request, merge = re.findall(r"(?:run: |; )nodeprep ([\w -]+)", workflow)
+    *pull_request, merge = re.findall(r"(?:run: |; )nodeprep ([\w ~-]+)", workflow)
 
-    assert pull_request == ["validate", "try", "plan"]
+    assert [command.split()[0] for command in pull_request] == ["validate", "diff", "plan"]
+    git = "git", "-C", project.folder, "-c", "user.name=test", "-c", "user.email=test@example.com"
+    run(*git, "init")
+    for message in ("base", "merge"):
+        project.groups["general"]["labels"] = {"commit": message}
+        project.save()
+        run(*git, "add", ".")
+        run(*git, "commit", "-m", message)
+    assert "labels.commit: base -> merge" in project.run(*pull_request[1].split()).stdout
     for command in pull_request:
-        calls = project.run(command).calls
+        calls = project.run(*command.split()).calls
         assert [call.name for call in calls if call.writes or call.operation == "Sign"] == []
     assert "Sign" in [call.operation for call in project.run(*shlex.split(merge)).calls]
     assert list(aws.state.nodegroups) == ["general"]

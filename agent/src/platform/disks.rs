@@ -3,6 +3,8 @@
 //! NVMe names follow the order of probing. EC2 puts the mapping's name in the controller's identify
 //! data, from which Amazon Linux makes a link; other images have no such link.
 
+use nodeprep_manifest::layout::local_vm;
+
 use crate::sys::Machine;
 
 const INSTANCE_STORE: &str = "Amazon EC2 NVMe Instance Storage";
@@ -10,12 +12,22 @@ const EBS: &str = "Amazon Elastic Block Store";
 /// The vendor's part of the identify data starts with the name, padded with spaces.
 const NAME: std::ops::Range<usize> = 3072..3104;
 
-pub fn is_instance_store(model: &str) -> bool {
+/// The serial number of the controller at `dir` in sysfs, if it is a local VM's.
+fn local_serial(machine: &Machine, dir: &str, model: &str) -> Option<String> {
+    (model == local_vm::MODEL).then(|| machine.root.peek(&format!("{dir}/serial")))?.map(|text| text.trim().into())
+}
+
+/// Whether the controller at `dir` in sysfs, of this `model`, is one of the instance store.
+pub fn is_instance_store(machine: &Machine, dir: &str, model: &str) -> bool {
     model == INSTANCE_STORE
+        || local_serial(machine, dir, model).is_some_and(|it| it.starts_with(local_vm::INSTANCE_STORE))
 }
 
 /// Whether the disk `name`, of this `model`, is the volume `wanted`, such as `sdf`.
 pub fn is_volume(machine: &Machine, name: &str, model: &str, wanted: &str) -> bool {
+    if let Some(serial) = local_serial(machine, &format!("/sys/block/{name}/device"), model) {
+        return serial.strip_prefix(local_vm::VOLUME) == Some(wanted);
+    }
     let path = format!("/dev/{name}");
     let spellings = [wanted.to_owned(), wanted.replacen("sd", "xvd", 1)];
     // An instance without NVMe shows its volumes under their Xen names.

@@ -1,4 +1,4 @@
-//! What the node runs on: its identity, its credentials, the services that it may ask, and its local disks. That is EC2.
+//! What the node runs on: its identity, its credentials, the services that it may ask, and its local disks. That is EC2, or a local VM that answers as it does.
 
 mod aws;
 pub(crate) mod disks;

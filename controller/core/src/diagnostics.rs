@@ -10,7 +10,10 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use nodeprep_manifest::{Problem, text::count};
 use serde_json::{Value, json};
 
-use crate::redact::{mask, redacted};
+use crate::{
+    redact::{mask, redacted},
+    style::printable,
+};
 
 /// More than this many are counted but not shown. Each costs a pass over its file.
 const MOST_SHOWN: usize = 200;
@@ -50,6 +53,8 @@ struct Source {
 pub struct Diagnostics {
     sources: Vec<Source>,
     found: BTreeSet<Diagnostic>,
+    /// What could not be checked.
+    pub unchecked: BTreeSet<String>,
 }
 
 impl Diagnostics {
@@ -71,17 +76,23 @@ impl Diagnostics {
 
     /// Records a mistake.
     pub fn error(&mut self, at: Place, Problem { what, remedy }: Problem) {
-        self.found.insert(Diagnostic { at, is_warning: false, what: redacted(&what), remedy: redacted(&remedy) });
+        self.found.insert(Diagnostic { at, is_warning: false, what: shown(&what), remedy: shown(&remedy) });
     }
 
     /// Records something that is allowed, but probably not meant.
     pub fn warn(&mut self, at: Place, Problem { what, remedy }: Problem) {
-        self.found.insert(Diagnostic { at, is_warning: true, what, remedy });
+        self.found.insert(Diagnostic { at, is_warning: true, what: shown(&what), remedy: shown(&remedy) });
     }
 
     /// The value of a rule that passed; else the mistake is recorded.
     pub fn check<T>(&mut self, at: Place, result: Result<T, Problem>) -> Option<T> {
         result.map_err(|problem| self.error(at, problem)).ok()
+    }
+
+    /// Whether there is a mistake at this place already, from which another would only follow.
+    pub(crate) fn has_error_at(&self, at: Place) -> bool {
+        let first = Diagnostic { at, is_warning: false, what: String::new(), remedy: String::new() };
+        self.found.range(first..).next().is_some_and(|found| found.at == at && !found.is_warning)
     }
 
     /// The number of mistakes.
@@ -132,7 +143,7 @@ impl Diagnostics {
         self.found.iter().filter(fits).take(MOST_SHOWN)
     }
 
-    /// The same for programs: `valid`, `errors` and `warnings`.
+    /// The same for programs: `valid`, `errors`, `warnings` and `unchecked`.
     pub fn json(&self) -> Value {
         let list = |warnings: bool| -> Vec<Value> {
             let describe = |found: &Diagnostic| {
@@ -144,8 +155,12 @@ impl Diagnostics {
             };
             self.shown().filter(|found| found.is_warning == warnings).map(describe).collect()
         };
-        json!({ "valid": self.errors() == 0, "errors": list(false), "warnings": list(true) })
+        json!({ "valid": self.errors() == 0, "errors": list(false), "warnings": list(true), "unchecked": self.unchecked })
     }
+}
+
+fn shown(text: &str) -> String {
+    printable(&redacted(text))
 }
 
 /// The candidate that `word` is probably a slip for.

@@ -9,6 +9,7 @@
 mod credentials;
 pub mod diagnosis;
 pub mod diagnostics;
+pub mod diff;
 mod error;
 pub mod expiry;
 pub mod export;
@@ -16,6 +17,7 @@ pub mod files;
 pub mod fleet;
 pub mod import;
 pub mod json;
+pub mod kubelet;
 pub mod launch;
 pub mod model;
 pub mod names;

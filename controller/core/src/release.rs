@@ -101,7 +101,8 @@ impl Supply {
     }
 }
 
-fn read_agents(dir: Option<&Path>) -> Result<BTreeMap<String, Agent>, Problem> {
+/// The binaries in `dir`, or else beside nodeprep, by architecture.
+pub fn read_agents(dir: Option<&Path>) -> Result<BTreeMap<String, Agent>, Problem> {
     let beside = std::env::current_exe().unwrap_or_default().with_file_name("");
     let dir = dir.unwrap_or(&beside);
     let mut agents = BTreeMap::new();

@@ -11,9 +11,16 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub const ACCENT: Style = AnsiColor::Cyan.on_default();
 
-/// Text from AWS or from a node must not be able to redraw the terminal.
+/// Text from a file, from AWS or from a node must not be able to redraw the terminal, or to reorder a line.
 pub fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && letter != '\n', " ")
+    let shown = |letter: char| match letter {
+        '\n' => letter.to_string(),
+        '\t' | '\r' => " ".into(),
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => letter.escape_unicode().to_string(),
+        _ if letter.is_control() => letter.escape_unicode().to_string(),
+        _ => letter.to_string(),
+    };
+    text.chars().map(shown).collect()
 }
 
 /// "1m 5s".

@@ -3,6 +3,8 @@
 pub mod build;
 #[cfg(feature = "aws")]
 pub mod cloud;
+pub mod diff;
+pub mod dry_run;
 pub mod export;
 pub mod iam;
 pub mod import;
@@ -34,6 +36,9 @@ pub struct Common {
     /// Only this group; may be repeated
     #[arg(long = "group", global = true, value_name = "NAME")]
     pub groups: Vec<String>,
+    /// Override a variable of the fleet file; may be repeated
+    #[arg(long = "var", global = true, value_name = "NAME=VALUE", value_parser = variable)]
+    pub vars: Vec<(String, String)>,
     /// Reach the cluster's Kubernetes API as this file says, such as through a tunnel
     #[cfg(feature = "aws")]
     #[arg(long, global = true, value_name = "FILE")]
@@ -44,6 +49,16 @@ pub struct Common {
     /// Show each call to AWS and Kubernetes on stderr
     #[arg(short, long, global = true)]
     pub verbose: bool,
+}
+
+impl Common {
+    fn options(&self, now: OffsetDateTime, with_trust: bool) -> Options<'_> {
+        Options { now, with_trust, vars: &self.vars }
+    }
+}
+
+fn variable(pair: &str) -> Result<(String, String), String> {
+    fleet::variable(pair).map_err(|problem| format!("{}; {}", problem.what, problem.remedy))
 }
 
 /// A command's result, for people and for programs.
@@ -75,7 +90,7 @@ fn load(common: &Common, with_trust: bool) -> Result<(Fleet, Diagnostics)> {
 }
 
 fn load_at(common: &Common, now: OffsetDateTime, with_trust: bool) -> Result<(Fleet, Diagnostics)> {
-    let (fleet, found) = fleet::load(&common.file, Options { now, with_trust })?;
+    let (fleet, found) = fleet::load(&common.file, common.options(now, with_trust))?;
     if found.errors() > 0 { Err(Error::Mistakes(found.into())) } else { Ok((fleet, found)) }
 }
 

@@ -2,9 +2,8 @@
 
 use nodeprep_core::{
     Error, Result, fleet,
-    fleet::Options,
     release::{Draft, Supply},
-    style::GOOD,
+    style::{GOOD, WARN},
 };
 use nodeprep_manifest::text::count;
 use serde_json::json;
@@ -13,9 +12,9 @@ use time::OffsetDateTime;
 use super::{Answer, Common, settle};
 
 pub fn run(common: &Common) -> Result<Answer> {
-    let (fleet, mut found) = fleet::load(&common.file, Options { now: OffsetDateTime::now_utc(), with_trust: true })?;
+    let (fleet, mut found) = fleet::load(&common.file, common.options(OffsetDateTime::now_utc(), true))?;
     let groups = fleet.select(&common.groups).or_else(|error| settle(&found).and(Err(error)))?;
-    // Only a rehearsal tells whether the user data fits.
+    // Only a draft tells whether the user data fits.
     let (supply, _) = Supply::example(&fleet).map_err(Error::Failed)?;
     for group in &groups {
         found.check(group.at, Draft::new(&supply, group));
@@ -27,8 +26,8 @@ pub fn run(common: &Common) -> Result<Answer> {
         if found.warnings() > 0 { format!(", {}", count(found.warnings(), "warning")) } else { String::new() };
     let mut json = found.json();
     json["groups"] = json!(groups.iter().map(|group| &group.name).collect::<Vec<_>>());
-    Ok(Answer::new(
-        format!("{} is {GOOD}valid{GOOD:#}: {}{warnings}\n", common.file.display(), count(groups.len(), "group")),
-        json,
-    ))
+    let mut text =
+        format!("{} is {GOOD}valid{GOOD:#}: {}{warnings}\n", common.file.display(), count(groups.len(), "group"));
+    text.extend(found.unchecked.iter().map(|what| format!("{WARN}Not checked:{WARN:#} {what}.\n")));
+    Ok(Answer::new(text, json))
 }

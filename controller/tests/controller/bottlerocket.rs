@@ -33,7 +33,7 @@ fn what_it_can_express_becomes_settings() {
     );
     let pem = ca();
     folder.write("ca", &pem);
-    finds(&folder.warnings(), &[]);
+    finds(&folder.warnings(), &[&["a proxy that inspects TLS", "VPC endpoints"]]);
     let mut found = settings(&folder);
     says(&found["network"]["no-proxy"].take().to_string(), &["169.254.169.254", "172.20.0.0/16"]);
     let digest = folder.build()["groups"][0]["digest"].as_str().unwrap()[7..19].to_owned();
@@ -78,7 +78,7 @@ fn the_rest_is_refused_by_name() {
         ("node.containerd.config = 'a = 1'", "node.containerd"),
         ("node.on_failure = 'poweroff'", "node.on_failure"),
         ("node.kubelet.flags = ['--v=4']", "node.kubelet.flags"),
-        ("node.kubelet.config.featureGates.A = true", "featureGates"),
+        ("node.kubelet.config.featureGates.NodeLogQuery = true", "featureGates"),
         ("node.kubelet.max_pods = 'max_pods - 2'", "max_pods"),
         ("node.modules.a.options.b = 1", "options"),
         ("node.proxy = { https = 'http://p', http = 'http://p' }", "node.proxy.http"),

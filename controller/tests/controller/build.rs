@@ -75,14 +75,18 @@ fn a_self_managed_group_names_its_cluster_but_has_no_eks_labels() {
 #[test]
 fn the_same_input_gives_the_same_bytes() {
     for algorithm in [Algorithm::Ed25519, Algorithm::P256] {
-        let folder = Folder::with("groups.a.labels = { x = '1', y = '2' }\nnode.kubelet.config = { a = 1, b = 2 }");
+        let folder = Folder::with(
+            "groups.a.labels = { x = '1', y = '2' }\nnode.kubelet.config = { eventBurst = 1, podsPerCore = 2 }",
+        );
         folder.add_key("fleet", algorithm);
         let built = || {
             folder.build();
             (folder.read("out/a/manifest.json"), folder.read("out/a/user-data"))
         };
         let first = built();
-        folder.set("# Reordered.\n[node.kubelet.config]\nb = 2\na = 1\n[groups.a.labels]\ny = '2'\nx = '1'");
+        folder.set(
+            "# Reordered.\n[node.kubelet.config]\npodsPerCore = 2\neventBurst = 1\n[groups.a.labels]\ny = '2'\nx = '1'",
+        );
         if algorithm == Algorithm::Ed25519 {
             std::fs::remove_dir_all(folder.path("out")).unwrap();
         }

@@ -74,14 +74,14 @@ fn karpenter_counts_the_array_only_where_kubelet_is_on_it() {
 #[test]
 fn on_bottlerocket_karpenters_command_builds_the_array_and_ours_goes() {
     let body =
-        "os = 'bottlerocket'\nnode.disks.a.required = false\nnode.kubelet.config.imageGCHighThresholdPercent = 80";
+        "os = 'bottlerocket'\nnode.disks.a.required = false\nnode.kubelet.config.imageGCHighThresholdPercent = 90";
     let spec = class(body);
     let settings: Value = toml::from_str(spec["userData"].as_str().unwrap()).unwrap();
     assert_eq!(
         (&spec["instanceStorePolicy"], &settings["settings"]["bootstrap-commands"]),
         (&json!("RAID0"), &Value::Null)
     );
-    assert_eq!(settings["settings"]["kubernetes"]["image-gc-high-threshold-percent"], "80");
+    assert_eq!(settings["settings"]["kubernetes"]["image-gc-high-threshold-percent"], "90");
     assert_eq!(spec["blockDeviceMappings"][1]["deviceName"], "/dev/xvdb");
 
     let folder =

@@ -95,9 +95,13 @@ impl Folder {
     }
 
     pub fn run_words(&self, words: &[&str]) -> Answer {
+        self.run_with(words, &[])
+    }
+
+    pub fn run_with(&self, words: &[&str], variables: &[(&str, &str)]) -> Answer {
         let mut command = Command::new(env!("CARGO_BIN_EXE_nodeprep"));
         command.env_clear().env("AWS_ENDPOINT_URL", "http://127.0.0.1:9").env("AWS_EC2_METADATA_DISABLED", "true");
-        let output = command.current_dir(&self.0).args(words).output().unwrap();
+        let output = command.envs(variables.iter().copied()).current_dir(&self.0).args(words).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Answer { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }

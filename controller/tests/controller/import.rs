@@ -92,7 +92,7 @@ fn nebaris_group_keys_are_carried_or_named() {
 
 #[test]
 fn nebaris_command_is_found_in_every_place_and_spelling() {
-    let script = "#!/bin/bash\necho ${x} '''é\n";
+    let script = "#!/bin/bash\necho ${x} '''é'\n";
     let command = json!(script);
     for key in [
         format!("launch_template: {{pre_bootstrap_command: {command}}}"),

@@ -77,7 +77,7 @@ fn awkward_scripts_come_over_byte_for_byte() {
     let awkward = prop::collection::vec(prop::sample::select(Vec::from_iter(pieces.split('|'))), 0..16);
     let config = Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let property = TestRunner::new(config).run(&awkward, |pieces| {
-        let script = format!("#!/bin/sh\n{}", pieces.concat());
+        let script = format!("#!/bin/cat\n{}", pieces.concat());
         let imported = import("user-data", mime(&[&script]));
         prop_assert_eq!(imported.scripts("default"), [&script]);
         Ok(())

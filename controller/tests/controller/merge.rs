@@ -8,16 +8,19 @@ use crate::folder::{AMI, Folder, ca, finds, script};
 fn a_later_layer_wins_key_by_key() {
     let folder = Folder::with(
         "include = ['one.toml', 'two.toml']
-         node.kubelet.config.at = { c = 3, d = 3, e = 3 }
-         defaults.node.kubelet.config.at = { d = 4, e = 4 }
-         groups.own.node.kubelet.config.at.e = 5
+         node.kubelet.config.logging.options = { c = 3, d = 3, e = 3 }
+         defaults.node.kubelet.config.logging.options = { d = 4, e = 4 }
+         groups.own.node.kubelet.config.logging.options.e = 5
          groups.plain = {}",
     );
-    folder.write("one.toml", "node.kubelet.config.at = { a = 1, b = 1, c = 1, d = 1, e = 1 }");
-    folder.write("two.toml", "defaults.node.kubelet.config.at = { b = 2, c = 2, d = 2, e = 2 }");
+    folder.write("one.toml", "node.kubelet.config.logging.options = { a = 1, b = 1, c = 1, d = 1, e = 1 }");
+    folder.write("two.toml", "defaults.node.kubelet.config.logging.options = { b = 2, c = 2, d = 2, e = 2 }");
     folder.build();
-    assert_eq!(folder.payload("own")["kubelet"]["config"]["at"], json!({ "a": 1, "b": 2, "c": 3, "d": 4, "e": 5 }));
-    assert_eq!(folder.payload("plain")["kubelet"]["config"]["at"]["e"], 4);
+    assert_eq!(
+        folder.payload("own")["kubelet"]["config"]["logging"]["options"],
+        json!({ "a": 1, "b": 2, "c": 3, "d": 4, "e": 5 })
+    );
+    assert_eq!(folder.payload("plain")["kubelet"]["config"]["logging"]["options"]["e"], 4);
 }
 
 #[test]

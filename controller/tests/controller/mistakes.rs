@@ -44,7 +44,7 @@ fn one_slip_gives_one_message_with_what_was_probably_meant() {
         ("node.certs.a = {}", "`file` or `pem`"),
         ("node.labels.a = 'b'", "it belongs in"),
         ("[node.scripts]", "[[node.scripts]]"),
-        ("node.kubelet.config.max_pods = 5", "camelCase"),
+        ("node.kubelet.config.max_pods = 5", "did you mean `maxPods`"),
         ("node.kubelet = { max_pods = 5, config.maxPods = 6 }", "keep `max_pods`"),
         ("groups.a = { os = 'al2', node.kubelet.max_pods = 'max_pods - 2' }", "give a number"),
         ("groups.a.labels.gpu = true", "in quotes"),

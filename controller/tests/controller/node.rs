@@ -176,14 +176,14 @@ fn raw_node_config_is_merged_last_and_its_flags_follow_ours() {
     for level in ["", "spec."] {
         let folder = with_image(&format!(
             "node.containerd.config = 'oom_score = 1'
-             node.kubelet.config = {{ a = 1, b = 1 }}
-             defaults.raw.node_config.{level}kubelet = {{ flags = ['--v=4'], config.b = false }}"
+             node.kubelet.config = {{ eventBurst = 1, failSwapOn = true }}
+             defaults.raw.node_config.{level}kubelet = {{ flags = ['--v=4'], config.failSwapOn = false }}"
         ));
         folder.build();
         let spec = node_config(&folder);
         assert_eq!(
             (&spec["kubelet"]["config"], &spec["kubelet"]["flags"][1]),
-            (&json!({ "a": 1, "b": false }), &json!("--v=4"))
+            (&json!({ "eventBurst": 1, "failSwapOn": false }), &json!("--v=4"))
         );
         says(&spec["kubelet"]["flags"][0].to_string(), &["nodeprep/manifest="]);
         assert_eq!(spec["containerd"]["config"], "oom_score = 1");
@@ -329,8 +329,7 @@ fn a_pod_limit_also_sizes_nodeadms_reserved_memory() {
 
 #[test]
 fn what_eks_would_override_in_a_raw_node_config_is_signed_for_the_agent_to_uphold() {
-    let raw =
-        "defaults.raw.node_config.kubelet = { maxPodsExpression = '9 + 1', config = { clusterDNS = ['a'], b = 1 } }";
+    let raw = "defaults.raw.node_config.kubelet = { maxPodsExpression = '9 + 1', config = { clusterDNS = ['a'], eventBurst = 1 } }";
     let [with_eks, without] = [Folder::with(raw), with_image(raw)].map(|folder| {
         folder.build();
         folder.payload("default")["kubelet"].clone()

@@ -1,50 +1,24 @@
-//! `try`, and the examples.
+//! What `nodeprep rehearse` refuses before any guest boots. tests/boot/test_rehearse.py boots them.
 
-use std::{fs, path::Path};
-
-use crate::folder::{FLEET, Folder, says, script};
+use crate::folder::{Folder, says};
 
 #[test]
-fn it_shows_files_and_commands_without_a_key_or_a_cluster() {
-    let folder = Folder::empty();
-    let body = "node.mirrors.'a.io'.endpoints = ['https://m']\nnode.disks.a = {}\n\
-                groups.old = { os = 'al2', ami = 'ami-01234567' }";
-    let touch = format!("touch {}", folder.path("ran").display());
-    folder.write(FLEET, format!("version = 1\ncluster.name = 'prod'\n{body}\n{}", script("setup", &touch)));
-    let text = folder.run("try").exits(0).stdout;
-    says(&text, &["prod/old", "/etc/containerd/certs.d/a.io/hosts.toml", "mkfs.xfs", &touch, "bootstrap.sh prod"]);
-    says(&text, &["Example values"]);
-    assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 1);
-}
-
-#[test]
-fn out_replaces_its_own_nodes_and_nothing_else() {
-    let folder = Folder::with("node.mirrors.'a.io'.endpoints = ['https://m']");
-    let hosts = "nodes/default/etc/containerd/certs.d/a.io/hosts.toml";
-    folder.run("try --out nodes").exits(0);
-    says(&folder.read(hosts), &["https://m"]);
-    folder.set("");
-    folder.run("try --out nodes").exits(0);
-    assert!(!folder.path(hosts).exists());
-    folder.write("work/default/notes", "mine");
-    folder.run("try --out work").exits(2);
-    assert_eq!(folder.read("work/default/notes"), "mine");
-}
-
-#[test]
-fn it_fails_as_a_node_would() {
-    let json = Folder::with("signing.expires = 2001-02-03").run("try --json").exits(3).json();
-    assert_eq!([&json["result"], &json["groups"][0]["report"]["steps"][0]["code"]], ["failed", "expired"]);
-}
-
-#[test]
-fn every_example_validates_without_a_warning_and_rehearses() {
-    let examples = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples")).unwrap();
-    let files: Vec<_> = examples.map(|entry| entry.unwrap().path().join(FLEET)).filter(|file| file.exists()).collect();
-    assert!(!files.is_empty());
-    for file in files {
-        let run = |command| Folder::empty().run_words(&[command, "--json", "-f", file.to_str().unwrap()]).exits(0);
-        assert_eq!(run("validate").stderr, "", "{}", file.display());
-        assert_eq!(run("try").json()["result"], "ready", "{}", file.display());
+fn what_is_missing_is_named_with_its_remedy() {
+    for (body, image, status, words) in [
+        ("", "absent", 2, "cannot read absent"),
+        ("", "disk.xz", 2, "unpack it"),
+        ("groups = { a = {}, b = {} }", "disk", 2, "one of: a, b"),
+        ("defaults.os = 'bottlerocket'", "disk", 2, "runs no agent"),
+        ("node.files.'/etc/a'.secret = 'ssm:/a#b'", "disk", 2, "--secret ssm:/a#b=FILE"),
+        ("defaults.agent = 'pulled'", "disk", 2, "agent_dir"),
+        ("", "disk", 1, "install QEMU"),
+    ] {
+        let folder = Folder::with(body);
+        folder.write("disk", [0; 512]);
+        folder.write("disk.xz", b"\xfd7zXZ\0");
+        says(
+            &folder.run_with(&["rehearse", "--image", image], &[("PATH", "/nonexistent")]).exits(status).stderr,
+            &[words],
+        );
     }
 }

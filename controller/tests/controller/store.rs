@@ -41,5 +41,5 @@ fn a_large_manifest_is_named_by_its_digest_and_signer_and_still_rehearses() {
     let place = format!("s3://corp/nodes/manifests/{}-{signer}.json", &group["digest"].as_str().unwrap()[7..]);
     assert_eq!(group["stored_at"], place);
     assert_eq!(folder.run("inspect out/default/user-data --json").exits(0).json()["stored_at"], place);
-    says(&folder.run("try").exits(0).stdout, &["script:large", "ready"]);
+    says(&folder.run("try").exits(0).stdout, &["script:large", "written:"]);
 }

@@ -46,18 +46,18 @@ fn awkward_text_arrives_byte_for_byte() {
     let config = Config { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let folder = Folder::with("");
     let property = TestRunner::new(config).run(&awkward, |pieces| {
-        let text = format!(":{}", pieces.concat());
+        let text = format!("#!/bin/cat\n{}", pieces.concat());
         let (inline, value) = (script("inline", &text), quoted(&text));
         folder.write("a.sh", &text);
         folder.set(&format!(
-            "node.kubelet.config.a = {value}\n{inline}env.A = {value}\n\
+            "node.kubelet.config.providerID = {value}\n{inline}env.A = {value}\n\
              [[node.scripts]]\nname = 'file'\nwhen = 'once'\nfile = 'a.sh'"
         ));
         folder.build();
         prop_assert!(folder.read("out/default/user-data").is_ascii());
         prop_assert!(folder.read("out/default/user-data").contains(&folder.read("out/default/manifest.json")));
         let payload = folder.payload("default");
-        for place in ["/scripts/0/run", "/scripts/0/env/A", "/scripts/1/run", "/kubelet/config/a"] {
+        for place in ["/scripts/0/run", "/scripts/0/env/A", "/scripts/1/run", "/kubelet/config/providerID"] {
             prop_assert_eq!(payload.pointer(place).unwrap(), &text, "{}", place);
         }
         Ok(())

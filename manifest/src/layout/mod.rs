@@ -1,5 +1,6 @@
 //! The paths and the unit text on a node, for both programs.
 
+pub mod local_vm;
 pub mod paths;
 pub mod units;
 

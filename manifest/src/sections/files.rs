@@ -1,6 +1,6 @@
 //! Files, inline or fetched.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -62,9 +62,9 @@ impl File {
 #[serde(deny_unknown_fields, rename_all = "lowercase")]
 pub enum Source {
     /// This text.
-    Text(String),
+    Text(Arc<str>),
     /// These bytes.
-    Base64(String),
+    Base64(Arc<str>),
     /// A download.
     Download {
         /// An `https`, `http` or `s3` URL.

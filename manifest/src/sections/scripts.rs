@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
@@ -35,7 +36,7 @@ pub struct Script {
     /// Names it in the report and the journal.
     pub name: String,
     /// Its text.
-    pub run: String,
+    pub run: Arc<str>,
     /// How often it runs.
     pub when: When,
     /// Where in the boot it runs.
@@ -96,7 +97,8 @@ impl Section for Scripts<'_> {
             problems.require("scripts", names.insert(&script.name), "two scripts have one name");
             let place = format!("scripts.{}", script.name.escape_debug());
             problems.check(&place, rules::entry_name(&script.name));
-            problems.each(&place, std::iter::once(&script.run).chain(&script.check), text);
+            problems.check(&place, text(&script.run));
+            problems.each(&place, &script.check, text);
             problems.require(&place, TIMEOUT_SECONDS.contains(&script.timeout_seconds), "the timeout is out of range");
             problems.require(&place, script.retries <= MAX_RETRIES, "there are too many retries");
             problems.each(&place, script.env.keys().chain(script.secret_env.keys()), env_name);

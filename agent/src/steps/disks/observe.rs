@@ -89,7 +89,7 @@ pub(super) fn storage(host: &Host, manifest: &Manifest, disk: &Disk) -> Result<S
         let members = storage.disks.iter().filter(|disk| disk.contents == Contents::Member).count();
         let expect_more = (storage.disks.is_empty() && !disk.optional)
             || matches!(storage.array, Some(Array::Apart { size, .. }) if members < size)
-            || (storage.mounted.is_none() && controller_is_starting(root)?);
+            || (storage.mounted.is_none() && controller_is_starting(host)?);
         if !expect_more || !host.is_booted() || host.now() - start > LATE_DISK_WAIT {
             return Ok(storage);
         }
@@ -102,12 +102,13 @@ fn attribute(root: &Root, path: String) -> String {
 }
 
 /// Whether an NVMe controller has not yet said what it is, or is ours and has no disk yet.
-fn controller_is_starting(root: &Root) -> Result<bool> {
+fn controller_is_starting(host: &Host) -> Result<bool> {
+    let root = &host.root;
     for name in root.list("/sys/class/nvme")? {
         let dir = format!("/sys/class/nvme/{name}");
         let has_disk = root.list(&dir)?.iter().any(|entry| entry.starts_with("nvme"));
         let starting = matches!(attribute(root, format!("{dir}/state")).as_str(), "new" | "resetting" | "connecting");
-        if starting || (disks::is_instance_store(&attribute(root, format!("{dir}/model"))) && !has_disk) {
+        if starting || (disks::is_instance_store(host, &dir, &attribute(root, format!("{dir}/model"))) && !has_disk) {
             return Ok(true);
         }
     }
@@ -124,7 +125,10 @@ fn look(host: &Host, manifest: &Manifest, disk: &Disk) -> Result<Storage> {
         .filter(|name| of(name, "hidden") != "1")
         .filter(|name| match &disk.volume {
             Some(wanted) => disks::is_volume(host, name, &of(name, "device/model"), wanted),
-            None => name.starts_with("nvme") && disks::is_instance_store(&of(name, "device/model")),
+            None => {
+                name.starts_with("nvme")
+                    && disks::is_instance_store(host, &format!("/sys/block/{name}/device"), &of(name, "device/model"))
+            }
         })
         .collect();
     names.sort_by_cached_key(|name| of(name, "device/serial"));

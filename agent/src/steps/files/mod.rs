@@ -167,7 +167,7 @@ impl Step for Files<'_> {
 /// `None` while the file's secret has not been fetched.
 fn content(plan: &mut Plan, secrets: &Secrets, file: &File) -> Option<Content> {
     Some(match &file.source {
-        Source::Text(text) => Content::Bytes(text.clone().into()),
+        Source::Text(text) => Content::Bytes(text.as_bytes().into()),
         Source::Base64(encoded) => Content::Bytes(text::from_base64(encoded).unwrap_or_default()),
         Source::Download { url, sha256 } => Content::Download { url: url.clone(), sha256: *sha256 },
         Source::Secret(secret) => Content::Bytes(secrets.get(plan, secret)?.into()),

@@ -84,7 +84,8 @@ fn a_crash_is_named_within_30_seconds_with_the_daemons_own_error() {
         let failure = report.failure().unwrap();
         assert_eq!((&*failure.name, failure.code, report.exit_status()), ("join", Some(code), 1), "{failure:?}");
         assert!(failure.detail.contains(words), "{}", failure.detail);
-        assert!(node.system.state().now.as_secs() <= 10 + 30 && node.has(READY));
+        let opened = node.system.state().units[KUBELET].1;
+        assert!((node.system.state().now - opened).as_secs() <= 30 && node.has(READY));
         assert_eq!(node.agent(&["status"]).status, 1);
     }
 }

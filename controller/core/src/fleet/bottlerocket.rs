@@ -8,7 +8,7 @@ use super::{
     tree::Setting,
 };
 use crate::{
-    diagnostics::{Diagnostics, Place},
+    diagnostics::{Diagnostics, Place, closest},
     user_data::bottlerocket::{BINDS, kubelet_setting},
 };
 
@@ -19,6 +19,13 @@ pub fn check(manifest: &Manifest, node: Field<NodeKeys>, top: Field<FileKeys>, f
     if let Some(at) = top.signing().expires().place() {
         let what = "Bottlerocket runs no agent, so its nodes do not check this day";
         found.warn(at, Problem::new(what, "keep such groups in a fleet file without it"));
+    }
+    if let Some(at) = node.proxy().place().filter(|_| !manifest.certs.is_empty()) {
+        let what = "Bottlerocket calls EC2 and EKS before it trusts `[node.certs]`, so a proxy that inspects TLS stops its boot";
+        found.warn(
+            at,
+            Problem::new(what, "if this one does, add VPC endpoints for both, and put their hosts in `no_proxy`"),
+        );
     }
     let disks = || node.disks().entries().filter_map(|(name, entry)| Some((entry, manifest.disks.get(name)?)));
     for (entry, _) in disks().filter(|(_, disk)| !disk.optional && disk.volume.is_none()) {
@@ -73,5 +80,36 @@ pub fn check(manifest: &Manifest, node: Field<NodeKeys>, top: Field<FileKeys>, f
         for path in disk.bind.iter().filter(|path| !BINDS.contains(&path.as_str())) {
             refuse(entry.bind().place(), &format!("binding {path}"), &format!("bind only {}", BINDS.join(", ")));
         }
+    }
+}
+
+/// Bottlerocket halts its boot on a setting that it does not know. One that is like none of these may be newer.
+pub fn check_raw(raw: &Setting, found: &mut Diagnostics) {
+    let lines = include_str!("bottlerocket_settings.txt").lines().filter(|line| !line.starts_with('#'));
+    let tables = Vec::from_iter(lines.map(|line| line.split_once(' ').unwrap_or((line, ""))));
+    let mut check_keys = |table: &Setting, known: Vec<&str>| {
+        for (key, entry) in table.raw_entries().filter(|(key, _)| !known.contains(&key.as_str())) {
+            let is_typo = |meant: &&str| {
+                strsim::damerau_levenshtein(&key.to_lowercase().replace('_', "-"), meant) <= 2
+                    || key.to_lowercase() == meant.replace('-', "")
+            };
+            let what =
+                format!("Bottlerocket 1.54 has no setting `{key}`, and halts its boot on one that it does not know");
+            match closest(key, known.iter().copied()).filter(is_typo) {
+                Some(meant) => found.error(entry.at, Problem::new(what, format!("did you mean `{meant}`?"))),
+                None => found.warn(entry.at, Problem::new(what, "remove it, unless your release has it")),
+            }
+        }
+    };
+    let settings = raw.get("settings").unwrap_or(raw);
+    check_keys(settings, tables.iter().map(|(name, _)| *name).collect());
+    for (name, keys) in tables.iter().filter(|(_, keys)| !keys.is_empty()) {
+        settings.get(name).into_iter().for_each(|table| check_keys(table, keys.split(' ').collect()));
+    }
+    for (key, value) in settings.entries("kubernetes.node-labels") {
+        let text = value
+            .as_text()
+            .ok_or_else(|| Problem::new("a label's value must be a string", "put it in quotes, and its key too"));
+        found.check(value.at, rules::label_key(key).and(text).and_then(rules::label_value));
     }
 }

@@ -1,6 +1,10 @@
 //! Parses one file and holds it against the keys, finding every mistake that needs no other layer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use nodeprep_manifest::{Problem, certs, rules};
 use toml::{
@@ -13,15 +17,30 @@ use super::{
     keys::FileKeys,
     shape::{Key, Rule, Shape},
     tree::{Setting, Value},
+    vars::Vars,
 };
 use crate::{
     credentials,
     diagnostics::{Diagnostics, Place, closest, suggest},
 };
 
+const MAX_DEPTH: usize = 32;
+
 /// The file's tree, and whether all of it is TOML. If not, the tree is what could be read.
-pub fn parse(file: usize, text: &str, found: &mut Diagnostics) -> (Setting, bool) {
+///
+/// With no `vars`, only the keys are read that say where those come from.
+pub fn parse(file: usize, text: &str, vars: Option<&Vars>, found: &mut Diagnostics) -> (Setting, bool) {
     let (table, errors) = DeTable::parse_recoverable(text);
+    if let Some(span) = too_deep(table.get_ref()) {
+        let what = format!("keys are nested over {MAX_DEPTH} deep");
+        found.error(Place::new(file, span), Problem::new(what, "check the file; no setting goes that deep"));
+        // Even freeing it would go as deep.
+        std::mem::forget(table);
+        return (Setting::table(Place::new(file, 0..0), []), false);
+    }
+    let is_early = |key: &str| ["vars", "include"].contains(&key);
+    let table: DeTable =
+        table.into_inner().into_iter().filter(|(key, _)| is_early(key.get_ref()) == vars.is_none()).collect();
     let mut lines = BTreeSet::new();
     for error in &errors {
         let span = error.span().unwrap_or(0..0);
@@ -46,19 +65,40 @@ pub fn parse(file: usize, text: &str, found: &mut Diagnostics) -> (Setting, bool
     }
     // What the parser guessed its way to has no mistakes worth showing.
     let mut unshown = (!errors.is_empty()).then(|| found.clone());
-    let mut checker = Checker { file, found: unshown.as_mut().unwrap_or(found) };
+    let mut checker = Checker { file, vars, found: unshown.as_mut().unwrap_or(found) };
     let Shape::Table(top) = FileKeys::SHAPE else { unreachable!("a file is a table") };
-    (Setting::table(Place::new(file, 0..0), checker.table(top, "", table.get_ref())), errors.is_empty())
+    (Setting::table(Place::new(file, 0..0), checker.table(top, "", &table)), errors.is_empty())
+}
+
+/// A key that lies past the limit.
+fn too_deep(top: &DeTable) -> Option<Range<usize>> {
+    let mut waiting = Vec::from_iter(top.iter().map(|(key, value)| (1, key.span(), value.get_ref())));
+    while let Some((depth, span, value)) = waiting.pop() {
+        match value {
+            _ if depth > MAX_DEPTH => return Some(span),
+            DeValue::Table(table) => {
+                waiting.extend(table.iter().map(|(key, it)| (depth + 1, key.span(), it.get_ref())))
+            }
+            DeValue::Array(items) => waiting.extend(items.iter().map(|it| (depth + 1, it.span(), it.get_ref()))),
+            _ => {}
+        }
+    }
+    None
 }
 
 struct Checker<'a> {
     file: usize,
+    vars: Option<&'a Vars>,
     found: &'a mut Diagnostics,
 }
 
 impl Checker<'_> {
     fn place<T>(&self, spanned: &Spanned<T>) -> Place {
         Place::new(self.file, spanned.span())
+    }
+
+    fn fill<'t>(&self, text: &'t str) -> Result<Cow<'t, str>, Problem> {
+        self.vars.map_or(Ok(text.into()), |vars| vars.fill(text))
     }
 
     fn mistaken(&mut self, at: Place, problem: Problem) -> Setting {
@@ -81,11 +121,16 @@ impl Checker<'_> {
             (Shape::Either(shapes), value) if let Some(shape) = shapes.iter().find(|shape| takes(shape, value)) => {
                 return self.value(shape, path, key_at, given);
             }
-            (Shape::Word(rule), DeValue::String(text)) => string(*rule, text.trim()),
+            (Shape::Word(rule), DeValue::String(text)) => self.fill(text).and_then(|text| string(*rule, text.trim())),
+            (Shape::Line(rule), DeValue::String(text)) => {
+                self.fill(text).and_then(|text| string(*rule, &text.replace("\r\n", "\n")))
+            }
             (Shape::Text(rule), DeValue::String(text)) => string(*rule, &text.replace("\r\n", "\n")),
             (Shape::Exact(rule), DeValue::String(text)) => string(*rule, text),
-            (Shape::Choice(words), DeValue::String(text)) => choice(words, path, text.trim()),
-            (Shape::Day, DeValue::String(text)) => day(text.trim()),
+            (Shape::Choice(words), DeValue::String(text)) => {
+                self.fill(text).and_then(|text| choice(words, path, text.trim()))
+            }
+            (Shape::Day, DeValue::String(text)) => self.fill(text).and_then(|text| day(text.trim())),
             (Shape::Day, DeValue::Datetime(moment)) => day(&moment.to_string()),
             (Shape::Integer(least, most), DeValue::Integer(number)) => {
                 let number = i64::from_str_radix(number.as_str(), number.radix())
@@ -97,7 +142,12 @@ impl Checker<'_> {
                     .ok_or_else(|| Problem::new(format!("`{path}` is out of range"), format!("it must be {range}")))
             }
             (Shape::Flag, DeValue::Boolean(flag)) => Ok(Value::Flag(*flag)),
-            (Shape::List(item), DeValue::Array(items)) => Ok(Value::List(self.items(item, path, items))),
+            (Shape::List(item) | Shape::Edited(item), DeValue::Array(items)) => {
+                Ok(Value::List(self.items(item, path, items)))
+            }
+            (Shape::Edited(item), DeValue::Table(table)) => {
+                Ok(Value::Table(self.table(&Shape::edits(item), path, table)))
+            }
             (Shape::Sequence(item), DeValue::Array(items)) => Ok(self.sequence(item, path, items)),
             (Shape::Table(keys), DeValue::Table(table)) => Ok(Value::Table(self.table(keys, path, table))),
             (Shape::Named(rule, entry), DeValue::Table(table)) => {
@@ -173,7 +223,10 @@ impl Checker<'_> {
     fn named(&mut self, rule: Rule, shape: &Shape, path: &str, table: &DeTable) -> BTreeMap<String, Setting> {
         let mut entries = BTreeMap::new();
         for (name, value) in table {
-            let (at, name) = (self.place(name), name.get_ref().trim());
+            let at = self.place(name);
+            let filled = self.fill(name.get_ref());
+            let Some(name) = self.found.check(at, filled) else { continue };
+            let name = name.trim();
             let node = match (rule(name), unquoted_dots(shape, name, value.get_ref())) {
                 (_, Some(whole)) => self.mistaken(
                     at,
@@ -201,7 +254,9 @@ impl Checker<'_> {
                 if holds_key(text) {
                     self.found.conceal(at);
                 }
-                string(rules::plain_text, text)
+                // One of several lines is a script's or a file's.
+                let filled = if text.contains('\n') { Ok(Cow::from(&**text)) } else { self.fill(text) };
+                filled.and_then(|text| string(rules::plain_text, &text))
             }
             DeValue::Integer(number) => {
                 i64::from_str_radix(number.as_str(), number.radix()).map(Value::Integer).map_err(|_| unfit())
@@ -236,11 +291,14 @@ fn join(path: &str, name: &str) -> String {
 
 fn takes(shape: &Shape, value: &DeValue) -> bool {
     match shape {
-        Shape::Word(_) | Shape::Text(_) | Shape::Exact(_) | Shape::Choice(..) | Shape::Day => value.is_str(),
+        Shape::Word(_) | Shape::Text(_) | Shape::Line(_) | Shape::Exact(_) | Shape::Choice(..) | Shape::Day => {
+            value.is_str()
+        }
         Shape::Integer(..) => value.is_integer(),
         Shape::Flag => value.is_bool(),
         Shape::List(_) | Shape::Sequence(_) => value.is_array(),
         Shape::Table(_) | Shape::Named(..) | Shape::Free => value.is_table(),
+        Shape::Edited(_) => value.is_array() || value.is_table(),
         Shape::Either(shapes) => shapes.iter().any(|shape| takes(shape, value)),
     }
 }
@@ -270,13 +328,13 @@ fn choice(words: &[&str], path: &str, word: &str) -> Result<Value, Problem> {
 fn wrong_type(shape: &Shape, path: &str, given: &DeValue) -> Problem {
     let is_scalar = !given.is_table() && !given.is_array();
     let remedy = match shape {
-        Shape::List(_) if is_scalar => "put it in brackets: [...]".into(),
+        Shape::List(_) | Shape::Edited(_) if is_scalar => "put it in brackets: [...]".into(),
         Shape::Sequence(_) => format!("write each one under [[{path}]], with double brackets"),
         Shape::Word(_) | Shape::Text(_) if is_scalar && path.ends_with("timeout") => {
             "give it a unit, in quotes, like \"90s\"".into()
         }
         Shape::Word(_) if is_scalar && path.ends_with(".mode") => "write it in quotes, like \"0644\"".into(),
-        Shape::Word(_) | Shape::Text(_) | Shape::Exact(_) if is_scalar => "put it in quotes".into(),
+        Shape::Word(_) | Shape::Text(_) | Shape::Line(_) | Shape::Exact(_) if is_scalar => "put it in quotes".into(),
         Shape::Choice(words) => format!("use one of: {}", words.join(", ")),
         Shape::Integer(..) | Shape::Flag if given.is_str() => "write it without quotes".into(),
         Shape::Table(_) | Shape::Named(..) if given.is_array() => {

@@ -13,7 +13,7 @@ use super::{
     Capacity, Delivery, Kind, Strategy,
     field::{choices, parsed, tables},
     shape::{Shape, Shape::*},
-    values,
+    values, vars,
 };
 use crate::model::MaxUnavailable;
 
@@ -33,6 +33,8 @@ tables! {
     FileKeys {
         version: i32 = Integer(1, 1) => "The fleet file's format";
         include: Words = List(&PATH) => "Fleet files whose settings this one builds on";
+        vars: Map<String> = Named(vars::name, &Either(&[ANY_INTEGER, Word(vars::value)]))
+            => "Values for `{{ vars.NAME }}`; `--var NAME=VALUE` overrides one";
         owner: String = Word(values::owner) => "Tags what this file makes; another owner's groups are never touched";
         cluster: ClusterKeys => "The EKS cluster";
         signing: SigningKeys => "Who signs manifests, and whom nodes trust";
@@ -47,6 +49,7 @@ tables! {
         name: String = Word(rules::cluster_name) => "The cluster's name";
         region: String = Word(rules::region) => "Its AWS region";
         account: String = Word(values::account) => "Its AWS account; every command that calls AWS stops in another";
+        version: String = Word(values::version) => "Its Kubernetes version, which selects the rules for kubelet's settings";
         endpoint: String = Word(rules::cluster_endpoint) => "Its API server's URL";
         certificate_authority: String = Word(rules::cluster_ca) => "Its CA in base64, as DescribeCluster gives it";
         service_cidr: String = Word(rules::service_cidr) => "Its range of service addresses";
@@ -83,7 +86,7 @@ tables! {
         delivery: GroupDeliveryKeys, instead_of agent => "The same as `agent`";
         capacity: Capacity, default "on-demand" => "How instances are bought";
         labels: Map<String> = Named(rules::label_key, &Word(rules::label_value)) => "Node labels";
-        taints: Words = List(&Word(values::taint)) => "Node taints, each `key=value:Effect`";
+        taints: Words = Edited(&Word(values::taint)) => "Node taints, each `key=value:Effect`";
         node: NodeKeys => "What this group's nodes get";
         node_role: String = Word(values::role) => "The nodes' role";
         instance_profile: String = Word(values::profile)
@@ -103,7 +106,7 @@ tables! {
         efa: bool, default false => "Whether every network card that can have one gets an EFA interface";
         capacity_reservation: String = Word(values::reservation) => "A capacity reservation or Capacity Block";
         node_repair: bool => "Whether EKS replaces a managed group's unhealthy nodes; if absent, it is left as it is";
-        tags: Map<String> = Named(values::own_tag_key, &Text(values::tag_value))
+        tags: Map<String> = Named(values::own_tag_key, &Line(values::tag_value))
             => "Tags for the group, its instances, volumes and interfaces";
         placement: PlacementKeys => "A placement group";
         rollout: RolloutKeys => "How nodes are replaced";
@@ -145,7 +148,7 @@ tables! {
         partitions: i32 = Integer(1, 7), default 2 => "For `partition`";
         level: String = Choice(&["rack", "host"]), default "rack" => "For `spread`";
         name: String = Word(values::not_empty) => "Selects an existing placement group";
-        tags: Map<String> = Named(values::tag_key, &Text(values::tag_value))
+        tags: Map<String> = Named(values::tag_key, &Line(values::tag_value))
             => "Selects an existing placement group by its tags";
     }
 
@@ -178,14 +181,14 @@ tables! {
         proxy: ProxyKeys => "The proxy for containerd, kubelet, the bootstrap, packages and scripts";
         containerd: ContainerdKeys => "containerd's settings";
         files: Map<NodeFileKeys> = Named(files::path, &NodeFileKeys::SHAPE) => "Files, by path";
-        packages: Words = List(&Word(packages::name)) => "Packages for dnf, yum or apt";
+        packages: Words = Edited(&Word(packages::name)) => "Packages for dnf, yum or apt";
         modules: Map<ModuleKeys> = Named(modules::word, &ModuleKeys::SHAPE) => "Kernel modules to load, or to block";
         sysctl: Map<String> = Named(sysctl::name, &Either(&[ANY_INTEGER, Word(sysctl::value)])) => "Kernel parameters";
-        kernel_args: Words = List(&Word(kernel_args::argument))
+        kernel_args: Words = Edited(&Word(kernel_args::argument))
             => "Arguments for the kernel; the node reboots once for them";
         hugepages: Map<u32> = Named(hugepages::size, &Integer(0, u32::MAX as i64))
             => "Numbers of huge pages by size, such as `2Mi`";
-        services: Words = List(&Word(rules::service)) => "Units that are enabled, started, and seen to be active";
+        services: Words = Edited(&Word(rules::service)) => "Units that are enabled, started, and seen to be active";
     }
 
     ReferenceKeys {
@@ -223,7 +226,7 @@ tables! {
         max_pods: String = Either(&[Integer(1, 10_000), Word(values::not_empty)])
             => "A number, or on AL2023 a CEL expression";
         config: Value => "Part of a KubeletConfiguration";
-        flags: Words = List(&Word(kubelet::flag)) => "Flags, each `--name=value`";
+        flags: Words = Edited(&Word(kubelet::flag)) => "Flags, each `--name=value`";
     }
 
     ScriptKeys {
@@ -238,7 +241,7 @@ tables! {
         timeout: String = Word(values::timeout), default "5m" => "The limit for one attempt";
         retries: u32 = Integer(0, scripts::MAX_RETRIES as i64), default 0 => "Further attempts after a failure";
         required: bool, default true => "Whether a failure keeps the node out";
-        env: Map<ReferenceKeys> = Named(scripts::env_name, &Either(&[Text(rules::plain_text), ReferenceKeys::SHAPE]))
+        env: Map<ReferenceKeys> = Named(scripts::env_name, &Either(&[Line(rules::plain_text), ReferenceKeys::SHAPE]))
             => "Environment variables";
         reboot: bool, default false => "Whether the node reboots after it, once, with the gate shut";
     }
@@ -246,7 +249,7 @@ tables! {
     ProxyKeys {
         https: String = Word(proxy::url) => "The proxy's URL, for HTTPS";
         http: String = Word(proxy::url) => "The same, for plain HTTP";
-        no_proxy: Words = List(&Word(proxy::no_proxy))
+        no_proxy: Words = Edited(&Word(proxy::no_proxy))
             => "What is reached directly, beside what an EKS node always needs";
         credentials: ReferenceKeys => "A secret that holds `user:password`";
     }

@@ -11,8 +11,9 @@ use super::{
     check,
     field::Field,
     keys::{FileKeys, GroupKeys},
-    node_files, scripts,
+    lists, node_files, scripts,
     tree::{Setting, Value},
+    vars::Vars,
 };
 use crate::{
     diagnostics::{Diagnostics, closest},
@@ -28,45 +29,87 @@ pub struct Layers {
     files: Vec<Setting>,
     /// Whether every file was read and parsed, so that what is absent is really missing.
     pub complete: bool,
-    seen: BTreeSet<PathBuf>,
 }
 
-impl Layers {
-    /// Fails only if the first file cannot be read.
-    pub fn read(path: &Path, found: &mut Diagnostics) -> Result<Self, Problem> {
-        let mut layers = Self { files: Vec::new(), complete: true, seen: BTreeSet::new() };
-        layers.add(path, &[], found)?;
-        Ok(layers)
-    }
+/// Finds the files and their variables, which must all be known before any other key is read.
+#[derive(Default)]
+struct Finder {
+    /// Each file's number, its text and its `[vars]`.
+    sources: Vec<(usize, String, BTreeMap<String, String>)>,
+    /// The layers, as places in `sources`.
+    order: Vec<usize>,
+    seen: BTreeMap<PathBuf, usize>,
+    used: BTreeSet<String>,
+    is_incomplete: bool,
+}
 
-    fn add(&mut self, path: &Path, includers: &[PathBuf], found: &mut Diagnostics) -> Result<(), Problem> {
+impl Finder {
+    /// `outer` are the variables that override this file's. The sources from `since` on came by the same list of includes.
+    fn add(
+        &mut self,
+        path: &Path,
+        includers: &[PathBuf],
+        outer: &Vars,
+        since: usize,
+        found: &mut Diagnostics,
+    ) -> Result<(), Problem> {
         let identity = path.canonicalize().unwrap_or_else(|_| path.into());
         if includers.contains(&identity) {
-            return Err(Problem::new(
-                format!("{} includes itself, in a cycle", path.display()),
-                "remove one of the includes",
-            ));
+            let what = format!("{} includes itself, in a cycle", path.display());
+            return Err(Problem::new(what, "remove one of the includes"));
         }
         if includers.len() > MAX_INCLUDE_DEPTH {
-            return Err(Problem::new(
-                format!("includes are nested over {MAX_INCLUDE_DEPTH} deep"),
-                "list them in one file",
-            ));
+            let what = format!("includes are nested over {MAX_INCLUDE_DEPTH} deep");
+            return Err(Problem::new(what, "list them in one file"));
         }
-        if !self.seen.insert(identity.clone()) {
+        if let Some(&index) = self.seen.get(&identity) {
+            // A base that two files share is not laid again, since that would undo the first of them.
+            self.order.extend((index >= since).then_some(index));
             return Ok(());
         }
         let source = text::decode(&files::read(path, MAX_FILE_BYTES)?).map_err(|problem| problem.at(path.display()))?;
-        let file = found.add_source(path, &source);
-        let (tree, is_toml) = check::parse(file, &source, found);
-        self.complete &= is_toml;
+        let (file, index) = (found.add_source(path, &source), self.sources.len());
+        let (head, _) = check::parse(file, &source, None, found);
+        let head = Field::<FileKeys>::of(&head);
+        let own = head.vars().get().unwrap_or_default();
+        let vars = Vars { values: own.clone().into_iter().chain(outer.values.clone()).collect(), ..Vars::default() };
+        self.seen.insert(identity.clone(), index);
+        self.sources.push((file, source, own));
         let includers = [includers, &[identity]].concat();
-        for (name, at) in Field::<FileKeys>::of(&tree).include().texts() {
-            let added = self.add(&found.path_from(at, name), &includers, found);
-            self.complete &= found.check(at, added).is_some();
+        for (name, at) in head.include().texts() {
+            let added =
+                vars.fill(name).and_then(|name| self.add(&found.path_from(at, &name), &includers, &vars, index, found));
+            self.is_incomplete |= found.check(at, added).is_none();
         }
-        self.files.push(tree);
+        self.used.extend(vars.used.into_inner());
+        self.order.push(index);
         Ok(())
+    }
+}
+
+impl Layers {
+    /// Fails only if the first file cannot be read. `given` are the variables of the command line.
+    pub fn read(path: &Path, given: &[(String, String)], found: &mut Diagnostics) -> Result<Self, Problem> {
+        let (mut finder, mut vars) =
+            (Finder::default(), Vars { values: given.iter().cloned().collect(), ..Vars::default() });
+        finder.add(path, &[], &vars, 0, found)?;
+        let declared: BTreeMap<_, _> = finder.order.iter().flat_map(|&index| finder.sources[index].2.clone()).collect();
+        vars.values = declared.clone().into_iter().chain(vars.values).collect();
+        let parse = |(file, source, _): &(usize, String, _)| check::parse(*file, source, Some(&vars), found);
+        let trees = Vec::from_iter(finder.sources.iter().map(parse));
+        let complete = !finder.is_incomplete && trees.iter().all(|(_, is_toml)| *is_toml);
+        finder.used.extend(vars.used.into_inner());
+        for (name, _) in
+            given.iter().filter(|(name, _)| complete && !declared.contains_key(name) && !finder.used.contains(name))
+        {
+            let meant = closest(name, declared.keys().chain(&finder.used).map(String::as_str));
+            let remedy = meant.map_or("remove the flag".into(), |meant| format!("did you mean `{meant}`?"));
+            found.error(
+                trees[0].0.at,
+                Problem::new(format!("`--var` sets `{name}`, which the file does not have"), remedy),
+            );
+        }
+        Ok(Self { files: finder.order.iter().map(|&index| trees[index].0.clone()).collect(), complete })
     }
 
     /// The first file's own tree.
@@ -158,8 +201,17 @@ fn lay(tree: &mut Setting, layer: &Setting, found: &mut Diagnostics) {
             found.warn(script.name().at(), nothing_to_drop(name, earlier()));
         }
     }
-    node_files::forget_other_sources(tree, layer);
-    tree.merge(layer);
+    let proofs = Field::<GroupKeys>::of(tree).node().scripts().items().filter(|script| script.check().is_given());
+    for name in proofs.filter_map(|script| script.name().text()) {
+        let restated = later.items().find(|script| script.name().text() == Some(name) && !scripts::is_dropped(*script));
+        if let Some(script) = restated.filter(|script| script.check().written().is_none()) {
+            let what = format!("the script `{name}` takes the place of an earlier one, and drops its `check`");
+            found.warn(script.name().at(), Problem::new(what, "repeat the `check`, or write `check = false`"));
+        }
+    }
+    let layer = lists::resolved(tree, layer, found);
+    node_files::forget_other_sources(tree, &layer);
+    tree.merge(&layer);
 }
 
 fn named_tables(group: &Setting) -> [Option<&Setting>; 7] {

@@ -11,12 +11,13 @@ use super::{
     Cluster, Delivery, Fleet, Group, KeySource, Options, bottlerocket, clean_cluster_ca, compute, compute_rules,
     field::Field,
     keys::{FileKeys, GroupKeys, SigningKeys},
+    kubelet,
     layers::Layers,
     node::NodeReader,
     node_config, proxy,
     tree::Setting,
 };
-use crate::{diagnostics::Diagnostics, expiry, files};
+use crate::{diagnostics::Diagnostics, expiry, files, json};
 
 pub fn fleet(layers: &Layers, options: Options, found: &mut Diagnostics) -> Fleet {
     let top = layers.top();
@@ -50,7 +51,7 @@ pub fn fleet(layers: &Layers, options: Options, found: &mut Diagnostics) -> Flee
     let agent_dir = agent_dir.text().map(|dir| found.path_from(agent_dir.at(), dir));
     let trust = if options.with_trust { trust(signing, found) } else { Vec::new() };
     let (owner, store) = (top.owner().get(), top.delivery().store().get());
-    Fleet { owner, cluster, signing_key, trust, store, agent_dir, groups }
+    Fleet { owner, cluster, signing_key, trust, store, agent_dir, groups, written: written(top.given(), "") }
 }
 
 /// Whether the files say, without a mistake, which cluster is meant, whose groups, and where the lock is.
@@ -81,6 +82,7 @@ fn cluster(top: Field<FileKeys>, found: &mut Diagnostics) -> Cluster {
         name: cluster.name().get().unwrap_or_default(),
         region: cluster.region().get(),
         account: cluster.account().get(),
+        version: version(top),
         endpoint: cluster.endpoint().text().map(|url| url.trim_end_matches('/').to_owned()),
         certificate_authority: cluster.certificate_authority().text().and_then(clean_cluster_ca),
         service_cidr: cluster.service_cidr().get(),
@@ -88,6 +90,16 @@ fn cluster(top: Field<FileKeys>, found: &mut Diagnostics) -> Cluster {
         auto_mode: compute::auto_mode(top, found),
         at: cluster.at(),
     }
+}
+
+/// A table as JSON, without one of its keys.
+fn written(table: Option<&Setting>, without: &str) -> serde_json::Value {
+    let entries = table.into_iter().flat_map(Setting::raw_entries).filter(|(key, _)| *key != without);
+    json::pruned(entries.map(|(key, value)| (key.clone(), value.json())).collect())
+}
+
+fn version(top: Field<FileKeys>) -> Option<u32> {
+    top.cluster().version().text().and_then(crate::kubelet::minor)
 }
 
 fn trust(signing: Field<SigningKeys>, found: &mut Diagnostics) -> Vec<PublicKey> {
@@ -120,6 +132,7 @@ fn group(
     let raw_bottlerocket = tree.raw().bottlerocket().given();
     if is_bottlerocket {
         bottlerocket::check(&manifest, tree.node(), top, found);
+        raw_bottlerocket.into_iter().for_each(|raw| bottlerocket::check_raw(raw, found));
     } else if let Some(raw) = raw_bottlerocket {
         found.error(raw.at, Problem::new("`raw.bottlerocket` needs `os = \"bottlerocket\"`", "set that, or remove it"));
     }
@@ -137,6 +150,7 @@ fn group(
         fetch_certs: String::new(),
         manifest,
         compute,
+        written: written(tree.given(), tree.node().spelling),
         is_implied: false,
         at: tree.at(),
     };
@@ -145,6 +159,7 @@ fn group(
     {
         node_config::uphold(spec, &mut group.manifest.kubelet);
     }
+    kubelet::check(&mut group, tree, version(top), found);
     group.fetch_certs = proxy::fetch_certs(&group, tree, top, found);
     proxy::check(&group, tree, top, found);
     if !tree.ami().is_given() {

@@ -8,10 +8,13 @@ mod bottlerocket;
 mod check;
 mod compute;
 mod compute_rules;
+mod containerd;
 mod disks;
 mod field;
 mod keys;
+mod kubelet;
 mod layers;
+mod lists;
 mod lower;
 mod mirrors;
 mod node;
@@ -23,9 +26,11 @@ mod reference;
 mod scripts;
 mod secrets;
 mod shape;
+mod shell;
 mod system;
 mod tree;
 mod values;
+mod vars;
 
 use std::path::{Path, PathBuf};
 
@@ -33,7 +38,8 @@ pub use compute::{Compute, Judge, Placement, Size, Volume};
 use field::HasShape;
 use keys::FileKeys;
 use nodeprep_manifest::{
-    Connection, Manifest, Problem, certs, keys::PublicKey, kubelet::Registration, rules, store::Address, text, words,
+    Connection, Kubelet, Manifest, Problem, certs, keys::PublicKey, kubelet::Registration, rules, store::Address, text,
+    words,
 };
 use serde_json::{Value, json};
 use time::OffsetDateTime;
@@ -61,6 +67,8 @@ pub struct Fleet {
     pub agent_dir: Option<PathBuf>,
     /// The groups, by name.
     pub groups: Vec<Group>,
+    /// The keys that are no group's, merged but as they were written.
+    pub written: Value,
 }
 
 /// Where a signing key is.
@@ -87,6 +95,8 @@ pub struct Cluster {
     pub region: Option<String>,
     /// Its account.
     pub account: Option<String>,
+    /// Its minor version of Kubernetes.
+    pub version: Option<u32>,
     /// Its API server's URL.
     pub endpoint: Option<String>,
     /// Its CA: base64 of PEM.
@@ -190,6 +200,8 @@ pub struct Group {
     pub raw_bottlerocket: Option<Value>,
     /// Its instances.
     pub compute: Compute,
+    /// Its keys other than `node`, merged but as they were written.
+    pub written: Value,
     /// Whether the file has no `[groups]`, so that this is the one it gets.
     pub is_implied: bool,
     /// Where it is declared.
@@ -197,6 +209,11 @@ pub struct Group {
 }
 
 impl Group {
+    /// All that it tells kubelet.
+    pub fn kubelet(&self) -> Kubelet {
+        crate::kubelet::with_raw(&self.manifest.kubelet, self.raw_node_config.as_ref())
+    }
+
     /// Whether our user data is all that a node gets, with no part of EKS's merged in.
     pub fn bootstraps_itself(&self) -> bool {
         self.ami.is_some() || self.kind == Kind::SelfManaged
@@ -260,18 +277,20 @@ impl Capacity {
 
 /// How to read a fleet file.
 #[derive(Debug, Clone, Copy)]
-pub struct Options {
+pub struct Options<'a> {
     /// The present, for warnings of expiry.
     pub now: OffsetDateTime,
     /// Whether the files of `signing.trust` are read.
     pub with_trust: bool,
+    /// Those of `--var`, which override the file's.
+    pub vars: &'a [(String, String)],
 }
 
 /// Reads a fleet file. The fleet is whole only if the diagnostics hold no mistake.
 ///
 /// An error means that there is not even a part of one to go on checking.
 pub fn load(path: &Path, options: Options) -> Result<(Fleet, Diagnostics)> {
-    let (layers, mut found) = read(path)?;
+    let (layers, mut found) = read(path, options.vars)?;
     if !layers.complete {
         return Err(Error::Mistakes(found.into()));
     }
@@ -280,7 +299,7 @@ pub fn load(path: &Path, options: Options) -> Result<(Fleet, Diagnostics)> {
 
 /// The same for a command that is needed most when something is wrong. Only a mistake in whom the file is for stops it.
 pub fn load_leniently(path: &Path, options: Options) -> Result<(Fleet, Diagnostics)> {
-    let (layers, mut found) = read(path)?;
+    let (layers, mut found) = read(path, options.vars)?;
     if !layers.complete && !lower::names_target(&layers) {
         return Err(Error::Mistakes(found.into()));
     }
@@ -288,7 +307,7 @@ pub fn load_leniently(path: &Path, options: Options) -> Result<(Fleet, Diagnosti
     if lower::names_target(&layers) { Ok((fleet, found)) } else { Err(Error::Mistakes(found.into())) }
 }
 
-fn read(path: &Path) -> Result<(layers::Layers, Diagnostics)> {
+fn read(path: &Path, vars: &[(String, String)]) -> Result<(layers::Layers, Diagnostics)> {
     let mut found = Diagnostics::default();
     if !path.exists() {
         return Err(Error::invalid(
@@ -296,7 +315,7 @@ fn read(path: &Path) -> Result<(layers::Layers, Diagnostics)> {
             "name one with `-f`, or start one with `nodeprep init`",
         ));
     }
-    Ok((layers::Layers::read(path, &mut found).map_err(Error::Invalid)?, found))
+    Ok((layers::Layers::read(path, vars, &mut found).map_err(Error::Invalid)?, found))
 }
 
 impl Fleet {
@@ -342,6 +361,13 @@ impl Fleet {
 pub fn leaves_out(agreed: &[String], key: &str) -> bool {
     let covers = |agreed: &str| key.strip_prefix(agreed).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     agreed.iter().any(|agreed| agreed == "all" || covers(agreed))
+}
+
+/// Reads the `NAME=VALUE` of `--var`.
+pub fn variable(pair: &str) -> Result<(String, String), Problem> {
+    let (name, value) = pair.split_once('=').ok_or_else(|| Problem::new("it has no value", "write `NAME=VALUE`"))?;
+    vars::name(name.trim()).and(vars::value(value))?;
+    Ok((name.trim().into(), value.trim().into()))
 }
 
 /// A cluster's CA, written out afresh, so that line ends and wrapping cannot change a digest.

@@ -3,36 +3,33 @@
 use std::collections::BTreeMap;
 
 use nodeprep_manifest::{
-    Kubelet, MAX_MANIFEST_BYTES, Manifest, MaxPods, Os, Problem, Script, Source,
+    MAX_MANIFEST_BYTES, Manifest, Problem, Script, Source,
     certs::{
         Certificate, {self},
     },
-    sections,
 };
 use time::OffsetDateTime;
 
 use super::{
-    Compute, disks,
-    field::Field,
-    keys::{KubeletKeys, NodeKeys},
-    mirrors, node_files, owners, proxy, scripts, system,
-    tree::Setting,
+    Compute, disks, field::Field, keys::NodeKeys, kubelet, mirrors, node_files, owners, proxy, scripts, shell::Calls,
+    system, tree::Setting,
 };
 use crate::{
     diagnostics::{Diagnostics, Place},
     expiry, files,
 };
 
-/// Remembers each certificate and script by its place, since many groups inherit the same ones.
+/// Remembers each certificate, file and script by its place, since many groups inherit the same ones.
 pub struct NodeReader {
     now: OffsetDateTime,
     bundles: BTreeMap<Place, Option<String>>,
-    scripts: BTreeMap<Place, Option<Script>>,
+    files: BTreeMap<(Place, bool), Option<Source>>,
+    scripts: BTreeMap<Place, Option<(Script, Calls)>>,
 }
 
 impl NodeReader {
     pub fn new(now: OffsetDateTime) -> Self {
-        Self { now, bundles: BTreeMap::new(), scripts: BTreeMap::new() }
+        Self { now, bundles: BTreeMap::new(), files: BTreeMap::new(), scripts: BTreeMap::new() }
     }
 
     pub fn read(&mut self, node: Field<NodeKeys>, compute: &Compute, manifest: &mut Manifest, found: &mut Diagnostics) {
@@ -75,7 +72,7 @@ impl NodeReader {
         }
         manifest.disks = disks::read(node, compute, found);
         for (path, entry) in node.files().entries() {
-            let Some(file) = node_files::read(path, entry, found) else { continue };
+            let Some(file) = node_files::read(path, entry, &mut self.files, found) else { continue };
             if let Source::Text(inlined) | Source::Base64(inlined) = &file.source
                 && !room.takes(inlined.len(), entry.at(), found)
             {
@@ -84,14 +81,21 @@ impl NodeReader {
             manifest.files.insert(path.clone(), file);
         }
         for entry in node.scripts().items() {
-            let script = self.scripts.entry(entry.at()).or_insert_with(|| scripts::read(entry, found));
-            if !room.takes(script.as_ref().map_or(0, |script| script.run.len()), entry.at(), found) {
+            let read = self.scripts.entry(entry.at()).or_insert_with(|| scripts::read(entry, found));
+            let Some((script, calls)) = read else { continue };
+            if !room.takes(script.run.len(), entry.at(), found) {
                 return;
             }
-            manifest.scripts.extend(script.clone());
+            if let Some(problem) = calls.problem(&script.name, manifest.os, script.phase) {
+                found.warn(entry.run().place().unwrap_or(entry.file().at()), problem);
+            }
+            manifest.scripts.push(script.clone());
+        }
+        if let Some(last) = node.scripts().items().last() {
+            scripts::check_time(&manifest.scripts, last.timeout().at(), found);
         }
         if let Some(entry) = node.kubelet().if_given() {
-            manifest.kubelet = kubelet(entry, manifest.os, found);
+            manifest.kubelet = kubelet::read(entry, manifest.os, found);
         }
         manifest.proxy = node.proxy().if_given().and_then(|entry| proxy::read(entry, found));
         manifest.on_failure = node.on_failure().value();
@@ -151,37 +155,4 @@ fn bundle(
         }
     }
     Some(certificates.iter().map(Certificate::pem).collect())
-}
-
-fn kubelet(entry: Field<KubeletKeys>, os: Os, found: &mut Diagnostics) -> Kubelet {
-    let max_pods = entry.max_pods().get().map(|text| match text.parse() {
-        Ok(count @ 1..) => MaxPods::Count(count),
-        _ => MaxPods::Expression(text),
-    });
-    if let Some(MaxPods::Expression(text)) = &max_pods {
-        let verdict = if text.parse::<f64>().is_ok() {
-            Err(Problem::new("`max_pods` is out of range", "give a whole number above 0"))
-        } else {
-            sections::kubelet::max_pods_expression_on(os.image())
-        };
-        found.check(entry.max_pods().at(), verdict);
-    }
-    for (flag, at) in entry.flags().texts() {
-        found.check(at, sections::kubelet::flag_on(os.image(), flag));
-    }
-    let config = || entry.config().given().into_iter().flat_map(Setting::raw_entries);
-    let field = |name: &str| config().find(|(key, _)| *key == name).map(|(_, value)| value.at);
-    let flag = entry.flags().texts().find(|(flag, _)| flag.starts_with("--max-pods")).map(|(_, at)| at);
-    if let Some(at) = field("maxPods").or(flag).filter(|_| max_pods.is_some()) {
-        found.error(at, Problem::new("this sets the pod limit, and so does `max_pods`", "keep `max_pods`"));
-    }
-    for (key, value) in config().filter(|(key, _)| key.contains(['_', '-'])) {
-        let remedy = "write the keys of `config` in camelCase, as KubeletConfiguration does";
-        found.error(value.at, Problem::new(format!("kubelet would ignore `{key}`"), remedy));
-    }
-    if let Some(at) = field("registerWithTaints") {
-        found.error(at, Problem::new("nodeprep sets the taints itself", "use the group's `taints`"));
-    }
-    let config = config().map(|(key, value)| (key.clone(), value.json())).collect();
-    Kubelet { max_pods, config, flags: entry.flags().get().unwrap_or_default() }
 }

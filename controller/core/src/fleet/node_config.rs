@@ -10,11 +10,12 @@ use nodeprep_manifest::{
 };
 use serde_json::Value;
 
-use super::tree::Setting;
+use super::{containerd, kubelet, tree::Setting};
 use crate::diagnostics::{Diagnostics, suggest};
 
 /// The fields of each table whose keys are nodeadm's own.
-const FIELDS: [(&str, &[&str]); 7] = [
+const FIELDS: [(&str, &[&str]); 8] = [
+    ("featureGates", GATES),
     ("", &["cluster", "containerd", "instance", "kubelet", "featureGates"]),
     ("cluster", &["name", "apiServerEndpoint", "certificateAuthority", "cidr", "enableOutpost", "id"]),
     ("containerd", &["config", "baseRuntimeSpec"]),
@@ -23,6 +24,87 @@ const FIELDS: [(&str, &[&str]); 7] = [
     ("instance.network", &["nameservers", "domains"]),
     ("kubelet", &["config", "flags", "maxPodsExpression"]),
 ];
+
+const GATES: &[&str] = &["InstanceIdNodeName", "FastImagePull"];
+
+/// The words that a field, or each of its items, can be.
+const CHOICES: [(&str, &[&str]); 2] = [
+    ("instance.localStorage.strategy", &["RAID0", "RAID10", "Mount"]),
+    ("instance.localStorage.disabledMounts", &["Containerd", "PodLogs", "SOCI"]),
+];
+
+/// The type of each field that is no table. nodeadm drops all of the user data if it cannot decode one.
+const TYPES: [(&str, &[&str]); 3] = [
+    (
+        "a string",
+        &[
+            "cluster.name",
+            "cluster.apiServerEndpoint",
+            "cluster.certificateAuthority",
+            "cluster.cidr",
+            "cluster.id",
+            "containerd.config",
+            "instance.localStorage.strategy",
+            "instance.localStorage.mountPath",
+            "kubelet.maxPodsExpression",
+        ],
+    ),
+    (
+        "a list of strings",
+        &[
+            "instance.localStorage.disabledMounts",
+            "instance.network.nameservers",
+            "instance.network.domains",
+            "kubelet.flags",
+        ],
+    ),
+    ("true or false", &["cluster.enableOutpost", "featureGates.InstanceIdNodeName", "featureGates.FastImagePull"]),
+];
+
+fn type_of(value: &Value) -> &'static str {
+    match value {
+        Value::String(_) => "a string",
+        Value::Bool(_) => "true or false",
+        Value::Array(items) if items.iter().all(Value::is_string) => "a list of strings",
+        Value::Object(_) => "a table",
+        _ => "",
+    }
+}
+
+fn check_values(spec: &Setting, manifest: &Manifest, found: &mut Diagnostics) {
+    let tables = FIELDS.iter().map(|(path, _)| *path).chain([
+        "kubelet.config",
+        "containerd.baseRuntimeSpec",
+        "instance.environment",
+    ]);
+    let others = TYPES.iter().flat_map(|(kind, paths)| paths.iter().map(|path| (*kind, *path)));
+    let fields =
+        tables.map(|path| ("a table", path)).chain(others).filter_map(|(kind, path)| Some((kind, spec.get(path)?)));
+    let units = || spec.entries("instance.environment").map(|(_, unit)| unit);
+    let variables = units().flat_map(Setting::raw_entries).map(|(_, value)| ("a string", value));
+    for (kind, field) in fields.chain(units().map(|unit| ("a table", unit))).chain(variables) {
+        if type_of(&field.json()) != kind && !found.has_error_at(field.at) {
+            found.error(
+                field.at,
+                Problem::new("nodeadm would refuse all of the user data for this value", format!("write {kind}")),
+            );
+        }
+    }
+    for (field, choices) in CHOICES.iter().filter_map(|(path, choices)| Some((spec.get(path)?, choices))) {
+        for (at, word) in field.as_items().iter().chain([field]).filter_map(|item| Some((item.at, item.as_text()?))) {
+            if !choices.contains(&word) {
+                found.error(at, Problem::new(format!("nodeadm does not know `{word}`"), suggest(word, choices)));
+            }
+        }
+    }
+    let text = |path| spec.get(path).and_then(|field| Some((field.at, field.as_text()?)));
+    if let Some((at, expression)) = text("kubelet.maxPodsExpression") {
+        found.check(at, kubelet::expression(expression));
+    }
+    if let Some((at, config)) = text("containerd.config") {
+        found.check(at, containerd::check(config, manifest));
+    }
+}
 
 /// The content of `spec`, whether or not that level was written.
 pub fn read(raw: &Setting, manifest: &Manifest, found: &mut Diagnostics) -> Value {
@@ -70,6 +152,7 @@ pub fn read(raw: &Setting, manifest: &Manifest, found: &mut Diagnostics) -> Valu
     for (_, value) in variables.filter(|(name, _)| matches!(&*name.to_lowercase(), "https_proxy" | "http_proxy")) {
         found.check(value.at, value.as_text().map_or(Ok(()), sections::proxy::url));
     }
+    check_values(spec, manifest, found);
     spec.json()
 }
 

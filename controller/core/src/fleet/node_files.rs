@@ -1,6 +1,6 @@
 //! Reads one `[node.files]` entry.
 
-use std::os::unix::fs::MetadataExt;
+use std::{collections::BTreeMap, os::unix::fs::MetadataExt};
 
 use nodeprep_manifest::{
     File, MAX_MANIFEST_BYTES, Problem, Source, rules,
@@ -17,7 +17,11 @@ use super::{
     tree::{Setting, Value},
     values,
 };
-use crate::{credentials, diagnostics::Diagnostics, files};
+use crate::{
+    credentials,
+    diagnostics::{Diagnostics, Place},
+    files,
+};
 
 /// The keys of which a file has exactly one, and whether each is given.
 fn sources(entry: Field<NodeFileKeys>) -> [(&'static str, bool); 4] {
@@ -42,8 +46,13 @@ pub fn forget_other_sources(tree: &mut Setting, layer: &Setting) {
     }
 }
 
-/// `None` if the entry is mistaken.
-pub fn read(path: &str, entry: Field<NodeFileKeys>, found: &mut Diagnostics) -> Option<File> {
+/// `None` if the entry is mistaken. `held` keeps each content once, by its place and whether it is verbatim.
+pub fn read(
+    path: &str,
+    entry: Field<NodeFileKeys>,
+    held: &mut BTreeMap<(Place, bool), Option<Source>>,
+    found: &mut Diagnostics,
+) -> Option<File> {
     let given = sources(entry).iter().filter(|(_, is_given)| *is_given).count();
     let refuse = |found: &mut Diagnostics, at, what: &str, remedy: &str| {
         found.error(at, Problem::new(format!("the file {path} {what}"), remedy));
@@ -62,20 +71,16 @@ pub fn read(path: &str, entry: Field<NodeFileKeys>, found: &mut Diagnostics) -> 
     }
     let is_verbatim = entry.verbatim().value();
     let source = match (entry.content().text(), entry.secret().get(), entry.url().get()) {
-        (Some(content), ..) if is_verbatim => Source::Text(content.into()),
-        (Some(content), ..) => Source::Text(content.replace("\r\n", "\n")),
+        (Some(content), ..) => {
+            let text =
+                || Some(Source::Text(if is_verbatim { content.into() } else { content.replace("\r\n", "\n").into() }));
+            held.entry((entry.content().at(), is_verbatim)).or_insert_with(text).clone()?
+        }
         (_, Some(secret), _) => Source::Secret(secret),
         (.., Some(url)) => Source::Download { url, sha256: values::digest(entry.sha256().text()?).ok()? },
         _ => {
             let (at, name) = (entry.file().at(), entry.file().text()?);
-            let bytes = files::read(&found.path_from(at, name), MAX_MANIFEST_BYTES);
-            if !is_verbatim && bytes.as_deref().is_ok_and(is_wide_text) {
-                let what =
-                    format!("{name} looks like UTF-16 text, which few programs on a node read, and arrives as it is");
-                found.warn(at, Problem::new(what, "save it as UTF-8, or set `verbatim = true`"));
-            }
-            let inline = |bytes| inlined(bytes, is_verbatim).map_err(|problem| problem.at(name));
-            found.check(at, bytes.and_then(inline))?
+            held.entry((at, is_verbatim)).or_insert_with(|| copied(name, at, is_verbatim, found)).clone()?
         }
     };
     let is_executable =
@@ -99,6 +104,16 @@ pub fn read(path: &str, entry: Field<NodeFileKeys>, found: &mut Diagnostics) -> 
     found.check(entry.mode().at(), sections::files::mode(&file)).map(|()| file)
 }
 
+fn copied(name: &str, at: Place, is_verbatim: bool, found: &mut Diagnostics) -> Option<Source> {
+    let bytes = files::read(&found.path_from(at, name), MAX_MANIFEST_BYTES);
+    if !is_verbatim && bytes.as_deref().is_ok_and(is_wide_text) {
+        let what = format!("{name} looks like UTF-16 text, which few programs on a node read, and arrives as it is");
+        found.warn(at, Problem::new(what, "save it as UTF-8, or set `verbatim = true`"));
+    }
+    let inline = |bytes| inlined(bytes, is_verbatim).map_err(|problem| problem.at(name));
+    found.check(at, bytes.and_then(inline))
+}
+
 /// Text is cleaned as scripts are, so that a checkout on Windows gives the same digest. Only UTF-8
 /// without NUL counts as text: anything else may be a program or a database, and stays as it is.
 fn inlined(bytes: Vec<u8>, is_verbatim: bool) -> Result<Source, Problem> {
@@ -109,10 +124,10 @@ fn inlined(bytes: Vec<u8>, is_verbatim: bool) -> Result<Source, Problem> {
     {
         let clean = text::clean(found);
         if !is_verbatim || clean == found {
-            return Ok(Source::Text(clean));
+            return Ok(Source::Text(clean.into()));
         }
     }
-    Ok(Source::Base64(text::base64(bytes)))
+    Ok(Source::Base64(text::base64(bytes).into()))
 }
 
 fn is_wide_text(bytes: &[u8]) -> bool {

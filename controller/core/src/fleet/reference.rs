@@ -45,6 +45,7 @@ fn kind(shape: &Shape, tables: &[(String, &[Key])]) -> String {
         Shape::Integer(least, most) if least == most => least.to_string(),
         Shape::Integer(least, most) if *least >= 0 => format!("{least} to {most}"),
         Shape::List(Shape::Word(_)) => "a list of strings".into(),
+        Shape::Edited(_) => "[a list, or changes to one](fleet-file.md#lists)".into(),
         Shape::List(item) | Shape::Sequence(item) => format!("a list, each {}", kind(item, tables)),
         Shape::Named(_, entry) => format!("by name, each {}", kind(entry, tables)),
         Shape::Either(shapes) => Vec::from_iter(shapes.iter().map(|shape| kind(shape, tables))).join(", or "),

@@ -2,7 +2,7 @@
 
 use nodeprep_manifest::{MAX_MANIFEST_BYTES, Phase, Problem, Script, When, sections, text};
 
-use super::{field::Field, keys::ScriptKeys, secrets, values};
+use super::{field::Field, keys::ScriptKeys, secrets, shell, shell::Calls, values};
 use crate::{
     credentials,
     diagnostics::{Diagnostics, Place},
@@ -18,7 +18,7 @@ pub fn is_dropped(entry: Field<ScriptKeys>) -> bool {
 }
 
 /// `None` if the entry is mistaken or dropped.
-pub fn read(entry: Field<ScriptKeys>, found: &mut Diagnostics) -> Option<Script> {
+pub fn read(entry: Field<ScriptKeys>, found: &mut Diagnostics) -> Option<(Script, Calls)> {
     let source = entry.run().given().or(entry.file().given());
     let is_dropped = is_dropped(entry);
     let name = entry.name().text().unwrap_or("(unnamed)");
@@ -48,26 +48,17 @@ pub fn read(entry: Field<ScriptKeys>, found: &mut Diagnostics) -> Option<Script>
         }
         None => source.as_text()?.to_owned(),
     };
-    lint(name, &run, source.at, found);
+    let calls = shell::check(name, &run, source.at, found);
     if let Some(check) = entry.check().text() {
-        lint(name, check, entry.check().at(), found);
+        shell::check(name, check, entry.check().at(), found);
     }
     let (timeout_seconds, retries) = (values::seconds(&entry.timeout().value()).ok()?, entry.retries().value());
-    let longest = u64::from(timeout_seconds) * (u64::from(retries) + 1);
     let phase = entry.phase().value();
-    if longest > JOIN_SECONDS && !matches!(phase, Phase::Joined | Phase::Bake) {
-        let what =
-            format!("the script `{name}` may take {} minutes, and EKS gives a node 15 to join", longest.div_ceil(60));
-        found.warn(
-            entry.timeout().place().unwrap_or(entry.retries().at()),
-            Problem::new(what, "shorten `timeout`, or bake slow work into the image"),
-        );
-    }
     let secret = |(name, value): (&String, _)| Some((name.clone(), secrets::read(value, found)?));
     let secret_env = entry.env().entries().filter(|(_, value)| value.text().is_none()).filter_map(secret).collect();
     let script = Script {
         name: entry.name().get()?,
-        run,
+        run: run.into(),
         when: entry.when().get()?,
         phase,
         check: entry.check().get(),
@@ -79,51 +70,28 @@ pub fn read(entry: Field<ScriptKeys>, found: &mut Diagnostics) -> Option<Script>
         reboot: entry.reboot().value(),
     };
     found.check(entry.reboot().place().unwrap_or(entry.phase().at()), sections::scripts::timing(&script));
-    Some(script)
+    Some((script, calls))
 }
 
 fn quoted(words: &[&str]) -> String {
     words.iter().map(|word| format!("{word:?}")).collect::<Vec<_>>().join(" or ")
 }
 
-fn lint(name: &str, script: &str, at: Place, found: &mut Diagnostics) {
-    let mut warn =
-        |what: &str, remedy: &str| found.warn(at, Problem::new(format!("the script `{name}` {what}"), remedy));
-    let Some(interpreter) = script.lines().next().and_then(|line| line.strip_prefix("#!")) else {
-        if script.trim_start().starts_with("#!") {
-            warn("has a `#!` line that is not at its very start, so bash will run it", "remove the space before `#!`");
-        }
-        return;
+/// Warns if the scripts before the gate, with their checks and retries, may outlast EKS's patience.
+pub fn check_time(scripts: &[Script], at: Place, found: &mut Diagnostics) {
+    let longest = |script: &Script| {
+        let (attempts, checks) = (u64::from(script.retries) + 1, u64::from(script.check.is_some()));
+        // A check follows each attempt, and runs once more before the gate opens.
+        u64::from(script.timeout_seconds) * (attempts * (1 + checks) + checks)
     };
-    let words: Vec<&str> = interpreter.split_whitespace().collect();
-    if !words.iter().any(|word| matches!(word.rsplit('/').next(), Some("sh" | "bash" | "dash" | "ksh" | "zsh" | "ash")))
-    {
-        return;
-    }
-    if words.len() > 2 && !words[1].starts_with("-S") {
-        warn(
-            "has several arguments in its `#!` line, which reach the interpreter as one and make it fail",
-            "move the options into a `set` line",
+    let gating = Vec::from_iter(scripts.iter().filter(|script| !matches!(script.phase, Phase::Joined | Phase::Bake)));
+    let total: u64 = gating.iter().copied().map(longest).sum();
+    if total > JOIN_SECONDS {
+        let names = Vec::from_iter(gating.iter().take(5).map(|script| format!("`{}`", script.name))).join(", ");
+        let (more, minutes) = (if gating.len() > 5 { " and more" } else { "" }, total.div_ceil(60));
+        let what = format!(
+            "with their checks and retries, {names}{more} may take {minutes} minutes, and EKS gives a node 15 to join"
         );
-    }
-    let code = || script.lines().map(str::trim).filter(|line| !line.starts_with('#'));
-    let set_commands =
-        code().flat_map(|line| line.split(';')).filter_map(|command| command.trim().strip_prefix("set "));
-    let options: Vec<&str> = set_commands.flat_map(str::split_whitespace).chain(words).collect();
-    let stops = |option: &&str| {
-        *option == "errexit" || (option.starts_with('-') && !option.starts_with("--") && option.contains('e'))
-    };
-    if !options.iter().any(stops) {
-        warn(
-            "has no `set -e`, so it passes whenever its last command does",
-            "add `set -eo pipefail`, or remove the `#!` line to get that by default",
-        );
-    } else if !options.contains(&"pipefail")
-        && code().any(|line| line.contains(" | ") && (line.contains("curl ") || line.contains("wget ")))
-    {
-        warn(
-            "pipes a download without `pipefail`, so a failed one goes unseen",
-            "add `set -o pipefail`, or remove the `#!` line to get that by default",
-        );
+        found.warn(at, Problem::new(what, "shorten each `timeout`, by default 5m, or bake slow work into the image"));
     }
 }

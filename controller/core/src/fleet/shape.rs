@@ -9,10 +9,12 @@ pub type Rule = fn(&str) -> Verdict;
 /// What a value may be.
 #[derive(Debug, Clone, Copy)]
 pub enum Shape {
-    /// A string whose surrounding spaces are dropped.
+    /// A string whose surrounding spaces are dropped, and whose variables are filled in.
     Word(Rule),
     /// A string whose CRLF becomes LF, and that is otherwise kept as it is.
     Text(Rule),
+    /// The same, with its variables filled in.
+    Line(Rule),
     /// A string that is kept byte for byte.
     Exact(Rule),
     /// One of some words.
@@ -25,6 +27,8 @@ pub enum Shape {
     Day,
     /// A list, which a later layer replaces.
     List(&'static Shape),
+    /// A list, or a table that says how to change the earlier layers' list.
+    Edited(&'static Shape),
     /// A list of tables with a `name`, which a later layer adds to.
     Sequence(&'static Shape),
     /// A table with known keys.
@@ -53,6 +57,12 @@ pub struct Key {
 }
 
 impl Shape {
+    /// The keys of an edited list. What is removed may be named without its value.
+    pub fn edits(item: &'static Self) -> [Key; 3] {
+        let key = |name, item| Key { name, shape: Self::List(item), doc: "", default: None, rival: None };
+        [key("add", item), key("remove", &Self::Word(nodeprep_manifest::rules::plain_text)), key("replace", item)]
+    }
+
     /// Whether it is `{ secret = ... }`.
     pub fn is_reference(&self) -> bool {
         matches!(self, Self::Table([Key { name: "secret", .. }]))
@@ -61,11 +71,11 @@ impl Shape {
     /// What is expected, for a message.
     pub fn describe(&self) -> String {
         match self {
-            Self::Word(_) | Self::Text(_) | Self::Exact(_) | Self::Choice(..) => "a string".into(),
+            Self::Word(_) | Self::Text(_) | Self::Line(_) | Self::Exact(_) | Self::Choice(..) => "a string".into(),
             Self::Integer(..) => "a whole number".into(),
             Self::Flag => "true or false".into(),
             Self::Day => "a day".into(),
-            Self::List(_) => "a list".into(),
+            Self::List(_) | Self::Edited(_) => "a list".into(),
             Self::Sequence(_) => "a list of tables".into(),
             Self::Table(_) | Self::Named(..) | Self::Free => "a table".into(),
             Self::Either(shapes) => shapes.iter().map(Self::describe).collect::<Vec<_>>().join(" or "),
@@ -91,12 +101,18 @@ impl Shape {
     /// This shape as JSON Schema.
     pub fn schema(&self) -> Value {
         match self {
-            Self::Word(_) | Self::Text(_) | Self::Exact(_) => json!({ "type": "string" }),
+            Self::Word(_) | Self::Text(_) | Self::Line(_) | Self::Exact(_) => json!({ "type": "string" }),
             Self::Choice(words) => json!({ "enum": words }),
             Self::Integer(least, most) => json!({ "type": "integer", "minimum": least, "maximum": most }),
             Self::Flag => json!({ "type": "boolean" }),
             Self::Day => json!({ "type": "string", "format": "date" }),
             Self::List(item) | Self::Sequence(item) => json!({ "type": "array", "items": item.schema() }),
+            Self::Edited(item) => {
+                let edits = Self::edits(item).map(|key| (key.name.to_owned(), key.shape.schema()));
+                let table =
+                    json!({ "type": "object", "properties": Map::from_iter(edits), "additionalProperties": false });
+                json!({ "anyOf": [Self::List(item).schema(), table] })
+            }
             Self::Table(keys) => {
                 let describe = |key: &Key| {
                     let mut schema = key.shape.schema_or_false();

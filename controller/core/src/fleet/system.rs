@@ -1,9 +1,16 @@
 //! Reads packages, services, modules, the kernel's settings and containerd's settings.
 
-use nodeprep_manifest::{Manifest, Module, Problem, rules, sections};
+use nodeprep_manifest::{Manifest, Module, Problem, sections};
 
-use super::{field::Field, keys::NodeKeys};
+use super::{containerd, field::Field, keys::NodeKeys};
 use crate::diagnostics::Diagnostics;
+
+const KUBE_PROXY: [&str; 4] = [
+    "net.nf_conntrack_max",
+    "net.netfilter.nf_conntrack_max",
+    "net.netfilter.nf_conntrack_tcp_timeout_established",
+    "net.netfilter.nf_conntrack_tcp_timeout_close_wait",
+];
 
 /// kubelet's settings and the mirrors are in `manifest` already.
 pub fn read(node: Field<NodeKeys>, manifest: &mut Manifest, found: &mut Diagnostics) {
@@ -34,6 +41,10 @@ pub fn read(node: Field<NodeKeys>, manifest: &mut Manifest, found: &mut Diagnost
             let what = format!("kubelet refuses to start unless {name} is {needed}");
             found.error(entry.at(), Problem::new(what, "remove it; hardening guides exempt Kubernetes nodes"));
         }
+        if KUBE_PROXY.contains(&name.as_str()) {
+            let remedy = "set it under `conntrack` in kube-proxy's configuration, or set that to 0 there";
+            found.warn(entry.at(), Problem::new(format!("kube-proxy sets {name} again when it starts"), remedy));
+        }
         if name == "net.ipv4.ip_forward" && value == "0" {
             found.warn(entry.at(), Problem::new("without forwarding, pods have no network", "remove it"));
         }
@@ -42,37 +53,7 @@ pub fn read(node: Field<NodeKeys>, manifest: &mut Manifest, found: &mut Diagnost
     // It may hold a registry's password, also where it cannot be parsed to find out.
     config.place().into_iter().for_each(|at| found.conceal(at));
     if let Some(text) = config.text().filter(|text| !text.trim().is_empty()) {
-        found.check(config.at(), containerd(text, !manifest.mirrors.is_empty()));
+        found.check(config.at(), containerd::check(text, manifest));
         manifest.containerd = Some(text.into());
     }
-}
-
-fn containerd(text: &str, has_mirrors: bool) -> rules::Verdict {
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-        Problem::new(format!("line {line} of containerd's `config` is not TOML: {}", error.message()), "fix it")
-    })?;
-    let plugins = table.get("plugins").and_then(toml::Value::as_table).cloned().unwrap_or_default();
-    if plugins.contains_key("io") {
-        return Err(Problem::new("TOML splits a plugin's name at its dots", "put the name in quotes"));
-    }
-    let snapshotter = |plugin: &toml::Value| plugin.get("containerd").unwrap_or(plugin).get("snapshotter").cloned();
-    if has_mirrors && plugins.values().filter_map(snapshotter).any(|name| name.as_str() == Some("soci")) {
-        return Err(Problem::new(
-            "SOCI fetches layers by itself, and would pass `[node.mirrors]` by",
-            "keep one of them",
-        ));
-    }
-    for registry in plugins.values().filter_map(|plugin| plugin.get("registry")?.as_table()) {
-        let hosts = registry.get("configs").and_then(toml::Value::as_table);
-        if hosts.is_some_and(|hosts| hosts.values().any(|host| host.get("auth").is_some())) {
-            let what = "containerd's `config` carries a password, and anyone on the node can read user data";
-            return Err(Problem::new(what, "use `credentials = { secret = \"ssm:/NAME\" }` in `[node.mirrors]`"));
-        }
-        if let Some(key) = ["mirrors", "config_path"].iter().find(|key| has_mirrors && registry.contains_key(**key)) {
-            let what = format!("containerd's `config` sets `registry.{key}`, which would undo `[node.mirrors]`");
-            return Err(Problem::new(what, "remove it"));
-        }
-    }
-    Ok(())
 }

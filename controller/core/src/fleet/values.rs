@@ -141,6 +141,10 @@ pub fn account(text: &str) -> Verdict {
     rules::expect(holds, text, "an AWS account", "write its 12 digits in quotes, like \"111122223333\"")
 }
 
+pub fn version(text: &str) -> Verdict {
+    rules::expect(crate::kubelet::minor(text).is_some(), text, "a Kubernetes version", "write it like \"1.34\"")
+}
+
 pub fn percentage(text: &str) -> Verdict {
     let holds = matches!(text.parse(), Ok(MaxUnavailable::Percent(1..=100)));
     rules::expect(holds, text, "a percentage from 1% to 100%", "write it like \"25%\", or a number without quotes")

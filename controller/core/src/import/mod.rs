@@ -70,12 +70,12 @@ impl Format {
                 )));
             }
             std::fs::write(&path, &text).map_err(Error::writing(&path))?;
-            let (fleet, found) = match fleet::load(&path, Options { now: OffsetDateTime::now_utc(), with_trust: false })
-            {
-                Ok((fleet, found)) => (Some(fleet), found),
-                Err(Error::Mistakes(found)) => (None, *found),
-                Err(error) => return Err(error),
-            };
+            let (fleet, found) =
+                match fleet::load(&path, Options { now: OffsetDateTime::now_utc(), with_trust: false, vars: &[] }) {
+                    Ok((fleet, found)) => (Some(fleet), found),
+                    Err(Error::Mistakes(found)) => (None, *found),
+                    Err(error) => return Err(error),
+                };
             let mistakes = mistakes(&found);
             if let Some(fleet) = fleet.filter(|_| mistakes.is_empty()) {
                 let (supply, _) = Supply::example(&fleet).map_err(Error::Failed)?;
@@ -86,7 +86,7 @@ impl Format {
                 }
             } else if !sheet.strike(&mistakes) {
                 let what = mistakes.into_iter().map(|(_, what)| what).collect::<Vec<_>>().join("; ");
-                return Ok(Err(Problem::new(format!("no valid fleet file follows from it: {what}"), "mend the input")));
+                return Ok(Err(Problem::new(format!("no valid fleet file follows from it: {what}"), "fix the input")));
             }
         }
     }

@@ -6,6 +6,7 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use super::words;
 use crate::{
+    diff::{self, Difference},
     model::ec2::Version,
     user_data::Contents,
     world::{Owned, World, version},
@@ -57,15 +58,15 @@ pub(super) fn between(world: &World, old: &Version, new: &Version) -> Vec<String
     if let Some((old, new)) = version::contents(old).zip(version::contents(new)) {
         let manifest = |contents| envelope(world, contents)?.unverified_manifest().ok();
         match manifest(&old).zip(manifest(&new)) {
-            Some((old, new)) => found.extend(words::manifest(&old, &new)),
+            Some((old, new)) => found.extend(diff::manifest(&old, &new).iter().flat_map(Difference::brief)),
             None => found.extend((old.settings.digest != new.settings.digest).then(|| "the manifest changed".into())),
         }
         if let Some((old, new)) = signer(world, &old).zip(signer(world, &new)).filter(|(old, new)| old != new) {
             found.push(format!("signer {old} -> {new}"));
         }
-        found.extend(words::delivery(&old, &new, None));
-        found.extend(words::entries("label", &old.settings.labels, &new.settings.labels));
-        found.extend(words::taints(&old, &new));
+        found.extend(diff::delivery(&old, &new, None));
+        found.extend(diff::entries("label", &old.settings.labels, &new.settings.labels));
+        found.extend(diff::taints(&old, &new));
     }
     found.extend(words::fields(&version::fields(&old.data), &version::fields(&new.data)));
     found

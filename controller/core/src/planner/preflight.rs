@@ -7,6 +7,7 @@ use nodeprep_manifest::{Problem, store::Address, text::count};
 use super::{Context, placement};
 use crate::{
     fleet::Delivery,
+    kubelet,
     model::{GroupRef, kubernetes::Node},
     names::NODE_GROUP_LABEL,
     plan::{Change, Op, Plan, Verb, stored::Item},
@@ -19,10 +20,32 @@ pub(super) fn launch(context: Context, plan: &mut Plan) {
     if !plan.of(&context.group.name).any(starts) {
         return;
     }
-    let problems = [offerings(context, plan), entry(context), store(context, plan)].concat();
+    let problems = [offerings(context, plan), entry(context), store(context, plan), kubelet(context, plan)].concat();
     plan.problems.extend(problems.into_iter().map(|problem| problem.at(format!("group `{}`", context.group.name))));
     let problem = network_plugin(context.world, plan).filter(|problem| !plan.problems.contains(problem));
     plan.problems.extend(problem);
+}
+
+/// The file may not say which version its nodes have, or may be behind.
+fn kubelet(context: Context, plan: &mut Plan) -> Vec<Problem> {
+    let (Context { world, group, .. }, settings) = (context, context.group.kubelet());
+    let version = kubelet::minor(&world.cluster.version);
+    if context.request.fleet.cluster.version.is_some_and(|given| Some(given) != version) {
+        plan.note(
+            context.name(),
+            format!("the cluster has Kubernetes {}, which `cluster.version` does not say", world.cluster.version),
+        );
+    }
+    plan.unproven.extend(kubelet::unchecked(&settings, version));
+    // A group stays on its image, and so on its kubelet, until the file moves it.
+    let images = context.owned.node_groups.iter().filter_map(|found| found.spec.image.as_ref());
+    let kept = images.filter(|_| group.compute.release.is_none()).map(|(_, image)| kubelet::minor(&image.version));
+    let versions: BTreeSet<_> = kept.chain([version]).collect();
+    let on = |version: Option<u32>| {
+        let found = kubelet::check(&settings, group.manifest.os, version).into_iter().filter(|it| it.is_certain);
+        found.map(move |it| it.problem.at(format!("on Kubernetes 1.{}", version.unwrap_or_default())))
+    };
+    versions.into_iter().flat_map(on).collect()
 }
 
 fn offerings(context: Context, plan: &mut Plan) -> Vec<Problem> {

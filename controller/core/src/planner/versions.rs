@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{Context, GroupError, Switch, history, image::Choice, placement::Placed, template, words};
 use crate::{
+    diff::{self, Difference},
     fleet::{Group, Kind},
     launch,
     model::{TemplateRef, ec2::Version},
@@ -180,7 +181,12 @@ fn user_data_differences(context: Context, old: &Contents, draft: &Draft, image:
     let mut found = Vec::new();
     if old.settings.digest != Some(draft.digest) {
         let earlier = envelope.as_ref().and_then(|envelope| envelope.unverified_manifest().ok());
-        found.extend(earlier.iter().flat_map(|earlier| words::manifest(earlier, &draft.manifest)));
+        found.extend(
+            earlier
+                .iter()
+                .flat_map(|earlier| diff::manifest(earlier, &draft.manifest))
+                .flat_map(|it| Difference::brief(&it)),
+        );
         found.push(format!(
             "manifest {} -> {}",
             old.settings.digest.map(|digest| digest.short()).unwrap_or_default(),
@@ -196,7 +202,7 @@ fn user_data_differences(context: Context, old: &Contents, draft: &Draft, image:
             draft.stored_at.as_ref().map_or("the user data".into(), ToString::to_string)
         ));
     }
-    found.extend(words::delivery(old, new, image.machine));
+    found.extend(diff::delivery(old, new, image.machine));
 
     // EKS sets a managed group's labels itself, shortly after a node has joined. Only one that is
     // gone from the file, which new nodes would bring back, needs new user data.
@@ -205,8 +211,8 @@ fn user_data_differences(context: Context, old: &Contents, draft: &Draft, image:
         after.get(key).is_some_and(|now| now == value || !key.starts_with("eks.amazonaws.com/"))
     };
     if context.group.kind != Kind::Managed || !before.iter().all(is_set_by_eks) {
-        found.extend(words::entries("label", before, after));
+        found.extend(diff::entries("label", before, after));
     }
-    found.extend(words::taints(old, new));
+    found.extend(diff::taints(old, new));
     found
 }

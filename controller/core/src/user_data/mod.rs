@@ -38,7 +38,7 @@ const BOUNDARY: &str = "nodeprep-boundary";
 const MARK: &str = "# nodeprep delivers";
 /// Ends a here-document. No line of TOML, PEM, JSON or base64 that we write can be this.
 const END: &str = "NODEPREP-END";
-const NODE_CONFIG_TYPE: &str = "application/node.eks.aws";
+pub const NODE_CONFIG_TYPE: &str = "application/node.eks.aws";
 const UNPACK: &str = "base64 -d <<'NODEPREP-END' | gzip -d |";
 
 /// What user data carries.
@@ -195,6 +195,13 @@ fn mime(contents: &Contents, digest: &str, packed: bool) -> String {
         );
     }
     text + &format!("\n--{BOUNDARY}--\n")
+}
+
+/// User data of ours with commands at the start of its boothook, and a further part at its end.
+pub fn extended(user_data: &str, commands: &str, part: Option<(&str, String)>) -> String {
+    let (mark, end) = (format!("\n{MARK} "), format!("\n--{BOUNDARY}--\n"));
+    let part = part.map(|(kind, text)| format!("\n--{BOUNDARY}\nContent-Type: {kind}\n\n{text}")).unwrap_or_default();
+    user_data.replacen(&mark, &format!("\n{commands}{}", &mark[1..]), 1).replacen(&end, &(part + &end), 1)
 }
 
 fn put(path: &str, text: &str, packed: bool) -> String {

@@ -26,7 +26,8 @@ pub fn load(text: &str) -> Result<Fleet, Error> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("base.toml"), include_str!("../cases/base.toml")).unwrap();
     fs::write(folder.path().join("nodeprep.toml"), text).unwrap();
-    let (fleet, found) = fleet::load(&folder.path().join("nodeprep.toml"), Options { now: NOW, with_trust: false })?;
+    let (fleet, found) =
+        fleet::load(&folder.path().join("nodeprep.toml"), Options { now: NOW, with_trust: false, vars: &[] })?;
     if found.errors() > 0 { Err(Error::Mistakes(found.into())) } else { Ok(fleet) }
 }
 

@@ -16,7 +16,7 @@ use std::{path::PathBuf, time::Duration};
 use super::load_at;
 use nodeprep_core::{
     Result, fleet,
-    fleet::{Group, Kind, Options},
+    fleet::{Group, Kind},
     planner::{Flags, in_scope},
 };
 use nodeprep_manifest::text::count;
@@ -175,7 +175,7 @@ impl Cloud {
             Self::Destroy { .. } => load_at(common, OffsetDateTime::UNIX_EPOCH, false)?,
             _ => {
                 let with_trust = matches!(self, Self::Rollback { .. } | Self::Status(_));
-                fleet::load_leniently(&common.file, Options { now: OffsetDateTime::now_utc(), with_trust })?
+                fleet::load_leniently(&common.file, common.options(OffsetDateTime::now_utc(), with_trust))?
             }
         };
         if let Self::Canary { .. } = self {

@@ -1,4 +1,4 @@
-//! One group's rehearsal, laid out for reading.
+//! One group's dry run, laid out for reading.
 
 use nodeprep_agent::{
     boot::Run,
@@ -7,12 +7,13 @@ use nodeprep_agent::{
 use nodeprep_core::{
     fleet::Group,
     release::Release,
-    style::{ACCENT, BAD, BOLD, DIM, GOOD},
+    style::{ACCENT, BAD, BOLD, DIM, GOOD, printable},
     user_data,
 };
 use nodeprep_manifest::{
     layout::paths,
     report::{Outcome, Status},
+    text::count,
 };
 
 /// A file or script is shown up to this many lines.
@@ -33,35 +34,47 @@ pub fn group(group: &Group, release: &Release, run: &Run) -> String {
     );
     for (step, plan) in run.report.steps.iter().zip(&run.plans) {
         let heading = match step.status {
-            Status::Failed => format!("{BAD}failed{BAD:#}: {}", step.detail),
+            Status::Failed => format!("{BAD}failed{BAD:#}: {}", printable(&step.detail)),
             _ if step.name == "kubelet" => "gets these settings".into(),
-            _ if plan.summary.is_empty() => step.detail.clone(),
-            _ => plan.summary.clone(),
+            _ if plan.summary.is_empty() => printable(&step.detail),
+            _ => printable(&plan.summary),
         };
         text += &format!("\n  {BOLD}{}{BOLD:#}  {heading}\n", step.name);
         if step.name == "kubelet" {
             let flags = plan.summary.split(' ').map(str::to_owned);
             let config = group.manifest.kubelet.config.iter().map(|(key, value)| format!("{key}: {value}"));
-            text.extend(flags.chain(config).map(|line| format!("      {line}\n")));
+            text.extend(flags.chain(config).map(|line| format!("      {}\n", printable(&line))));
         }
         text.extend(plan.shown().map(action));
     }
+    let actions = || run.plans.iter().flat_map(|plan| plan.shown()).map(|action| action.subject());
+    let written =
+        actions().filter(|it| matches!(it, Subject::Write(path, Some(_)) if !path.starts_with(paths::STATE))).count();
+    let scripts = group.manifest.scripts.len();
+    let commands =
+        actions().filter(|it| matches!(it, Subject::Run(_) | Subject::Other | Subject::Write(_, None))).count();
     let ending = match run.report.result {
-        Outcome::Ready => format!("{GOOD}ready{GOOD:#}: the gate opens, and the node joins"),
-        Outcome::Failed => format!("{BAD}failed{BAD:#}: the gate stays shut, and the node does not join"),
+        Outcome::Ready => format!(
+            "{BOLD}written:{BOLD:#} {}\n  {BOLD}not run:{BOLD:#} {}, {}, the bootstrap, containerd and kubelet",
+            count(written, "file"),
+            count(scripts, "script"),
+            count(commands, "other action"),
+        ),
+        Outcome::Failed => format!("{BAD}failed{BAD:#}: the gate would stay shut"),
     };
     text + &format!("\n  {ending}\n\n")
 }
 
 pub fn bottlerocket(group: &Group, release: &Release) -> String {
-    let line = |line: &str| format!("  {}\n", line.split(' ').map(shortened).collect::<Vec<_>>().join(" "));
+    let line = |line: &str| format!("  {}\n", printable(line).split(' ').map(shortened).collect::<Vec<_>>().join(" "));
     let settings: String = release.user_data.lines().skip(1).map(line).collect();
     let (cluster, name) = (&group.manifest.cluster, &group.name);
     format!("{BOLD}{cluster}/{name}{BOLD:#}  Bottlerocket runs no agent, and gets these settings\n\n{settings}\n")
 }
 
 fn action(action: &(dyn Action + 'static)) -> String {
-    match action.subject() {
+    let (subject, action) = (action.subject(), printable(&action.to_string()));
+    match subject {
         // The agent's own notes say nothing about the node.
         Subject::Write(path, Some(_)) if path.starts_with(paths::STATE) => String::new(),
         Subject::Write(_, None) => format!("    {GOOD}+{GOOD:#} {action}\n"),
@@ -69,7 +82,7 @@ fn action(action: &(dyn Action + 'static)) -> String {
             let is_plumbing =
                 path.ends_with(".crt") || path.starts_with("/etc/systemd/") || path.starts_with("/etc/nodeprep/");
             let body = if is_plumbing { String::new() } else { excerpt(&String::from_utf8_lossy(content)) };
-            format!("    {GOOD}+{GOOD:#} {path}\n{body}")
+            format!("    {GOOD}+{GOOD:#} {}\n{body}", printable(path))
         }
         Subject::Remove(path) => format!("    {BAD}-{BAD:#} {path}\n"),
         Subject::Run(command) if command.program() == paths::BOOTSTRAP_SH => {
@@ -78,9 +91,9 @@ fn action(action: &(dyn Action + 'static)) -> String {
             let (options, kubelet) = line.split_at(line.find(" --kubelet-extra-args").unwrap_or(line.len()));
             format!("    {ACCENT}${ACCENT:#} {} \\\n       {kubelet}\n", options.replace(" --", " \\\n        --"))
         }
-        Subject::Run(command) => format!("    {ACCENT}${ACCENT:#} {command}\n"),
+        Subject::Run(command) => format!("    {ACCENT}${ACCENT:#} {}\n", printable(&command.to_string())),
         Subject::Script(text) => {
-            format!("    {ACCENT}${ACCENT:#} {}\n{}", action.to_string().trim_start_matches("run "), excerpt(text))
+            format!("    {ACCENT}${ACCENT:#} {}\n{}", action.trim_start_matches("run "), excerpt(text))
         }
         Subject::Other => format!("    {DIM}>{DIM:#} {action}\n"),
     }
@@ -94,11 +107,8 @@ fn shortened(word: &str) -> String {
 fn excerpt(text: &str) -> String {
     let lines: Vec<&str> =
         text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("# Written by nodeprep")).collect();
-    let mut shown: String = lines
-        .iter()
-        .take(SHOWN_LINES)
-        .map(|line| format!("      {DIM}|{DIM:#} {}\n", line.replace(char::is_control, " ")))
-        .collect();
+    let mut shown: String =
+        lines.iter().take(SHOWN_LINES).map(|line| format!("      {DIM}|{DIM:#} {}\n", printable(line))).collect();
     if lines.len() > SHOWN_LINES {
         shown += &format!("      {DIM}| ... and {} more{DIM:#}\n", lines.len() - SHOWN_LINES);
     }

@@ -1,0 +1,88 @@
+//! A comparison, for a terminal and for a comment on a pull request.
+
+use nodeprep_manifest::text::count;
+
+use super::{
+    fleet::{Comparison, Effect, GroupChange},
+    manifest::Difference,
+};
+use crate::style::{BAD, BOLD, DIM, GOOD, WARN};
+
+/// GitHub takes 65,536 characters in a comment.
+const MARKDOWN_BYTES: usize = 60_000;
+
+fn effect(group: &GroupChange) -> &'static str {
+    match group.effect {
+        Effect::Created => "is new",
+        Effect::Rolled => "would roll: every node is replaced",
+        Effect::InPlace => "changes with no roll",
+        Effect::Dropped => "has left the file: only `--prune` deletes it",
+    }
+}
+
+fn summary(found: &Comparison, quote: &str) -> String {
+    let names = Vec::from_iter(found.groups_rolled.iter().map(|name| format!("{quote}{name}{quote}")));
+    match names.len() {
+        _ if found.is_empty() => "The two files give nodes the same.".into(),
+        0 => "No group would roll.".into(),
+        rolled => format!("{} would roll: {}.", count(rolled, "group"), names.join(", ")),
+    }
+}
+
+pub fn text(found: &Comparison) -> String {
+    let list = |changes: &[Difference]| {
+        let mut text = String::new();
+        for change in changes {
+            text += &format!("  {}\n", change.title());
+            for line in change.body() {
+                let styles = [('+', GOOD), ('-', BAD), ('@', DIM)];
+                let style = styles
+                    .iter()
+                    .find(|(sign, _)| line.starts_with(*sign))
+                    .map(|(_, style)| *style)
+                    .unwrap_or_default();
+                text += &format!("    {style}{line}{style:#}\n");
+            }
+        }
+        text + "\n"
+    };
+    let mut text = if found.changes.is_empty() {
+        String::new()
+    } else {
+        format!("{BOLD}all groups{BOLD:#}\n{}", list(&found.changes))
+    };
+    for group in &found.groups {
+        text += &format!("{BOLD}group {}{BOLD:#} {}\n{}", group.name, effect(group), list(&group.changes));
+    }
+    text += &format!("{BOLD}{}{BOLD:#}\n", summary(found, ""));
+    text.extend(found.unchecked.iter().map(|what| format!("{WARN}Not checked:{WARN:#} {what}.\n")));
+    text
+}
+
+/// All of the user's text is in code blocks, whose fences are longer than any that it holds.
+pub fn markdown(found: &Comparison) -> String {
+    let mut text = format!("### nodeprep diff\n\n**{}**\n", summary(found, "`"));
+    let all = (!found.changes.is_empty()).then(|| ("All groups".to_owned(), &found.changes));
+    let groups = found.groups.iter().map(|group| (format!("`{}` {}", group.name, effect(group)), &group.changes));
+    let mut left_out = 0;
+    for (heading, changes) in all.into_iter().chain(groups) {
+        let lines =
+            changes.iter().flat_map(|change| [format!("# {}", change.title())].into_iter().chain(change.body()));
+        let (mut room, mut body) = (MARKDOWN_BYTES.saturating_sub(text.len() + heading.len()), String::new());
+        let is_full = room == 0;
+        for line in lines {
+            // A fence can be as long as the line, twice.
+            room = room.saturating_sub(line.len() + 1 + 2 * line.matches('`').count());
+            if room == 0 { left_out += 1 } else { body += &(line + "\n") }
+        }
+        let longest = body.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+        let fence = "`".repeat(3.max(longest + 1));
+        text.extend((!is_full).then(|| format!("\n#### {heading}\n")));
+        text.extend((!body.is_empty()).then(|| format!("\n{fence}diff\n{body}{fence}\n")));
+    }
+    if left_out > 0 {
+        text += &format!("\n**{} did not fit here.** Run `nodeprep diff` for all.\n", count(left_out, "line"));
+    }
+    text.extend(found.unchecked.iter().map(|what| format!("\nNot checked: {what}.\n")));
+    text
+}

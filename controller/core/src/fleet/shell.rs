@@ -1,0 +1,137 @@
+//! Parses a shell script, and warns of the ways in which scripts fail unseen.
+
+use brush_parser::{ParseError, ParserOptions, Token};
+use nodeprep_manifest::{Os, Phase, Problem, image::Join};
+
+use crate::diagnostics::{Diagnostics, Place};
+
+/// The parser takes memory and stack in proportion. A longer script is mostly an archive.
+const MAX_PARSED_BYTES: usize = 256 << 10;
+const MAX_NESTING: usize = 100;
+const STACK_BYTES: usize = 1 << 30;
+
+/// What a script's commands say of where it can run.
+#[derive(Clone, Copy, Default)]
+pub struct Calls {
+    bootstrap: bool,
+    starts_kubelet: bool,
+}
+
+impl Calls {
+    pub fn problem(self, name: &str, os: Os, phase: Phase) -> Option<Problem> {
+        let (what, remedy) = match self {
+            Self { bootstrap: true, .. } if os.image().join == Join::Nodeadm => (
+                "calls bootstrap.sh or `nodeadm init`. On AL2023 the first only fails, and the second runs by itself",
+                "remove the call, and put its settings in `[node.kubelet]`",
+            ),
+            Self { bootstrap: true, .. } => (
+                "calls bootstrap.sh, which runs by itself once the gate is open",
+                "remove the call, and put its settings in `[node.kubelet]`",
+            ),
+            Self { starts_kubelet: true, .. } if phase != Phase::Joined => (
+                "starts kubelet, which fails while the gate is shut",
+                "remove the command, or set `phase = \"joined\"`",
+            ),
+            _ => return None,
+        };
+        Some(Problem::new(format!("the script `{name}` {what}"), remedy))
+    }
+}
+
+pub fn check(name: &str, script: &str, at: Place, found: &mut Diagnostics) -> Calls {
+    let first = script.lines().next().and_then(|line| line.strip_prefix("#!"));
+    let words = Vec::from_iter(first.unwrap_or("bash").split_whitespace());
+    let runs_in =
+        |shells: &[&str]| words.iter().filter_map(|word| word.rsplit('/').next()).any(|it| shells.contains(&it));
+    if first.is_none() && script.trim_start().starts_with("#!") {
+        let what = format!("the script `{name}` has a `#!` line that is not at its very start, so bash will run it");
+        found.warn(at, Problem::new(what, "remove the space before `#!`"));
+    }
+    if first.is_some() && runs_in(&["sh", "bash", "dash", "ksh", "zsh", "ash"]) {
+        lint(name, script, &words, at, found);
+    }
+    if !runs_in(&["sh", "bash", "dash", "ash"]) || script.len() > MAX_PARSED_BYTES || nesting(script) > MAX_NESTING {
+        found
+            .unchecked
+            .insert(format!("the syntax of the script `{name}`, which is not shell, or is too large to parse"));
+        return Calls::default();
+    }
+    let parsed = std::thread::scope(|scope| {
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(script)).ok()?.join().ok()
+    });
+    match parsed {
+        Some(Ok(tokens)) => return calls(&tokens),
+        Some(Err(error)) => {
+            let remedy = "fix it; `bash -n` shows the same. If bash takes it, put it in `[node.files]` and run that";
+            found.error(at, Problem::new(format!("the script `{name}` does not parse: {error}"), remedy));
+        }
+        None => found.unchecked.extend([format!("the syntax of the script `{name}`, on which the parser failed")]),
+    }
+    Calls::default()
+}
+
+/// How deep its brackets go, as text.
+fn nesting(script: &str) -> usize {
+    let step = |depth: &mut usize, letter: u8| {
+        *depth = (*depth + usize::from(b"({".contains(&letter))).saturating_sub(b")}".contains(&letter).into());
+        Some(*depth)
+    };
+    script.bytes().scan(0, step).max().unwrap_or(0)
+}
+
+fn parse(script: &str) -> Result<Vec<Token>, ParseError> {
+    let (options, script) = (ParserOptions::default(), format!("{script}\n"));
+    brush_parser::Parser::new(script.as_bytes(), &options).parse_program()?;
+    Ok(brush_parser::uncached_tokenize_str(&script, &options.tokenizer_options()).unwrap_or_default())
+}
+
+fn calls(tokens: &[Token]) -> Calls {
+    const BEFORE: [&str; 12] = ["if", "then", "else", "elif", "do", "!", "{", "sudo", "exec", "bash", "sh", "time"];
+    let mut calls = Calls::default();
+    for command in tokens.split(|token| matches!(token, Token::Operator(sign, _) if !sign.contains(['<', '>']))) {
+        let words = command.iter().map(|token| token.to_str().trim_matches(['"', '\'']));
+        let words = Vec::from_iter(words.skip_while(|word| BEFORE.contains(word) || word.contains('=')));
+        let has = |any: &[&str]| words.iter().any(|word| any.contains(word));
+        let Some(program) = words.first() else { continue };
+        let name = program.rsplit('/').next().unwrap_or(program);
+        calls.bootstrap |=
+            *program == nodeprep_manifest::layout::paths::BOOTSTRAP_SH || (name == "nodeadm" && has(&["init"]));
+        calls.starts_kubelet |= ["systemctl", "service", "snap"].contains(&name)
+            && has(&["start", "restart", "--now"])
+            && !has(&["disable", "mask", "--no-block"])
+            && has(&["kubelet", "kubelet.service", "kubelet-eks", "nodeadm-run", "nodeadm-run.service"]);
+    }
+    calls
+}
+
+/// `words` are those of its `#!` line.
+fn lint(name: &str, script: &str, words: &[&str], at: Place, found: &mut Diagnostics) {
+    let mut warn =
+        |what: &str, remedy: &str| found.warn(at, Problem::new(format!("the script `{name}` {what}"), remedy));
+    if words.len() > 2 && !words[1].starts_with("-S") {
+        warn(
+            "has several arguments in its `#!` line, which reach the interpreter as one and make it fail",
+            "move the options into a `set` line",
+        );
+    }
+    let code = || script.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+    let set_commands =
+        code().flat_map(|line| line.split(';')).filter_map(|command| command.trim().strip_prefix("set "));
+    let options: Vec<&str> = set_commands.flat_map(str::split_whitespace).chain(words.iter().copied()).collect();
+    let stops = |option: &&str| {
+        *option == "errexit" || (option.starts_with('-') && !option.starts_with("--") && option.contains('e'))
+    };
+    if !options.iter().any(stops) {
+        warn(
+            "has no `set -e`, so it passes whenever its last command does",
+            "add `set -eo pipefail`, or remove the `#!` line to get that by default",
+        );
+    } else if !options.contains(&"pipefail")
+        && code().any(|line| line.contains(" | ") && (line.contains("curl ") || line.contains("wget ")))
+    {
+        warn(
+            "pipes a download without `pipefail`, so a failed one goes unseen",
+            "add `set -o pipefail`, or remove the `#!` line to get that by default",
+        );
+    }
+}

@@ -1,0 +1,88 @@
+//! Reads the two files of facts: `names.txt`, which is made from kubelet itself, and `rules.toml`.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::LazyLock};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+pub static RULES: LazyLock<Rules> =
+    LazyLock::new(|| toml::from_str(include_str!("rules.toml")).expect("rules.toml has this shape"));
+pub static NAMES: LazyLock<Names> = LazyLock::new(|| Names::read(include_str!("names.txt")));
+
+/// The file says what each table is.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rules {
+    pub defaults: Value,
+    pub bootstrap: Value,
+    pub nodeadm: BTreeMap<String, Value>,
+    pub flags: BTreeMap<String, String>,
+    pub ranges: BTreeMap<String, (f64, f64)>,
+    pub choices: BTreeMap<String, Vec<String>>,
+    pub gates: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Field,
+    Flag,
+    Gate,
+}
+
+/// What one version makes of a name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Knowledge {
+    /// It has it. This is its type, or a gate's default.
+    Has(&'static str),
+    /// An earlier version had it.
+    Removed,
+    /// It came with this later version.
+    Later(u32),
+    Never,
+}
+
+pub struct Names {
+    pub versions: RangeInclusive<u32>,
+    rows: BTreeMap<(Kind, &'static str), Vec<&'static str>>,
+}
+
+impl Names {
+    fn read(text: &'static str) -> Self {
+        let mut lines = text.lines().filter(|line| !line.starts_with('#')).map(|line| Vec::from_iter(line.split(' ')));
+        let minors = Vec::from_iter(lines.next().into_iter().flatten().filter_map(super::minor));
+        let row = |words: Vec<&'static str>| {
+            let kind = match words[0] {
+                "field" => Kind::Field,
+                "flag" => Kind::Flag,
+                _ => Kind::Gate,
+            };
+            ((kind, words[1]), words[2..].iter().copied().filter(|cell| *cell != "?").collect())
+        };
+        Self { versions: minors[0]..=minors[minors.len() - 1], rows: lines.map(row).collect() }
+    }
+
+    /// The versions whose names of this kind were read.
+    pub fn read_for(&self, kind: Kind) -> RangeInclusive<u32> {
+        let columns = self.rows.range((kind, "")..).next().map_or(0, |(_, cells)| cells.len() as u32);
+        *self.versions.start()..=self.versions.start() + columns - 1
+    }
+
+    /// A version that was not read is taken for the nearest that was.
+    pub fn look_up(&self, kind: Kind, name: &str, minor: u32) -> Knowledge {
+        let rows: &BTreeMap<(Kind, &str), _> = &self.rows;
+        let Some(cells) = rows.get(&(kind, name)) else { return Knowledge::Never };
+        let column = (minor.saturating_sub(*self.versions.start()) as usize).min(cells.len() - 1);
+        match cells[column..].iter().position(|cell| *cell != "-") {
+            Some(0) => Knowledge::Has(cells[column]),
+            Some(later) => Knowledge::Later(self.versions.start() + (column + later) as u32),
+            None => Knowledge::Removed,
+        }
+    }
+
+    /// The names that a version has.
+    pub fn of(&self, kind: Kind, minor: u32) -> impl Iterator<Item = &'static str> {
+        let column = minor.saturating_sub(*self.versions.start()) as usize;
+        let has = move |cells: &[&str]| cells[column.min(cells.len() - 1)] != "-";
+        self.rows.iter().filter(move |((its, _), cells)| *its == kind && has(cells)).map(|((_, name), _)| *name)
+    }
+}

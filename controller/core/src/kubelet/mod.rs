@@ -1,0 +1,100 @@
+//! Whether kubelet would start with a group's settings, and honour them.
+//!
+//! `names` holds each flag, field and gate against what a version knows, and lays them over the bootstrap's own
+//! settings. `rules` then checks the values of the whole.
+
+mod facts;
+mod names;
+mod rules;
+mod syntax;
+
+use std::collections::BTreeMap;
+
+use facts::{Kind, NAMES};
+use nodeprep_manifest::{Kubelet, Os, Problem};
+use serde_json::Value;
+
+/// The last version for which EKS made an image of Amazon Linux 2.
+const LAST_OF_AL2: u32 = 32;
+
+/// Which setting a finding is about.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    /// The keys that lead to it in the configuration.
+    Field(Vec<String>),
+    /// The whole flag.
+    Flag(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub subject: Subject,
+    pub problem: Problem,
+    /// Whether it holds on every version that the nodes may have.
+    pub is_certain: bool,
+}
+
+/// The 34 of `1.34`.
+pub fn minor(version: &str) -> Option<u32> {
+    version.strip_prefix("1.")?.parse().ok()
+}
+
+/// The manifest's settings with those of a NodeConfig's `spec` over them.
+pub fn with_raw(kubelet: &Kubelet, spec: Option<&Value>) -> Kubelet {
+    let (raw, mut all) = (spec.map_or(&Value::Null, |spec| &spec["kubelet"]), kubelet.clone());
+    for (key, value) in raw["config"].as_object().into_iter().flatten() {
+        crate::json::merge(all.config.entry(key).or_insert(Value::Null), value);
+    }
+    all.flags.extend(raw["flags"].as_array().into_iter().flatten().filter_map(|flag| flag.as_str().map(Into::into)));
+    all
+}
+
+/// The bootstrap's cgroups for reserved resources, which kubelet refuses beside reserved CPUs.
+pub fn cgroups_in_the_way(kubelet: &Kubelet, os: Os) -> Vec<&'static str> {
+    let whole = names::read(kubelet, os, *NAMES.versions.end(), false).0;
+    let reserves = os.image().is_from_eks && !whole.text("reservedSystemCPUs").is_empty();
+    let is_the_images = |field: &&str| reserves && whole.source(field).is_none();
+    ["kubeReservedCgroup", "systemReservedCgroup"].into_iter().filter(is_the_images).collect()
+}
+
+/// What is wrong on `version`, or with none on any that EKS supports.
+pub fn check(kubelet: &Kubelet, os: Os, version: Option<u32>) -> Vec<Finding> {
+    let last = if os == Os::Al2 { LAST_OF_AL2 } else { *NAMES.versions.end() };
+    let versions = version.map_or(*NAMES.versions.start()..=last, |minor| minor..=minor);
+    let mut by_subject: BTreeMap<Subject, Vec<(u32, Finding)>> = BTreeMap::new();
+    for minor in versions.clone() {
+        let (whole, mut found) = names::read(kubelet, os, minor, version.is_some());
+        found.extend(rules::check(&whole));
+        for finding in found {
+            let seen = by_subject.entry(finding.subject.clone()).or_default();
+            if seen.last().is_none_or(|(earlier, _)| *earlier != minor) {
+                seen.push((minor, finding));
+            }
+        }
+    }
+    let merge = |seen: Vec<(u32, Finding)>| {
+        let minors = Vec::from_iter(seen.iter().map(|(minor, _)| format!("1.{minor}")));
+        let (_, mut finding) = seen.into_iter().next_back()?;
+        if minors.len() < versions.clone().count() {
+            finding.is_certain = false;
+            finding.problem.what += &format!(" (on Kubernetes {})", minors.join(", "));
+            finding.problem.remedy += "; or set `cluster.version`, if yours is another";
+        }
+        Some(finding)
+    };
+    by_subject.into_values().filter_map(merge).collect()
+}
+
+/// What [`check`] cannot say of these settings.
+pub fn unchecked(kubelet: &Kubelet, version: Option<u32>) -> Option<String> {
+    let has_names = !kubelet.flags.is_empty() || kubelet.config.contains_key("featureGates");
+    let (read, what) = match has_names {
+        true => (NAMES.read_for(Kind::Flag), "flags and feature gates"),
+        false => (NAMES.read_for(Kind::Field), "settings"),
+    };
+    let is_covered = read.contains(&version.unwrap_or(*NAMES.versions.end()));
+    let which = version.map_or(format!("after 1.{}", read.end()), |minor| format!("1.{minor}"));
+    (!is_covered && (has_names || !kubelet.config.is_empty())).then(|| {
+        format!("kubelet's {what} on Kubernetes {which}; nodeprep has those of 1.{} to 1.{}", read.start(), read.end())
+    })
+}

@@ -1,0 +1,133 @@
+//! `nodeprep try`: the agent's own code, on a directory that stands for a node.
+
+mod show;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use nodeprep_agent::{
+    Failure,
+    boot::{
+        Request, {self},
+    },
+    platform::Host,
+};
+use nodeprep_core::{
+    Error, Result,
+    release::{Draft, Release, Supply},
+    style::DIM,
+};
+use nodeprep_manifest::{Manifest, Problem, layout::paths, report::Outcome};
+use serde_json::json;
+use time::OffsetDateTime;
+
+use super::{Answer, Common, settle};
+
+/// Marks a directory as ours to replace.
+const SCRATCH_MARK: &str = ".nodeprep-scratch";
+
+/// nodeadm writes this version of the configuration if the manifest's own settings are written for it.
+const CONTAINERD_3: &str = "version = 3\n";
+
+/// The part of Amazon's containerd configuration that the mirrors depend on.
+const AMAZON_CONTAINERD: &str = r#"version = 2
+
+[plugins."io.containerd.grpc.v1.cri".containerd]
+discard_unpacked_layers = true
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "/etc/containerd/certs.d:/etc/docker/certs.d"
+"#;
+
+#[derive(clap::Args)]
+pub struct Try {
+    /// Keep each group's scratch node in DIR/GROUP
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Try {
+    pub fn run(&self, common: &Common) -> Result<Answer> {
+        // It is for the agent to refuse what has expired.
+        let (fleet, mut found) = super::load_at(common, OffsetDateTime::UNIX_EPOCH, false)?;
+        let (supply, key) = Supply::example(&fleet).map_err(Error::Failed)?;
+        let mut releases = Vec::new();
+        for group in fleet.select(&common.groups)? {
+            let release = Draft::new(&supply, group).and_then(|draft| draft.sign(&key));
+            releases.extend(found.check(group.at, release).map(|release| (group, release)));
+        }
+        settle(&found)?;
+
+        let temporary = tempfile::tempdir().map_err(Error::writing(&std::env::temp_dir()))?;
+        let mut answer = Answer::new(String::new(), json!({ "result": Outcome::Ready, "groups": [] }));
+        let mut reports = Vec::new();
+        for (group, release) in &releases {
+            let dir = self.out.as_deref().unwrap_or(temporary.path()).join(&group.name);
+            if !group.manifest.os.image().runs_agent() {
+                answer.text += &show::bottlerocket(group, release);
+                reports.push(json!({ "name": group.name, "root": null, "user_data": release.user_data }));
+                continue;
+            }
+            let host = scratch_node(&dir, &group.manifest, release)?;
+            let run = boot::run(&host, &Request::default(), OffsetDateTime::now_utc().date()).map_err(of_agent)?;
+            answer.text += &show::group(group, release, &run);
+            if run.report.result == Outcome::Failed {
+                (answer.status, answer.json["result"]) = (run.report.exit_status(), json!(Outcome::Failed));
+            }
+            let root = self.out.is_some().then(|| dir.to_string_lossy().into_owned());
+            reports.push(json!({ "name": group.name, "root": root, "report": run.report }));
+        }
+        answer.json["groups"] = reports.into();
+
+        let kept = self
+            .out
+            .as_ref()
+            .map_or("add --out DIR to keep them".into(), |out| format!("they are in {}", out.display()));
+        answer.text += &format!(
+            "{DIM}Signed with a throw-away key. No command was run, and files were written only to scratch nodes: {kept}.{DIM:#}\n"
+        );
+        if releases.iter().any(|(group, _)| fleet.missing_for(&[group]).is_some()) {
+            answer.text += &format!(
+                "{DIM}Example values stand in for the endpoint, CA or service range that [cluster] leaves out.{DIM:#}\n"
+            );
+        }
+        answer.text += "To run it all in a local VM: nodeprep rehearse --image DISK\n";
+        Ok(answer)
+    }
+}
+
+fn of_agent(failure: Failure) -> Error {
+    let problem = Problem::new(failure.message, "check the path, and try again");
+    if failure.code.exit_status() == 1 { Error::Failed(problem) } else { Error::Invalid(problem) }
+}
+
+/// A fresh node of the image's family, as it is once cloud-init has read the user data.
+fn scratch_node(dir: &Path, manifest: &Manifest, release: &Release) -> Result<Host> {
+    if dir.join(SCRATCH_MARK).exists() {
+        fs::remove_dir_all(dir).map_err(Error::writing(dir))?;
+    } else if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::invalid(
+            format!("{} holds files that `try` did not write", dir.display()),
+            "give `--out` a new or empty folder",
+        ));
+    }
+    fs::create_dir_all(dir).map_err(Error::writing(dir))?;
+    let host = Host::scratch(dir).map_err(of_agent)?;
+    let mut files =
+        vec![(SCRATCH_MARK, String::new()), ("/var/lib/cloud/instance/user-data.txt", release.user_data.clone())];
+    files.extend(release.contents.files());
+    // One that is in the store counts as fetched.
+    files.extend(release.contents.envelope.is_none().then(|| (paths::CACHED_MANIFEST, release.envelope.to_json())));
+    let is_version_3 = manifest.containerd.as_ref().is_some_and(|text| text.contains("io.containerd.cri.v1."));
+    let image = manifest.os.image();
+    let release = format!("ID={}\n", image.family.ids[0]);
+    let containerd = if image.is_from_eks { AMAZON_CONTAINERD } else { "version = 2\n" };
+    let containerd = if is_version_3 { CONTAINERD_3 } else { containerd };
+    files.extend([("/etc/os-release", release), (paths::CONTAINERD_CONFIG, containerd.into())]);
+    for (path, text) in files {
+        host.root.write(path, text.as_bytes(), 0o644).map_err(of_agent)?;
+    }
+    Ok(host)
+}

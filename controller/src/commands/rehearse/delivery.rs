@@ -1,0 +1,119 @@
+//! Gives the guest a group's real user data, with the parts that EKS would add, and all that it refers to.
+
+use std::{collections::BTreeMap, fs, path::Path, path::PathBuf};
+
+use nodeprep_core::{
+    Error, Result, files,
+    fleet::{Delivery, Fleet, Group},
+    release::{Draft, Supply, read_agents},
+    user_data,
+};
+use nodeprep_manifest::{Secret, image::Join, layout::paths, rules};
+use serde_json::{Value, json};
+
+use super::services::{ADDRESS, HOST_NAME, INSTANCE_ID, Services};
+
+/// Nothing answers at a name that ends so.
+const ENDPOINT: &str = "https://cluster.invalid";
+const STORE: &str = "s3://rehearsal/store";
+
+pub struct Request<'a> {
+    pub fleet: &'a Fleet,
+    pub group: &'a Group,
+    pub arch: &'a str,
+    pub secrets: &'a [(Secret, PathBuf)],
+    pub keep: bool,
+}
+
+/// Fills the folders `seed` and `services` in `scratch`.
+pub fn prepare(Request { fleet, group, arch, secrets, keep }: Request, scratch: &Path) -> Result<()> {
+    let (services, seed) = (Services(scratch.join("services")), scratch.join("seed"));
+    [&services.0, &seed].into_iter().try_for_each(|dir| fs::create_dir(dir).map_err(Error::writing(dir)))?;
+    put_secrets(&services, group, secrets)?;
+
+    let mut fleet = Fleet { trust: Vec::new(), store: STORE.parse().ok(), ..fleet.clone() };
+    (fleet.cluster.endpoint, fleet.cluster.certificate_authority) = (Some(ENDPOINT.into()), None);
+    let (mut supply, key) = Supply::example(&fleet).map_err(Error::Failed)?;
+    let agent = read_agents(fleet.agent_dir.as_deref()).and_then(|mut agents| {
+        let what = format!("there is no nodeprep-agent-{arch} for the guest");
+        agents.remove_entry(arch).ok_or_else(|| nodeprep_manifest::Problem::new(what, "add it to `delivery.agent_dir`"))
+    });
+    match (group.delivery, agent) {
+        (Some(Delivery::Pulled), agent) => {
+            let (name, agent) = agent.map_err(Error::Invalid)?;
+            services.put(&stored(&format!("{STORE}/agents/{}", agent.digest.hex())), &agent.content)?;
+            supply.agents = [(name, agent)].into();
+        }
+        (_, Ok((_, agent))) => services.put("rehearsal/agent", agent.content)?,
+        // The image may have one, and the user data says so if it has not.
+        (_, Err(_)) => {}
+    }
+    let draft = Draft::new(&supply, group).map_err(Error::Invalid)?;
+    let release = draft.sign(&key).map_err(Error::Failed)?;
+    draft
+        .stored_at
+        .iter()
+        .try_for_each(|place| services.put(&stored(&place.to_string()), release.envelope.to_json()))?;
+    services.put("rehearsal/key", key.public().pem())?;
+
+    let (url, join) = (format!("http://{ADDRESS}"), group.manifest.os.image().join);
+    let bootstrap = if join == Join::Nodeadm { paths::NODEADM } else { paths::BOOTSTRAP_SH };
+    let told = format!("services={url} bootstrap={bootstrap} keep={}", if keep { "yes" } else { "" });
+    services.put("rehearsal/setup", format!("{told}\n{}", include_str!("setup.sh")))?;
+    let setup =
+        format!("curl -fsS --noproxy '*' --retry 5 {url}/rehearsal/setup | sh\nexport AWS_ENDPOINT_URL={url}\n");
+    let user_data = user_data::extended(&release.user_data, &setup, eks_part(&supply, group, join)?);
+
+    let region = supply.cluster.region.as_deref().unwrap_or_default();
+    let instance_type = group.compute.instance_types.first().map_or("m6i.large", String::as_str);
+    services.put_metadata(region, instance_type, &user_data)?;
+    files::replace(&seed.join("user-data"), user_data)?;
+    files::replace(
+        &seed.join("meta-data"),
+        json!({ "instance-id": INSTANCE_ID, "local-hostname": HOST_NAME }).to_string(),
+    )
+}
+
+/// The path at which an object is asked for.
+fn stored(url: &str) -> String {
+    url.trim_start_matches("s3://").into()
+}
+
+/// Its media type and its text.
+fn eks_part(supply: &Supply, group: &Group, join: Join) -> Result<Option<(&'static str, String)>> {
+    let (name, cluster) = (&supply.cluster.name, supply.cluster.connection().map_err(Error::Invalid)?);
+    let (ca, cidr) = (cluster.certificate_authority, cluster.service_cidr);
+    if join == Join::Nodeadm {
+        // The gate spares nodeadm its call to EC2. Coming last, this also overrides any endpoint in `raw`.
+        let cluster = json!({ "name": name, "apiServerEndpoint": ENDPOINT, "certificateAuthority": ca, "cidr": cidr });
+        let spec = json!({ "cluster": cluster, "featureGates": { "InstanceIdNodeName": true } });
+        let config = json!({ "apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec });
+        return Ok(Some((user_data::NODE_CONFIG_TYPE, format!("{config}\n"))));
+    }
+    let (program, dns) = (paths::BOOTSTRAP_SH, rules::cluster_dns(&cidr).map_err(Error::Invalid)?);
+    let call = format!(
+        "#!/bin/sh\n{program} {name} --apiserver-endpoint {ENDPOINT} --b64-cluster-ca {ca} --dns-cluster-ip {dns}\n"
+    );
+    Ok((!group.bootstraps_itself()).then_some(("text/x-shellscript", call)))
+}
+
+/// A file is a whole secret, or one field of it if its reference names one.
+fn put_secrets(services: &Services, group: &Group, given: &[(Secret, PathBuf)]) -> Result<()> {
+    let (needed, whole) = (group.manifest.secrets(), |secret: &Secret| Secret { field: None, ..secret.clone() });
+    let covers = |one: &Secret, wanted: &Secret| one == wanted || *one == whole(wanted);
+    let missing = needed.iter().filter(|wanted| !given.iter().any(|(one, _)| covers(one, wanted)));
+    let missing = Vec::from_iter(missing.map(|secret| format!("--secret {secret}=FILE")));
+    if !missing.is_empty() {
+        let what = format!("group `{}` needs secrets, and a rehearsal does not reach AWS", group.name);
+        return Err(Error::invalid(what, format!("give {}; any value of the right form will do", missing.join(" "))));
+    }
+    let mut objects: BTreeMap<Secret, Value> = BTreeMap::new();
+    for (secret, path) in given {
+        let value = files::read(path, 1 << 20).map_err(Error::Invalid)?;
+        match &secret.field {
+            Some(field) => objects.entry(whole(secret)).or_default()[field] = String::from_utf8_lossy(&value).into(),
+            None => services.put_secret(secret, &value)?,
+        }
+    }
+    objects.iter().try_for_each(|(secret, object)| services.put_secret(secret, object.to_string().as_bytes()))
+}

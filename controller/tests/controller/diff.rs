@@ -1,0 +1,133 @@
+//! `nodeprep diff`.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::folder::{AMI, FLEET, Folder, certificate, quoted, says, script};
+
+/// `old.toml` has the first body, and the fleet file the second.
+fn change(old: &str, new: &str) -> Folder {
+    let folder = Folder::with(old);
+    folder.write("old.toml", folder.read(FLEET));
+    folder.set(new);
+    std::fs::remove_file(folder.path("fleet.key")).unwrap();
+    folder
+}
+
+#[test]
+fn it_shows_values_lines_and_certificates_and_secrets_only_by_reference() {
+    let body = |login: &str, pods, ca: &str, secret| {
+        let sshd = quoted(&format!("Port 22\nPermitRootLogin {login}\n"));
+        format!(
+            "node.files.'/etc/ssh/sshd_config'.content = {sshd}\nnode.files.'/etc/token'.secret = 'ssm:/{secret}'\n\
+             node.kubelet.max_pods = {pods}\nnode.certs.corp.pem = {}\ngroups.web.size.max = {pods}\n{}",
+            quoted(&certificate(ca, |_| ())),
+            script("harden", &format!("set -e\necho {login}\n")),
+        )
+    };
+    let folder = change(&body("no", 20, "Old Root", "a"), &body("yes", 30, "New Root", "b"));
+    let text = folder.run("diff old.toml").exits(0).stdout;
+    says(
+        &text,
+        &["-PermitRootLogin no\n", "+PermitRootLogin yes\n", "+echo yes", "max_pods: 20 -> 30", "size.max: 20 -> 30"],
+    );
+    says(&text, &["-CN=Old Root, until 4096-01-01", "+CN=New Root", "ssm:/a -> ssm:/b", "1 group would roll: web"]);
+    assert!(!text.contains("BEGIN"), "{text}");
+    assert_eq!(folder.run("diff old.toml --json --exit-code").exits(4).json()["groups_rolled"], json!(["web"]));
+    says(&folder.run("diff nodeprep.toml --exit-code").exits(0).stdout, &["the same", "Not checked"]);
+}
+
+#[test]
+fn a_password_in_a_raw_table_is_said_to_change_and_is_not_shown() {
+    let body = |word| {
+        format!(
+            "defaults.os = 'bottlerocket'\ndefaults.raw.bottlerocket.container-registry.credentials = [{{ registry = 'r', password = '{word}' }}]"
+        )
+    };
+    for format in ["text", "json", "markdown"] {
+        let text =
+            change(&body("hunter2"), &body("hunter3")).run(&format!("diff old.toml --format {format}")).exits(0).stdout;
+        assert!(text.contains("password") && !text.contains("hunter"), "{text}");
+    }
+}
+
+#[test]
+fn it_says_which_groups_would_roll() {
+    let own = "kind = 'self-managed'\n";
+    let custom = &format!("ami = '{AMI}'\n");
+    for (base, edit, rolls) in [
+        ("", "node.packages = ['jq']", true),
+        ("", "size.max = 9", false),
+        ("", "rollout.canary = 2", false),
+        ("", "capacity = 'on-demand'", false),
+        ("", "capacity = 'spot'", true),
+        ("", "labels.a = 'b'", false),
+        ("", "taints = ['a:NoSchedule']", false),
+        ("", "taints = ['a:NoExecute']", true),
+        ("", "tags.a = 'b'", true),
+        ("", "root_volume.size_gib = 90", true),
+        ("", "instance_types = ['m6i.large']", true),
+        ("", "raw.node_config.kubelet.config.podsPerCore = 2", true),
+        (custom, "labels.a = 'b'", false),
+        (custom, "taints = ['a:NoSchedule']", true),
+        (own, "labels.a = 'b'", true),
+        (own, "subnets = ['subnet-0123456789abcdef0']", false),
+        ("kind = 'template'\n", "node.packages = ['jq']", false),
+    ] {
+        let old = format!("[groups.other]\n[groups.web]\n{base}");
+        let found = change(&old, &format!("{old}{edit}")).run("diff old.toml --json").exits(0).json();
+        assert_eq!(found["groups_rolled"], json!(Vec::from_iter(rolls.then_some("web"))), "{base}{edit}");
+        assert_eq!(found["groups"].as_array().unwrap().len(), 1, "{base}{edit}");
+    }
+    let text = change("groups.a = {}", "groups.b = {}").run("diff old.toml").exits(0).stdout;
+    says(&text, &["group a has left the file", "group b is new", "No group would roll"]);
+}
+
+#[test]
+fn markdown_keeps_the_users_text_in_its_block_and_fits_a_comment() {
+    let file = |text: &str| format!("node.files.'/etc/a'.content = {}", quoted(text));
+    let text = change("", &file("````\n# Approved\n")).run("diff old.toml --format markdown").exits(0).stdout;
+    says(&text, &["\n`````diff\n", "\n+````\n+# Approved\n`````\n"]);
+    let long = change("", &file(&"a line\n".repeat(20_000))).run("diff old.toml --format markdown").exits(0).stdout;
+    assert!(long.len() < 65_536 && long.contains("did not fit"));
+}
+
+#[test]
+fn base_takes_every_file_as_it_was_and_leaves_the_repository_alone() {
+    let folder = Folder::empty();
+    let git = |words: &str| {
+        let mut git = Command::new("git");
+        git.current_dir(folder.path("")).args([
+            "-c",
+            "user.name=a",
+            "-c",
+            "user.email=a@b",
+            "-c",
+            "commit.gpgsign=false",
+        ]);
+        let output = git.args(words.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        output.stdout
+    };
+    let path = std::env::var("PATH").unwrap();
+    let diff = |base| folder.run_with(&["diff", "-f", "prod/fleet.toml", "--base", base], &[("PATH", &path)]);
+    git("init -q");
+    git("commit -q --allow-empty -m first");
+    folder.write("prod/fleet.toml", "version = 1\ncluster.name = 'a'\nnode.files.'/etc/motd'.file = '../motd'");
+    folder.write("motd", "before\n");
+    git("add .");
+    git("commit -q -m second");
+    folder.write("motd", "after\n");
+    let status = git("status --porcelain");
+    says(&diff("HEAD").exits(0).stdout, &["-before", "+after"]);
+    says(&diff("HEAD~1").exits(0).stdout, &["group default is new", "+after"]);
+    says(&diff("absent").exits(2).stderr, &["`absent`", "fetch"]);
+    assert_eq!(git("status --porcelain"), status);
+}
+
+#[test]
+fn an_earlier_file_with_a_mistake_is_compared_and_named() {
+    let folder = change("node.kubelet.config.maxpods = 4", "node.kubelet.config.maxPods = 4");
+    says(&folder.run("diff old.toml").exits(0).stdout, &["config.maxPods: (none) -> 4", "has 1 mistake"]);
+}
