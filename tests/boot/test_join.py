@@ -10,7 +10,7 @@ from rig.image import Image
 
 PLAIN = f'[groups.{GROUP}]\nami = "{AMI}"\n'
 CRASHES = {
-    "kubelet": ('node.kubelet.flags = ["--container-runtime=remote"]', "unknown flag"),
+    "kubelet": ('node.kubelet.flags = ["--client-ca-file=/etc/absent.crt"]', "/etc/absent.crt"),
     "containerd": ("node.containerd.config = \"root = '/proc/none'\"", "mkdir /proc/none"),
 }
 

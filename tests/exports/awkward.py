@@ -33,9 +33,9 @@ def groups(ami):
             "ami": ami,
             "tags": dict(zip(keys[mine], reversed(tags[mine]), strict=False)),
             "node": {
-                "kubelet": {"config": {"texts": scripts[mine]}},
+                "kubelet": {"config": {"staticPodURLHeader": {"texts": scripts[mine]}}},
                 "scripts": [
-                    {"name": f"s{index}", "when": "once", "run": f":{text}"}
+                    {"name": f"s{index}", "when": "once", "run": f"#!/bin/cat\n{text}"}
                     for index, text in enumerate(scripts[mine])
                 ],
             },

@@ -30,7 +30,8 @@ def test_every_kind_of_group_is_valid_and_formatted(project):
 
 def test_the_user_data_alone_needs_no_provider_and_survives_templatefile(project):
     del project.file["defaults"]
-    project.file["groups"] = {"web": {"node": {"kubelet": {"config": {"a": "$${ %%{ $$${x} %{"}}}}}
+    config = {"providerID": "$${ %%{ $$${x} %{"}
+    project.file["groups"] = {"web": {"node": {"kubelet": {"config": config}}}}
     folder = project.export("terraform", "--user-data-only")
     use = 'output "t" { value = base64encode(templatefile("web/user-data.tftpl", {})) }'
     write(folder / "theirs.tf", use)

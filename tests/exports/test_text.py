@@ -61,7 +61,8 @@ def kubelet_texts(user_data):
     for media_type, text in parts(user_data):
         if media_type == merges.NODE_CONFIG:
             document = yaml.safe_load(text) if ":" in text else json.loads(base64.b64decode(text))
-            yield from document["spec"]["kubelet"].get("config", {}).get("texts", [])
+            config = document["spec"]["kubelet"].get("config", {})
+            yield from config.get("staticPodURLHeader", {}).get("texts", [])
 
 
 @pytest.mark.parametrize("name", READERS)
@@ -70,7 +71,7 @@ def test_scripts_settings_and_tags_arrive(project, name):
     for group, (user_data, tags) in zip(groups.values(), READERS[name](project, name), strict=True):
         text, node = user_data.decode("ascii"), group["node"]
         assert [s["run"] for s in payload(text)["scripts"]] == [s["run"] for s in node["scripts"]]
-        assert list(kubelet_texts(text)) == node["kubelet"]["config"]["texts"]
+        assert list(kubelet_texts(text)) == node["kubelet"]["config"]["staticPodURLHeader"]["texts"]
         assert tags in (None, group["tags"])
 
 

@@ -72,7 +72,7 @@ def closed(schema):
         "",
         f"defaults.ami = '{AMI}'\ndefaults.node.kubelet.max_pods = 58",
         "defaults.node.kubelet.max_pods = 'max_pods - 2'",
-        "defaults.node.kubelet.config.containerLogDir = '/var/log/é🙂'",
+        "defaults.node.kubelet.config.staticPodPath = '/var/log/é🙂'",
     ],
 )
 def test_the_node_config_uses_only_what_nodeadm_knows(project, extra):

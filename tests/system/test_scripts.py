@@ -122,7 +122,7 @@ def test_the_environment_names_the_node(node, project):
 
 
 def test_awkward_text_runs_byte_for_byte(node):
-    text = 'cp "$0" /copy; exit\n${x} %{ {{ y }} \'é🙂\\\nEOF\n--//\n\t '
+    text = '#!/usr/bin/env rbash\ncp "$0" /copy; exit\n${x} %{ {{ y }} \'é🙂\\\nEOF\n--//\n\t '
     node.deliver(script("a", text))
     node.prepare()
     assert node.read("/copy") == text

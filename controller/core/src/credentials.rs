@@ -96,9 +96,8 @@ fn cloud_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
                 name.ends_with("secretaccesskey")
                     || (is_mixed && !word.starts_with('/') && (has_id || name.ends_with("secretkey")))
             }
-            86 => name.ends_with("accountkey"),
-            _ => false,
+            _ => name.ends_with("accountkey"),
         }
     };
-    words(text).filter(move |(span, word)| is_key(span, word)).map(|(span, _)| span)
+    words(text).filter(move |(span, word)| matches!(word.len(), 40 | 86) && is_key(span, word)).map(|(span, _)| span)
 }

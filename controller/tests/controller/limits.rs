@@ -2,6 +2,11 @@
 
 use nodeprep_manifest::Digest;
 
+use std::sync::Arc;
+
+use nodeprep_core::fleet::{self, Options};
+use nodeprep_manifest::Source;
+
 use crate::folder::{AMI, Folder, finds, says, script};
 
 /// Lines that no compressor can shrink below half.
@@ -56,4 +61,18 @@ fn deep_nesting_is_a_mistake_and_no_crash() {
     for value in ["[".repeat(20_000), "{ a = ".repeat(20_000), format!("{{ {}a = 1 }}", "a.".repeat(20_000))] {
         says(&Folder::with(&format!("node.kubelet.config.a = {value}")).mistakes()[0], &["nodeprep.toml:"]);
     }
+}
+
+#[test]
+fn a_file_that_many_groups_share_is_held_once() {
+    let folder =
+        Folder::with("node.files.'/etc/a'.file = 'a'\ngroups = { a = {}, b.node.files.'/etc/a'.mode = '0600' }");
+    folder.write("a", "text");
+    let options = Options { now: time::OffsetDateTime::UNIX_EPOCH, with_trust: false, vars: &[] };
+    let (fleet, _) = fleet::load(&folder.path("nodeprep.toml"), options).unwrap();
+    let [Source::Text(one), Source::Text(other)] = [0, 1].map(|at| &fleet.groups[at].manifest.files["/etc/a"].source)
+    else {
+        panic!()
+    };
+    assert!(Arc::ptr_eq(one, other));
 }

@@ -38,7 +38,7 @@ fn edited_by(manifest: &Manifest, path: &str, source: &Source) -> Option<&'stati
     let (dir, name) = path.rsplit_once('/')?;
     let is_import = ["/etc/containerd/config.d", "/etc/containerd/conf.d"].contains(&dir) && name.ends_with(".toml");
     let plugins = |text: &str| text.parse::<Table>().ok()?.remove("plugins")?.try_into::<Table>().ok();
-    let imported = plugins(text).filter(|_| is_import)?;
+    let imported = is_import.then(|| plugins(text))??;
     let settings = manifest.containerd.as_deref().and_then(plugins).unwrap_or_default();
     // nodeadm's images have containerd 2, which merges an import. On 1.x one replaces a plugin's whole section.
     if manifest.os.image().join == Join::Nodeadm {
