@@ -26,8 +26,8 @@ rm -rf {folder}/plain && cp -r "$TMPDIR" {folder}/plain
 exec {qemu} "$@"
 """
 WATCH = """#!/bin/sh
-systemd-run --no-block -p DefaultDependencies=no sh -c \\
-  "journalctl -bf -nall -ocat -u kubelet | (grep -qF 'Plugin Manager'; echo STARTED >/dev/console)"
+systemd-run --no-block -p DefaultDependencies=no sh -c "journalctl -b -f -n all -o cat -u kubelet |
+  (grep -qF 'Starting Kubelet Plugin Manager' && echo STARTED >/dev/console)"
 """
 
 
@@ -40,10 +40,10 @@ def plain_boot(folder: Path, qemu: Path) -> None:
     served = hashlib.sha256(b"latest/user-data").hexdigest()
     for name in ("seed/user-data", f"services/{served}"):
         write(folder / "plain" / name, user_data)
-    command = [str(qemu), *(folder / "arguments").read_text().splitlines()]
+    command = ["timeout", "600", str(qemu), *(folder / "arguments").read_text().splitlines()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as guest:
-        has_started = any(line.startswith(b"STARTED") for line in guest.stdout or ())
-        guest.kill()
+        has_started = any(b"STARTED" in line for line in guest.stdout or ())
+        guest.terminate()
     if not has_started:
         raise RuntimeError("the plain guest ended before kubelet started")
 

@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from fake_aws.server import Server
+from fake_aws.wire import Response
 from rig import disk_image, repository
 from rig.host import run, write
 from rig.image import agent_installed
@@ -36,6 +38,14 @@ def image(home):
     return disk_image.make(home / "al2023.raw", "al2023")
 
 
+@pytest.fixture
+def outside():
+    """A command that passes if the guest reaches this loopback, by QEMU's address for it."""
+    server = Server(lambda _: Response(200), 0)
+    yield f"curl -fsS -m 5 http://169.254.2.2:{server.server_port}"
+    server.stop()
+
+
 class Rehearsal:
     def __init__(self, home, image, settings, *flags, agent="pulled", **env):
         head = f"version = 1\ncluster.name = 'prod'\ndelivery.agent = '{agent}'\n"
@@ -57,7 +67,7 @@ class Rehearsal:
         return json.loads(stdout), stderr
 
 
-def test_steps_disks_a_secret_and_a_reboot_end_with_a_running_kubelet(home, image):
+def test_steps_disks_a_secret_and_a_reboot_end_with_a_running_kubelet(home, image, outside):
     settings = """
         node.disks.local = {}
         node.disks.data.source = "volume:data"
@@ -66,7 +76,7 @@ def test_steps_disks_a_secret_and_a_reboot_end_with_a_running_kubelet(home, imag
         node.kubelet.config = { cpuManagerPolicy = "static", reservedSystemCPUs = "0" }
     """
     proof = "grep -qx planted-value /etc/token; findmnt /var/lib/kubelet; findmnt /mnt/data"
-    settings += script("good", "true", check=proof, reboot=True, timeout="2m")
+    settings += script("good", f"! {outside}", check=proof, reboot=True, timeout="2m")
     settings += script("late", "false", phase="joined")
     write(home / "token", "planted-value")
     before = image.stat().st_mtime_ns
@@ -78,9 +88,11 @@ def test_steps_disks_a_secret_and_a_reboot_end_with_a_running_kubelet(home, imag
 
 
 @slow
-def test_a_bad_script_shows_its_output_and_keep_leaves_a_shell(home, image):
-    settings = "node.on_failure = 'poweroff'\n" + script("bad", "echo no such mirror; exit 3")
-    result, said = Rehearsal(home, image, settings, "--keep").finish(
+def test_a_bad_script_shows_its_output_and_keep_leaves_a_shell(home, image, outside):
+    settings = "node.on_failure = 'poweroff'\n" + script(
+        "bad", f"{outside}; echo no such mirror; exit 3"
+    )
+    result, said = Rehearsal(home, image, settings, "--keep", "--network").finish(
         1, "echo $((6 * 7)) $(id -un)\n"
     )
     assert (result["failed_step"], "no such mirror" in result["detail"]) == ("script:bad", True)

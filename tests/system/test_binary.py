@@ -11,7 +11,7 @@ def test_the_agent_runs_in_a_root_that_holds_nothing_else(agent, tmp_path):
     assert run("chroot", tmp_path, "/agent", "--version").stdout.startswith("nodeprep-agent ")
 
 
-def test_a_rehearsal_cannot_open_the_gate_of_the_node_that_it_runs_on(node):
+def test_a_scratch_run_cannot_open_the_gate_of_the_node_that_it_runs_on(node):
     node.deliver("")
     node.sh("ln -s / /alias")
     for root in ("/", "/alias"):

@@ -72,7 +72,7 @@ impl Supply {
         Ok(Self { cluster: fleet.cluster.clone(), store: fleet.store.clone(), agents, signer, trust })
     }
 
-    /// For a rehearsal: a key that is never stored, and example values for whatever the file leaves out.
+    /// For no real node: a key that is never stored, and example values for whatever the file leaves out.
     pub fn example(fleet: &Fleet) -> Result<(Self, SigningKey), Problem> {
         let key = SigningKey::generate(Algorithm::Ed25519)?;
         let or = |given: &Option<String>, example: &str| Some(given.clone().unwrap_or(example.into()));

@@ -7,7 +7,7 @@ use nodeprep_manifest::keys::{PublicKey, SigningKey};
 use crate::folder::{Folder, says};
 
 #[test]
-fn what_init_writes_builds_and_rehearses_from_another_folder() {
+fn what_init_writes_builds_and_tries_from_another_folder() {
     let folder = Folder::empty();
     folder.run("init -f infra/fleet.toml --cluster prod").exits(0);
     folder.run("try -f infra/fleet.toml").exits(0);

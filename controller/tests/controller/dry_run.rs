@@ -38,7 +38,7 @@ fn it_fails_as_a_node_would() {
 }
 
 #[test]
-fn every_example_validates_without_a_warning_and_rehearses() {
+fn every_example_validates_without_a_warning_and_can_be_tried() {
     let examples = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples")).unwrap();
     let files: Vec<_> = examples.map(|entry| entry.unwrap().path().join(FLEET)).filter(|file| file.exists()).collect();
     assert!(!files.is_empty());

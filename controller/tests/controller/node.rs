@@ -204,7 +204,7 @@ fn a_mirror_in_ecr_is_a_warning_and_a_clients_certificate_need_not_be_a_ca() {
 }
 
 #[test]
-fn every_example_is_valid_and_rehearses() {
+fn every_example_is_valid_and_can_be_tried() {
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap() {
         let file = example.unwrap().path().join("nodeprep.toml");
         if file.exists() {

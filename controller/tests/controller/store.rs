@@ -33,7 +33,7 @@ fn a_pulled_agent_is_pinned_and_fetched_from_its_own_partition() {
 }
 
 #[test]
-fn a_large_manifest_is_named_by_its_digest_and_signer_and_still_rehearses() {
+fn a_large_manifest_is_named_by_its_digest_and_signer_and_can_still_be_tried() {
     let noise: String = (0..3000).map(|number| format!("# {}\n", Digest::of(number.to_string()).hex())).collect();
     let folder = with_store(&script("large", &(noise + "true")), "us-east-1", "corp");
     let built = folder.build();
