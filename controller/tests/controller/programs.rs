@@ -76,9 +76,14 @@ fn the_version_decides_and_a_newer_one_is_never_refused_for_a_name() {
     finds(&on("1.33", late).warnings(), &[]);
     finds(&with(&format!("defaults.os = 'al2'\n{late}")).mistakes(), &[&["1.33"]]);
 
+    let gate = "node.kubelet.config.featureGates = { ImageVolumeWithDigest = true, ExecProbeTimeout = false }";
+    assert_eq!(with(gate).warnings().len(), 2);
+    finds(&on("1.34", gate).mistakes(), &[&["came with Kubernetes 1.35"]]);
+    finds(&on("1.35", gate).mistakes(), &[&["`ExecProbeTimeout` is locked on"]]);
+
     let new = "node.kubelet = { flags = ['--quantum=1'], config = { quantum = 1, featureGates.Quantum = true } }";
     assert_eq!([with(new).mistakes().len(), on("1.99", new).warnings().len()], [3, 3]);
-    says(&on("1.99", new).run("validate").stdout, &["valid", "Not checked: kubelet's flags"]);
+    says(&on("1.99", new).run("validate").stdout, &["valid", "Not checked: kubelet's new and removed flags"]);
     finds(&on("1.99", "node.kubelet.config.maxPods = 'x'").mistakes(), &[&["a whole number"]]);
 }
 

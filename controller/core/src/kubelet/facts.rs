@@ -20,6 +20,18 @@ pub struct Rules {
     pub ranges: BTreeMap<String, (f64, f64)>,
     pub choices: BTreeMap<String, Vec<String>>,
     pub gates: BTreeMap<String, String>,
+    later_gates: BTreeMap<u32, BTreeMap<String, Vec<String>>>,
+}
+
+/// Each version, state and name in `later_gates`, the oldest first.
+fn later_gates() -> impl DoubleEndedIterator<Item = (u32, &'static str, &'static str)> {
+    let states = RULES.later_gates.iter().flat_map(|(minor, states)| states.iter().map(move |state| (*minor, state)));
+    states.flat_map(|(minor, (state, names))| names.iter().map(move |name| (minor, state.as_str(), name.as_str())))
+}
+
+/// The newest version of which anything is known.
+pub fn newest() -> u32 {
+    RULES.later_gates.keys().copied().fold(*NAMES.versions.end(), u32::max)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +82,13 @@ impl Names {
     /// A version that was not read is taken for the nearest that was.
     pub fn look_up(&self, kind: Kind, name: &str, minor: u32) -> Knowledge {
         let rows: &BTreeMap<(Kind, &str), _> = &self.rows;
-        let Some(cells) = rows.get(&(kind, name)) else { return Knowledge::Never };
+        let later = || later_gates().filter(|(.., gate)| kind == Kind::Gate && *gate == name);
+        if let Some((_, state, _)) = later().rfind(|(since, ..)| *since <= minor) {
+            return Knowledge::Has(state);
+        }
+        let Some(cells) = rows.get(&(kind, name)) else {
+            return later().next().map_or(Knowledge::Never, |(since, ..)| Knowledge::Later(since));
+        };
         let column = (minor.saturating_sub(*self.versions.start()) as usize).min(cells.len() - 1);
         match cells[column..].iter().position(|cell| *cell != "-") {
             Some(0) => Knowledge::Has(cells[column]),
@@ -83,6 +101,12 @@ impl Names {
     pub fn of(&self, kind: Kind, minor: u32) -> impl Iterator<Item = &'static str> {
         let column = minor.saturating_sub(*self.versions.start()) as usize;
         let has = move |cells: &[&str]| cells[column.min(cells.len() - 1)] != "-";
-        self.rows.iter().filter(move |((its, _), cells)| *its == kind && has(cells)).map(|((_, name), _)| *name)
+        let later =
+            later_gates().filter(move |(since, ..)| kind == Kind::Gate && *since <= minor).map(|(.., name)| name);
+        self.rows
+            .iter()
+            .filter(move |((its, _), cells)| *its == kind && has(cells))
+            .map(|((_, name), _)| *name)
+            .chain(later)
     }
 }

@@ -59,7 +59,7 @@ pub fn cgroups_in_the_way(kubelet: &Kubelet, os: Os) -> Vec<&'static str> {
 
 /// What is wrong on `version`, or with none on any that EKS supports.
 pub fn check(kubelet: &Kubelet, os: Os, version: Option<u32>) -> Vec<Finding> {
-    let last = if os == Os::Al2 { LAST_OF_AL2 } else { *NAMES.versions.end() };
+    let last = if os == Os::Al2 { LAST_OF_AL2 } else { facts::newest() };
     let versions = version.map_or(*NAMES.versions.start()..=last, |minor| minor..=minor);
     let mut by_subject: BTreeMap<Subject, Vec<(u32, Finding)>> = BTreeMap::new();
     for minor in versions.clone() {
@@ -89,12 +89,16 @@ pub fn check(kubelet: &Kubelet, os: Os, version: Option<u32>) -> Vec<Finding> {
 pub fn unchecked(kubelet: &Kubelet, version: Option<u32>) -> Option<String> {
     let has_names = !kubelet.flags.is_empty() || kubelet.config.contains_key("featureGates");
     let (read, what) = match has_names {
-        true => (NAMES.read_for(Kind::Flag), "flags and feature gates"),
+        true => (NAMES.read_for(Kind::Flag), "new and removed flags, and its removed gates,"),
         false => (NAMES.read_for(Kind::Field), "settings"),
     };
     let is_covered = read.contains(&version.unwrap_or(*NAMES.versions.end()));
     let which = version.map_or(format!("after 1.{}", read.end()), |minor| format!("1.{minor}"));
     (!is_covered && (has_names || !kubelet.config.is_empty())).then(|| {
-        format!("kubelet's {what} on Kubernetes {which}; nodeprep has those of 1.{} to 1.{}", read.start(), read.end())
+        format!(
+            "kubelet's {what} on Kubernetes {which}; nodeprep has read those of 1.{} to 1.{}",
+            read.start(),
+            read.end()
+        )
     })
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Finding, Subject,
-    facts::{Kind, Knowledge, NAMES, RULES},
+    facts::{Kind, Knowledge, NAMES, RULES, newest},
     syntax,
 };
 use crate::{diagnostics::closest, json::merge};
@@ -45,7 +45,7 @@ impl Whole {
     /// Whether a gate is off for certain. Its default on a version that was not read is not known.
     pub fn is_off(&self, gate: &str) -> bool {
         let by_default = || {
-            NAMES.read_for(Kind::Gate).contains(&self.minor)
+            (*NAMES.versions.start()..=newest()).contains(&self.minor)
                 && matches!(NAMES.look_up(Kind::Gate, gate, self.minor), Knowledge::Has("off" | "off!"))
         };
         let gates = &self.config["featureGates"];
@@ -111,7 +111,8 @@ impl Reader {
             (Knowledge::Later(first), _) => format!("it came with Kubernetes 1.{first}; remove it"),
             (Knowledge::Never, Some(meant)) => format!("did you mean `{meant}`?"),
             (Knowledge::Never, None) => {
-                format!("check its spelling; if it is newer than Kubernetes 1.{}, set `cluster.version`", read.end())
+                let last = if kind == Kind::Gate { newest() } else { *read.end() };
+                format!("check its spelling; if it is newer than Kubernetes 1.{last}, set `cluster.version`")
             }
         };
         let is_unread = minor < *read.start() || (minor > *read.end() && knowledge == Knowledge::Never);
