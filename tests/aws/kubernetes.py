@@ -158,6 +158,7 @@ class Kubelets:
         #: The fewest Ready, uncordoned nodes, canaries apart, after any write since `watch`.
         self.fewest = None
         self._live, self._starting, self._eks_patience = {}, set(), 0
+        self._cordoned_by_eks = set()
         self.api("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         aws.state.drain = self._drain_as_eks
         self.endpoint = front.endpoint(aws, before=self.sync)
@@ -182,6 +183,7 @@ class Kubelets:
         return self.api("GET", self._pods)["items"]
 
     def cordoned(self):
+        self.sync()
         return [name for name, node in self.nodes().items() if node["spec"].get("unschedulable")]
 
     def manifests(self):
@@ -202,6 +204,9 @@ class Kubelets:
             for name in list(self._starting):
                 self.api("PATCH", f"{NODES}/{name}", {"spec": self.registered[name]["spec"]})
                 self.set_ready(name, True)
+            if all(group["status"] != "UPDATING" for group in self._aws.state.nodegroups.values()):
+                while self._cordoned_by_eks:
+                    self._cordon(self._cordoned_by_eks.pop(), False)
             gone = self._live.keys() - wanted.keys()
             for pod in self.pods():
                 self._run(pod, gone)
@@ -237,12 +242,17 @@ class Kubelets:
             status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
             self.api("PATCH", f"{path}/status", {"status": status})
 
-    def _drain_as_eks(self, instance):
-        def cordon(value):
-            node = f"{NODES}/{instance['PrivateDnsName']}"
-            self.api("PATCH", node, {"spec": {"unschedulable": value}})
+    def _cordon(self, name, value):
+        self.api("PATCH", f"{NODES}/{name}", {"spec": {"unschedulable": value}})
 
-        cordon(True)
+    def _drain_as_eks(self, instance):
+        """EKS waits for its new nodes, and cordons all old ones, before it evicts anything."""
+        self.sync()
+        self.sync()
+        for old in launch.running(self._aws.state):
+            if all(old[key] == instance[key] for key in ("_asg", "_template")):
+                self._cordoned_by_eks.add(old["PrivateDnsName"])
+                self._cordon(old["PrivateDnsName"], True)
         for pod in self.pods():
             name = pod["metadata"]["name"]
             if pod["spec"].get("nodeName") == instance["PrivateDnsName"]:
@@ -250,7 +260,6 @@ class Kubelets:
                 deadline = time.monotonic() + self._eks_patience
                 while self.api.send("POST", f"{self._pods}/{name}/eviction", body)[0] == 429:
                     if time.monotonic() >= deadline:
-                        cordon(False)
                         return False
                     self.sync()
         return True

@@ -14,6 +14,8 @@ EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 def test_a_roll_keeps_dns_up_and_outlasts_a_pod_that_tolerates_all(
     project, web, aws, kubelets, unit
 ):
+    # In one zone the fake's surge leaves no node over, which it would end undrained.
+    web.update(subnets=aws.world.private_subnets[:1])
     project.apply()
     kubelets.watch()
     kubelets.add_system()
