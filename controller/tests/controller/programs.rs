@@ -108,8 +108,9 @@ fn a_script_that_is_not_parsed_is_named() {
 }
 
 #[test]
-fn try_claims_nothing_of_the_join() {
-    let text = with(&script("a", "false")).run("try").exits(0).stdout;
-    says(&text, &["written: ", "not run: 1 script", "nodeprep rehearse"]);
+fn try_shows_what_it_wrote_and_claims_nothing_of_the_join() {
+    let file = "node.files.'/etc/a'.content = 'PermitRootLogin no'\n".to_owned();
+    let text = with(&(file + &script("a", "false"))).run("try").exits(0).stdout;
+    says(&text, &["| PermitRootLogin no", "written: 1 file\n", "not run: 1 script", "nodeprep rehearse"]);
     assert!(!text.contains("joins") && !text.contains("ready"), "{text}");
 }

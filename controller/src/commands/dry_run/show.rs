@@ -11,6 +11,7 @@ use nodeprep_core::{
     user_data,
 };
 use nodeprep_manifest::{
+    Manifest, Source,
     layout::paths,
     report::{Outcome, Status},
     text::count,
@@ -45,14 +46,18 @@ pub fn group(group: &Group, release: &Release, run: &Run) -> String {
             let config = group.manifest.kubelet.config.iter().map(|(key, value)| format!("{key}: {value}"));
             text.extend(flags.chain(config).map(|line| format!("      {}\n", printable(&line))));
         }
-        text.extend(plan.shown().map(action));
+        text.extend(plan.shown().map(|it| action(it, &group.manifest)));
     }
     let actions = || run.plans.iter().flat_map(|plan| plan.shown()).map(|action| action.subject());
-    let written =
-        actions().filter(|it| matches!(it, Subject::Write(path, Some(_)) if !path.starts_with(paths::STATE))).count();
+    let is_written = |subject: &Subject| match subject {
+        Subject::Write(path, content) => content.is_some() || inlined(&group.manifest, path).is_some(),
+        _ => false,
+    };
+    let is_own = |subject: &Subject| matches!(subject, Subject::Write(path, _) if path.starts_with(paths::STATE));
+    let written = actions().filter(|it| is_written(it) && !is_own(it)).count();
     let scripts = group.manifest.scripts.len();
     let commands =
-        actions().filter(|it| matches!(it, Subject::Run(_) | Subject::Other | Subject::Write(_, None))).count();
+        actions().filter(|it| !is_written(it) && !matches!(it, Subject::Script(_) | Subject::Remove(_))).count();
     let ending = match run.report.result {
         Outcome::Ready => format!(
             "{BOLD}written:{BOLD:#} {}\n  {BOLD}not run:{BOLD:#} {}, {}, the bootstrap, containerd and kubelet",
@@ -72,12 +77,23 @@ pub fn bottlerocket(group: &Group, release: &Release) -> String {
     format!("{BOLD}{cluster}/{name}{BOLD:#}  Bottlerocket runs no agent, and gets these settings\n\n{settings}\n")
 }
 
-fn action(action: &(dyn Action + 'static)) -> String {
+/// The text of a file that the manifest carries. One that is not text has none to show.
+fn inlined<'a>(manifest: &'a Manifest, path: &str) -> Option<&'a str> {
+    match &manifest.files.get(path)?.source {
+        Source::Text(text) => Some(text),
+        Source::Base64(_) => Some(""),
+        Source::Download { .. } | Source::Secret(_) => None,
+    }
+}
+
+fn action(action: &(dyn Action + 'static), manifest: &Manifest) -> String {
     let (subject, action) = (action.subject(), printable(&action.to_string()));
     match subject {
         // The agent's own notes say nothing about the node.
         Subject::Write(path, Some(_)) if path.starts_with(paths::STATE) => String::new(),
-        Subject::Write(_, None) => format!("    {GOOD}+{GOOD:#} {action}\n"),
+        Subject::Write(path, None) => {
+            format!("    {GOOD}+{GOOD:#} {action}\n{}", excerpt(inlined(manifest, path).unwrap_or_default()))
+        }
         Subject::Write(path, Some(content)) => {
             let is_plumbing =
                 path.ends_with(".crt") || path.starts_with("/etc/systemd/") || path.starts_with("/etc/nodeprep/");
