@@ -10,10 +10,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use nodeprep_manifest::{Problem, text::count};
 use serde_json::{Value, json};
 
-use crate::{
-    redact::{mask, redacted},
-    style::printable,
-};
+use crate::redact::{mask, redacted, shown};
 
 /// More than this many are counted but not shown. Each costs a pass over its file.
 const MOST_SHOWN: usize = 200;
@@ -157,10 +154,6 @@ impl Diagnostics {
         };
         json!({ "valid": self.errors() == 0, "errors": list(false), "warnings": list(true), "unchecked": self.unchecked })
     }
-}
-
-fn shown(text: &str) -> String {
-    printable(&redacted(text))
 }
 
 /// The candidate that `word` is probably a slip for.

@@ -2,11 +2,18 @@
 
 use std::ops::Range;
 
+use crate::style::printable;
+
 /// `text` with its secrets masked. Every other byte keeps its place.
 pub fn redacted(text: &str) -> String {
     let mut shown = text.to_owned();
     secrets(text).into_iter().for_each(|secret| mask(&mut shown, secret));
     shown
+}
+
+/// The same, and safe for a terminal.
+pub(crate) fn shown(text: &str) -> String {
+    printable(&redacted(text))
 }
 
 pub(crate) fn mask(text: &mut String, span: Range<usize>) {

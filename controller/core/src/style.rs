@@ -23,6 +23,11 @@ pub fn printable(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
+/// The line that follows a verdict, for each thing that it does not cover.
+pub fn not_checked(what: impl std::fmt::Display) -> String {
+    format!("{WARN}Not checked:{WARN:#} {what}.\n")
+}
+
 /// "1m 5s".
 pub fn span(duration: Duration) -> impl std::fmt::Display {
     humantime::format_duration(Duration::from_secs(duration.as_secs()))

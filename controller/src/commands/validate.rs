@@ -3,7 +3,7 @@
 use nodeprep_core::{
     Error, Result, fleet,
     release::{Draft, Supply},
-    style::{GOOD, WARN},
+    style::{GOOD, not_checked},
 };
 use nodeprep_manifest::text::count;
 use serde_json::json;
@@ -28,6 +28,6 @@ pub fn run(common: &Common) -> Result<Answer> {
     json["groups"] = json!(groups.iter().map(|group| &group.name).collect::<Vec<_>>());
     let mut text =
         format!("{} is {GOOD}valid{GOOD:#}: {}{warnings}\n", common.file.display(), count(groups.len(), "group"));
-    text.extend(found.unchecked.iter().map(|what| format!("{WARN}Not checked:{WARN:#} {what}.\n")));
+    text.extend(found.unchecked.iter().map(not_checked));
     Ok(Answer::new(text, json))
 }

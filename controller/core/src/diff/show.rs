@@ -6,7 +6,7 @@ use super::{
     fleet::{Comparison, Effect, GroupChange},
     manifest::Difference,
 };
-use crate::style::{BAD, BOLD, DIM, GOOD, WARN};
+use crate::style::{BAD, BOLD, DIM, GOOD, not_checked};
 
 /// GitHub takes 65,536 characters in a comment.
 const MARKDOWN_BYTES: usize = 60_000;
@@ -55,7 +55,7 @@ pub fn text(found: &Comparison) -> String {
         text += &format!("{BOLD}group {}{BOLD:#} {}\n{}", group.name, effect(group), list(&group.changes));
     }
     text += &format!("{BOLD}{}{BOLD:#}\n", summary(found, ""));
-    text.extend(found.unchecked.iter().map(|what| format!("{WARN}Not checked:{WARN:#} {what}.\n")));
+    text.extend(found.unchecked.iter().map(not_checked));
     text
 }
 

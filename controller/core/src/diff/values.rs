@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::{redact::redacted, style::printable};
+use crate::redact::shown;
 
 /// After this, a line diff is still right, but may be longer than it need be.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -67,7 +67,10 @@ fn leaf(key: &str, value: &Value) -> Leaf {
     let decoded = || text::from_base64(text).unwrap_or_default();
     let pem = match key.rsplit('.').next() {
         _ if TEXTS.contains(&key) => return Leaf::Text(text.into()),
-        Some("base64") => return Leaf::Word(format!("{} bytes, {}", decoded().len(), Digest::of(decoded()))),
+        Some("base64") => {
+            let bytes = decoded();
+            return Leaf::Word(format!("{} bytes, {}", bytes.len(), Digest::of(&bytes)));
+        }
         Some("certificate_authority" | "data") => certificates(&decoded()),
         _ => text.starts_with("-----BEGIN CERT").then(|| certificates(text.as_bytes())).flatten(),
     };
@@ -89,10 +92,6 @@ fn flatten(key: &str, value: &Value, leaves: &mut BTreeMap<String, Leaf>) {
         }
         _ => drop(leaves.insert(key.into(), leaf(key, value))),
     }
-}
-
-fn shown(text: &str) -> String {
-    printable(&redacted(text))
 }
 
 fn lines(key: &str, old: &str, new: &str) -> Vec<String> {

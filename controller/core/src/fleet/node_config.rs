@@ -11,11 +11,14 @@ use nodeprep_manifest::{
 use serde_json::Value;
 
 use super::{containerd, kubelet, tree::Setting};
-use crate::diagnostics::{Diagnostics, suggest};
+use crate::{
+    diagnostics::{Diagnostics, suggest},
+    kubelet::NODEADM_GATES,
+};
 
 /// The fields of each table whose keys are nodeadm's own.
 const FIELDS: [(&str, &[&str]); 8] = [
-    ("featureGates", GATES),
+    ("featureGates", &NODEADM_GATES),
     ("", &["cluster", "containerd", "instance", "kubelet", "featureGates"]),
     ("cluster", &["name", "apiServerEndpoint", "certificateAuthority", "cidr", "enableOutpost", "id"]),
     ("containerd", &["config", "baseRuntimeSpec"]),
@@ -24,8 +27,6 @@ const FIELDS: [(&str, &[&str]); 8] = [
     ("instance.network", &["nameservers", "domains"]),
     ("kubelet", &["config", "flags", "maxPodsExpression"]),
 ];
-
-const GATES: &[&str] = &["InstanceIdNodeName", "FastImagePull"];
 
 /// The words that a field, or each of its items, can be.
 const CHOICES: [(&str, &[&str]); 2] = [

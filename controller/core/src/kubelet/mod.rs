@@ -11,6 +11,7 @@ mod syntax;
 use std::collections::BTreeMap;
 
 use facts::{Kind, NAMES};
+pub use names::NODEADM_GATES;
 use nodeprep_manifest::{Kubelet, Os, Problem};
 use serde_json::Value;
 
@@ -59,6 +60,9 @@ pub fn cgroups_in_the_way(kubelet: &Kubelet, os: Os) -> Vec<&'static str> {
 
 /// What is wrong on `version`, or with none on any that EKS supports.
 pub fn check(kubelet: &Kubelet, os: Os, version: Option<u32>) -> Vec<Finding> {
+    if kubelet.config.is_empty() && kubelet.flags.is_empty() {
+        return Vec::new();
+    }
     let last = if os == Os::Al2 { LAST_OF_AL2 } else { facts::newest() };
     let versions = version.map_or(*NAMES.versions.start()..=last, |minor| minor..=minor);
     let mut by_subject: BTreeMap<Subject, Vec<(u32, Finding)>> = BTreeMap::new();

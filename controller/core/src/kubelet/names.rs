@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{diagnostics::closest, json::merge};
 
-/// They look like kubelet's.
-const NODEADM_GATES: [&str; 2] = ["InstanceIdNodeName", "FastImagePull"];
+/// nodeadm's own feature gates, which look like kubelet's.
+pub const NODEADM_GATES: [&str; 2] = ["InstanceIdNodeName", "FastImagePull"];
 
 /// The configuration after the bootstrap's, the user's and the flags.
 pub struct Whole {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Plan, Totals, Verb};
 use crate::{
-    style::{ACCENT, BAD, BOLD, DIM, GOOD, WARN},
+    style::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, not_checked},
     world::World,
 };
 
@@ -84,7 +84,7 @@ pub fn text(world: &World, plan: &Plan) -> String {
 /// What a verdict on the plan does not cover.
 pub fn reservations(plan: &Plan) -> String {
     let held = plan.held.iter().map(|group| format!("{WARN}Held:{WARN:#} group {group} is not as the file has it.\n"));
-    let unchecked = plan.unchecked().into_iter().map(|what| format!("{WARN}Not checked:{WARN:#} {}.\n", plain(&what)));
+    let unchecked = plan.unchecked().into_iter().map(|what| not_checked(plain(&what)));
     held.chain(unchecked).collect()
 }
 
