@@ -46,5 +46,7 @@ jobs:
           FULL: ${{ inputs.full && '--full' || '' }}
         run: |
           git config --global --add safe.directory "$PWD"
+          export NODEPREP_SCHEMAS=$RUNNER_TEMP/schemas
+          tests/fetch-schemas "$NODEPREP_SCHEMAS"
           # The tests mount overlays, which cannot sit on the container's own.
           TMPDIR=$RUNNER_TEMP tests/run ${FULL:+"$FULL"}

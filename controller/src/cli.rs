@@ -55,7 +55,7 @@ enum Command {
     Cloud(crate::commands::cloud::Cloud),
     /// Write the fleet as files for another tool; offline
     Export(export::Export),
-    /// Print a fleet file made from another tool's file
+    /// Print a fleet file made from another tool's file, or from a running node group
     Import(import::Import),
     /// Print the least IAM privileges that the controller and the nodes need for this file
     Iam(iam::Iam),
@@ -113,7 +113,7 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
         #[cfg(feature = "aws")]
         Command::Cloud(cloud) => cloud.run(common),
         Command::Export(export) => export.run(common),
-        Command::Import(import) => import.run(),
+        Command::Import(import) => import.run(common),
         Command::Iam(iam) => iam.run(common),
         Command::Schema => Ok(Answer::new(format!("{:#}\n", fleet::schema()), fleet::schema())),
         Command::Completions { shell } => {

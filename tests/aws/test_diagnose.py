@@ -145,7 +145,11 @@ def test_a_node_that_is_not_ready_and_a_group_without_capacity(project, aws, wor
 
 def test_without_the_cluster_the_console_still_tells(project, world):
     project.apply()
-    assert "Nothing is wrong" in project.run("diagnose").stdout
+    unread = project.run("diagnose", "--exit-code", expect=4).stdout
+    assert ("0 could be read" in unread, "Nothing is wrong" in unread) == (True, False)
+    for instance in world.instances("web"):
+        instance["_console"] = READY
+    assert "2 could be read" in project.run("diagnose", "--exit-code").stdout
     for instance in world.instances("web"):
         instance["_console"] = failure()
     assert project.run("diagnose").stdout.count("no such mirror") == 1

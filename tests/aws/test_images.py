@@ -80,14 +80,38 @@ def test_a_pinned_release_moves_forward_only(project, web, aws):
     assert going_back.code == 2 or ("replace", "node group") in going_back.actions
 
 
-def test_latest_follows_the_cluster_and_the_plan_says_so(project, web, aws, world):
+def test_patching_and_upgrading_are_separate_and_both_are_in_the_history(
+    project, web, world, kubelets, unit
+):
+    def running():
+        [image] = project.run("status", "--json").json["groups"][0]["images"]
+        return image["name"].split("-", 6)[-1], image["kubernetes"], image["skew"]
+
+    project.apply()
+    patch = world.publish_release()
+    world.upgrade_cluster("1.33")
+    assert "1 minor version behind the control plane" in project.run("plan").stdout
     web.update(release="latest")
     project.converge()
-    world.upgrade_cluster("1.33")
-    assert "1.33.0-20260601" in project.plan().details("node group")
+    assert running() == (f"1.32-v{patch}", "1.32", 1)
+
+    web.update(kubernetes_version="1.34")
+    assert "upgrade the cluster first" in project.refused()
+    del web["release"]
+    web.update(kubernetes_version="cluster")
     project.converge()
-    group = views.nodegroup(aws)
-    assert (group["version"], group["releaseVersion"]) == ("1.33", "1.33.0-20260601")
+    assert running()[1:] == ("1.33", 0)
+    upgraded, patched, _ = project.run("history", "--json").json["groups"][0]["versions"]
+    assert "Kubernetes 1.32 -> 1.33" in upgraded["changes"][0]
+    assert "a patch of Kubernetes 1.32" in patched["changes"][0]
+
+
+def test_a_skew_that_kubernetes_does_not_support_is_named(project, world):
+    project.apply()
+    world.upgrade_cluster("1.36")
+    for command in ("plan", "status"):
+        assert "4 minor versions behind the control plane, a skew" in project.run(command).stdout
+    assert "days old" in project.run("status").stdout
 
 
 def test_a_replacement_keeps_the_release_or_the_plan_says_so(project, web, aws, world):

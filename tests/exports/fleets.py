@@ -29,7 +29,11 @@ VARIED = {
     "latest": {"release": "latest", "placement": {"name": "theirs"}},
     "spread": {"placement": {"strategy": "spread"}, "size": {"min": 0, "max": 14}},
     "2-al2": {"os": "al2", "placement": {"strategy": "partition", "partitions": 3}},
-    "al2-own": {"os": "al2", "ami": AMI, "volumes": {"old": {"snapshot": "snap-0123abcd"}}},
+    "al2-own": {
+        "os": "al2",
+        "ami": AMI,
+        "volumes": {"old": {"snapshot": "snap-0123abcd", "size_gib": 9}},
+    },
     "ubuntu": {"os": "ubuntu", "ami": AMI, "node": SCRIPT},
     "rocket": {"os": "bottlerocket", "node": {"disks": {"a": {"required": False}}}},
     "self": {"kind": "self-managed", "instance_profile": "theirs"},

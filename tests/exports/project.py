@@ -4,9 +4,7 @@ import base64
 import email
 import json
 import re
-from pathlib import Path
 
-import pytest
 import yaml
 from rig import pki
 from rig.host import run, write
@@ -16,14 +14,6 @@ ROLE = "arn:aws:iam::111122223333:role/teams/node"
 SUBNETS = ["subnet-0a1b2c3d4e5f60718", "subnet-0f1e2d3c4b5a69788"]
 SECURITY_GROUP = "sg-0a1b2c3d4e5f60718"
 KMS_KEY = "arn:aws:kms:us-east-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab"
-SCHEMAS = Path(__file__).resolve().parents[3] / "shared/schemas"
-
-
-def schema(name):
-    """A file of the upstream schemas, which are not part of the repository."""
-    if not (SCHEMAS / name).exists():
-        pytest.skip(f"the export was not checked against its schema: no {SCHEMAS / name}")
-    return yaml.safe_load((SCHEMAS / name).read_text())
 
 
 def toml(value):

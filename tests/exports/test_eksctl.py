@@ -5,16 +5,17 @@ import tomllib
 import jsonschema
 import pytest
 import yaml
+from rig.schemas import schema
 
 from exports import awkward, fleets
-from exports.project import AMI, ROLE, schema
+from exports.project import AMI, ROLE
 
 
 @pytest.fixture
 def config(project):
     more = {"efa": True, "key_pair": "ops", "subnets": project.file["defaults"]["subnets"][:1]}
     project.file["groups"] = fleets.VARIED | awkward.groups(AMI) | {"efa": more}
-    project.file["groups"]["self-full"] = fleets.COMMON | {"kind": "self-managed"}
+    project.file["groups"]["self-full"] = fleets.COMMON | {"kind": "self-managed", "rollout": {}}
     project.file["cluster"]["auto_mode"] = {"enabled": True}
     [config] = project.documents("eksctl")
     return config
@@ -48,4 +49,5 @@ def test_its_groups_are_imported_as_they_were(project):
     project.file["groups"] = {"web": group | {"os": "bottlerocket"}}
     file = project.export("eksctl") / "cluster.yaml"
     imported = tomllib.loads(project.nodeprep("import", "eksctl", file).stdout)["groups"]["web"]
-    assert imported.items() >= (group | {"node_role": ROLE}).items()
+    labels = {key: value for key, value in imported["labels"].items() if "eksctl.io" not in key}
+    assert (imported | {"labels": labels}).items() >= (group | {"node_role": ROLE}).items()

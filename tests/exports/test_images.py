@@ -22,7 +22,7 @@ def test_every_family_gets_the_image_that_ec2s_own_description_calls_for(project
     }
     assert len(families) > 100
     project.file["groups"] = {
-        family: {"instance_types": [name]} for family, name in families.items()
+        family: {"instance_types": [name], "release": "latest"} for family, name in families.items()
     }
     main = (project.export("terraform") / "main.tf").read_text()
     chosen = dict(re.findall(r'node_group_name = "(.*)"\n +ami_type += "(.*)"', main))

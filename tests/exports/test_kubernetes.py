@@ -4,9 +4,10 @@ import pytest
 import rig.cluster
 import yaml
 from rig.host import wait_for
+from rig.schemas import schema
 
 from exports import awkward, fleets
-from exports.project import AMI, schema
+from exports.project import AMI
 
 CRDS = {
     "EC2NodeClass": "karpenter.k8s.aws_ec2nodeclasses.yaml",

@@ -19,7 +19,8 @@ def test_every_kind_of_group_has_the_providers_types_and_awkward_text_arrives(pr
     made = pulumi_resources(folder)
 
     for name in project.file["groups"]:
-        assert base64.b64decode(made["LaunchTemplate", name]["userData"]) == project.built(name)
+        exported = (folder / name / "user-data").read_bytes()
+        assert base64.b64decode(made["LaunchTemplate", name]["userData"]) == exported
     for name, group in texts.items():
         assert made["NodeGroup", name]["tags"] == group["tags"] | {"nodeprep/group": name}
     assert made["LaunchTemplate", "full"]["vpcSecurityGroupIds"] == ["sg-cluster", SECURITY_GROUP]
@@ -33,3 +34,16 @@ def test_every_kind_of_group_has_the_providers_types_and_awkward_text_arrives(pr
     program = folder / "index.ts"
     program.write_text(program.read_text().replace("httpTokens", "httpToken"))
     assert "httpToken" in typescript(folder, check=False).stdout
+
+
+def test_the_clusters_address_is_filled_in(project):
+    project.file["groups"] = {"web": {"ami": AMI}, "rocket": {"ami": AMI, "os": "bottlerocket"}}
+    built = {name: project.built(name) for name in project.file["groups"]}
+    authority = project.file["cluster"]["certificate_authority"].encode()
+    project.file["cluster"] = {"name": "prod", "region": "us-east-1"}
+    folder = project.export("pulumi")
+    typescript(folder)
+    made = pulumi_resources(folder)
+    for name, user_data in built.items():
+        filled = base64.b64decode(made["LaunchTemplate", name]["userData"])
+        assert filled == user_data.replace(authority, b"the-authority")

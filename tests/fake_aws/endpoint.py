@@ -26,6 +26,7 @@ PARAMETERS = {"Action", "Version"} | {
 }
 OPERATIONS = {
     ("GET", "nodes"): "ListNodes",
+    ("GET", "nodeclaims"): "ListNodeClaims",
     ("GET", "pods"): "ListPods",
     ("GET", "poddisruptionbudgets"): "ListBudgets",
     ("GET", "daemonsets"): "ListDaemonSets",

@@ -137,7 +137,7 @@ class World:
         """Until this is called, the simulator lets the role do anything."""
         self._state.roles[arn.rpartition("/")[2]]["_policies"] = documents
 
-    def add_instance(self, role):
+    def add_instance(self, role, tags=None, image=None, console=b""):
         """Launches one with this role, as a tool such as Karpenter does."""
         state, instance_id = self._state, self._state.new_id("i", "instance")
         names = {"InstanceProfileName": f"theirs-{instance_id}"}
@@ -149,8 +149,15 @@ class World:
             "VpcId": self.vpc,
             "Placement": {"AvailabilityZone": self.zones[0]},
             "IamInstanceProfile": {"Arn": profile["Arn"]},
+            "ImageId": image or self.images["x86_64"],
+            "PrivateDnsName": f"ip-{instance_id[2:10]}.ec2.internal",
+            "SecurityGroups": [
+                {"GroupId": self.cluster["resourcesVpcConfig"]["clusterSecurityGroupId"]}
+            ],
+            "Tags": tag_list(tags or {}),
             "_asg": None,
             "_joins": False,
+            "_console": console,
         }
         return state.instances[instance_id]
 

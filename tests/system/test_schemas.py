@@ -9,12 +9,12 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from rig import schemas
 from rig.host import run
 
 from system.project import AMI
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-NODE_CONFIG_CRD = CHECKOUT.parent / "shared/schemas/node.eks.aws_nodeconfigs.yaml"
 SETTINGS = """
     defaults.labels = { team = "data" }
     defaults.taints = ["gpu:NoSchedule"]
@@ -76,9 +76,7 @@ def closed(schema):
     ],
 )
 def test_the_node_config_uses_only_what_nodeadm_knows(project, extra):
-    if not NODE_CONFIG_CRD.exists():
-        pytest.skip(f"NodeConfig was not checked against nodeadm's schema: no {NODE_CONFIG_CRD}")
-    version = yaml.safe_load(NODE_CONFIG_CRD.read_text())["spec"]["versions"][0]
+    version = schemas.schema("node.eks.aws_nodeconfigs.yaml")["spec"]["versions"][0]
     project.build(SETTINGS + extra)
     parts = email.message_from_string(project.user_data).walk()
     [body] = [p.get_payload() for p in parts if p.get_content_type() == "application/node.eks.aws"]

@@ -28,8 +28,15 @@ pub const NODE_GROUP_TAG: &str = "eks:nodegroup-name";
 /// The tag by which Auto Scaling names an instance's group.
 pub const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
 
+/// The tags whose value is an instance's cluster: nodeprep's, a managed group's, Karpenter's and Auto Mode's, and EKS's.
+pub const CLUSTER_TAGS: [&str; 4] = [CLUSTER_TAG, "eks:cluster-name", "eks:eks-cluster-name", "aws:eks:cluster-name"];
 /// The longest name of a template or an instance profile.
 const LONGEST: usize = 128;
+
+/// The tag that every tool gives to a cluster's instances.
+pub fn membership_tag(cluster: &str) -> String {
+    format!("kubernetes.io/cluster/{cluster}")
+}
 
 /// The group that a resource belongs to, if nodeprep made it.
 pub fn group_of<'a>(cluster: &str, tags: &'a Tags) -> Option<&'a String> {

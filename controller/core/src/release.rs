@@ -27,6 +27,8 @@ use crate::{
 };
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+/// A certificate of the size of a cluster's, for no real one.
+pub const EXAMPLE_CA: &str = include_str!("example-cluster-ca.pem");
 /// The stub refuses a larger download.
 const MAX_AGENT_BYTES: usize = 64 << 20;
 /// A real signature may compress a little worse than the stand-in that a draft is measured with.
@@ -79,10 +81,7 @@ impl Supply {
         let cluster = Cluster {
             region: or(&fleet.cluster.region, "us-east-1"),
             endpoint: or(&fleet.cluster.endpoint, "https://cluster.example"),
-            certificate_authority: or(
-                &fleet.cluster.certificate_authority,
-                &text::base64(include_str!("example-cluster-ca.pem")),
-            ),
+            certificate_authority: or(&fleet.cluster.certificate_authority, &text::base64(EXAMPLE_CA)),
             service_cidr: or(&fleet.cluster.service_cidr, "10.100.0.0/16"),
             ..fleet.cluster.clone()
         };
@@ -163,12 +162,7 @@ impl Draft {
     }
 
     fn unplaced(supply: &Supply, group: &Group) -> Result<Self, Problem> {
-        let connection = group.bootstraps_itself().then(|| supply.cluster.connection()).transpose()?;
-        let mut manifest = group.manifest.clone();
-        manifest.bootstrap = connection.clone().filter(|_| manifest.os.image().join == Join::BootstrapSh);
-        if let Some(proxy) = &mut manifest.proxy {
-            supply.cluster.direct()?.iter().for_each(|entry| proxy.bypass(entry));
-        }
+        let (manifest, connection) = manifest(&supply.cluster, group)?;
         let (digest, registration) = (Digest::of(manifest.payload()), registration(group));
         if !manifest.os.image().runs_agent() {
             let mut settings = bottlerocket::settings(&manifest, digest, &registration, connection.as_ref());
@@ -234,14 +228,19 @@ impl Draft {
         }
         let inline = Contents { envelope: Some(envelope), ..self.contents.clone() };
         if let Err(too_large) = user_data::write(&inline, self.reserved_bytes() + SIGNATURE_SLACK) {
-            let (store, region) = supply.store(&too_large.what)?;
-            let location = store.join(&format!("manifests/{}-{}.json", self.digest.hex(), supply.signer.id()));
-            (self.contents.settings.manifest, self.contents.settings.region) = (Some(location.to_string()), region);
-            self.stored_at = Some(location);
-            self.show_the_way(group);
-            user_data::write(&self.contents, self.reserved_bytes())?;
+            self.move_to_store(supply, group, &too_large.what)?;
         }
         Ok(self)
+    }
+
+    /// Has the user data refer to the envelope in the store, for the reason `why`.
+    pub fn move_to_store(&mut self, supply: &Supply, group: &Group, why: &str) -> Result<(), Problem> {
+        let (store, region) = supply.store(why)?;
+        let location = store.join(&format!("manifests/{}-{}.json", self.digest.hex(), supply.signer.id()));
+        (self.contents.settings.manifest, self.contents.settings.region) = (Some(location.to_string()), region);
+        self.stored_at = Some(location);
+        self.show_the_way(group);
+        user_data::write(&self.contents, self.reserved_bytes()).map(drop)
     }
 
     fn reserved_bytes(&self) -> usize {
@@ -280,6 +279,18 @@ impl Draft {
     }
 }
 
+/// The payload that is signed for a group, and the cluster's address unless EKS supplies it.
+pub fn manifest(cluster: &Cluster, group: &Group) -> Result<(Manifest, Option<Connection>), Problem> {
+    let connection = || group.placeholders.clone().map_or_else(|| cluster.connection(), Ok);
+    let connection = group.bootstraps_itself().then(connection).transpose()?;
+    let mut manifest = group.manifest.clone();
+    manifest.bootstrap = connection.clone().filter(|_| manifest.os.image().join == Join::BootstrapSh);
+    if let Some(proxy) = &mut manifest.proxy {
+        cluster.direct()?.iter().for_each(|entry| proxy.bypass(entry));
+    }
+    Ok((manifest, connection))
+}
+
 /// Ours with `raw.node_config` over it. As in nodeadm's own merge, only the flags add up.
 fn node_config(group: &Group, mut document: Value) -> Value {
     if let Some(raw) = &group.raw_node_config {
@@ -295,9 +306,10 @@ fn node_config(group: &Group, mut document: Value) -> Value {
 /// The group's labels and taints, with those that EKS would add only some time after a node has joined.
 fn registration(group: &Group) -> Registration {
     let mut registration = group.registration.clone();
-    if let Some(ami) = group.ami.as_deref().filter(|_| group.kind == Kind::Managed) {
+    if group.kind == Kind::Managed && group.bootstraps_itself() {
+        let image = group.ami.as_deref().map(|ami| ("nodegroup-image", ami));
         for (key, value) in
-            [("nodegroup", group.name.as_str()), ("nodegroup-image", ami), ("capacityType", group.capacity.eks_name())]
+            [("nodegroup", &*group.name), ("capacityType", group.capacity.eks_name())].into_iter().chain(image)
         {
             registration.labels.entry(format!("eks.amazonaws.com/{key}")).or_insert(value.into());
         }

@@ -8,7 +8,12 @@ use serde_json::Value;
 use crate::{Client, Result, call};
 
 /// kubectl's own page size.
-const PAGE: u32 = 500;
+pub(crate) const PAGE: u32 = 500;
+
+/// The EC2 instance that a provider id names. Fargate's and hybrid nodes have none.
+pub(crate) fn instance(provider_id: &str) -> Option<String> {
+    provider_id.rsplit('/').next().filter(|id| id.starts_with("i-")).map(Into::into)
+}
 
 fn node(node: core::Node) -> Node {
     let spec = node.spec.unwrap_or_default();
@@ -17,10 +22,8 @@ fn node(node: core::Node) -> Node {
     let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready").unwrap_or_default();
     Node {
         name: node.metadata.name.unwrap_or_default(),
-        instance: spec
-            .provider_id
-            .and_then(|id| id.rsplit('/').next().map(Into::into))
-            .filter(|id: &String| !id.is_empty()),
+        instance: spec.provider_id.as_deref().and_then(instance),
+        kubelet: status.node_info.map(|info| info.kubelet_version).unwrap_or_default(),
         labels: node.metadata.labels.unwrap_or_default(),
         annotations: node.metadata.annotations.unwrap_or_default(),
         is_cordoned: spec.unschedulable == Some(true),

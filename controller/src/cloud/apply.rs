@@ -246,7 +246,7 @@ impl Applier<'_> {
         };
         data["UserData"] = text::base64(draft.user_data(envelope.as_ref()).map_err(Error::Invalid)?).into();
         let description = version::description(draft.digest, &data, wanted.image_family.as_deref())
-            + &history::note_of(wanted.follows);
+            + &history::note_of(wanted.follows, &wanted.releases);
         let created = match &known {
             None => aws.create_template(&wanted.template_name, &description, &data, &wanted.template_tags).await?,
             Some(known) => {

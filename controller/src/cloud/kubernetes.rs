@@ -12,7 +12,7 @@ use nodeprep_core::{
     Error, Result,
     model::{
         eks::Cluster,
-        kubernetes::{Budget, DRAINING, Node, Pod, Right},
+        kubernetes::{Budget, DRAINING, Node, NodeClaim, Pod, Right},
     },
     world::World,
 };
@@ -202,6 +202,10 @@ impl<'a> Kubernetes<'a> {
 
     pub async fn nodes(&self, selector: &str) -> Result<Vec<Node>> {
         self.call(async |client| client.nodes(selector).await).await
+    }
+
+    pub async fn node_claims(&self) -> Result<Vec<NodeClaim>> {
+        self.call(async |client| client.node_claims().await).await
     }
 
     pub async fn budgets(&self) -> Result<Vec<Budget>> {

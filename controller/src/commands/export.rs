@@ -43,16 +43,26 @@ impl Export {
             return Err(Error::invalid(what, "`nodeprep build` writes the user data alone"));
         }
         let (fleet, mut found) = load(common, format.adapt.is_some())?;
-        let groups = fleet.select(&common.groups)?;
+        let (groups, others): (Vec<&Group>, Vec<&Group>) =
+            fleet.select(&common.groups)?.into_iter().partition(|group| format.takes(&fleet, group));
+        if let Some(other) = others.first().filter(|_| groups.is_empty() || !common.groups.is_empty()) {
+            let what = format!(
+                "group `{}` is managed by {}, so {} does not get it",
+                other.name, other.managed_by, format.name
+            );
+            return Err(Error::invalid(
+                what,
+                format!("set `managed_by = \"{}\"` for the groups that it launches", format.name),
+            ));
+        }
         #[cfg(feature = "aws")]
         groups.iter().for_each(|group| crate::cloud::check_raw(group, &mut found));
         let (mut releases, mut refers_to_store) = (BTreeMap::new(), false);
         if let Some(adapt) = format.adapt {
-            let adapted: Vec<Group> = groups.iter().map(|group| adapt(group)).collect();
-            // What is looked up gets into a manifest with a proxy, which must be the one that `publish` uploads.
-            let proxied = groups.iter().copied().filter(|group| group.manifest.proxy.is_some());
-            let needing = Vec::from_iter(adapted.iter().chain(proxied));
-            let signer = Signer { key: self.key.as_deref(), out: &self.out, needing: &needing };
+            let adapted = Vec::from_iter(groups.iter().map(|group| adapt(&fleet, group, self.user_data_only)));
+            let needing =
+                Vec::from_iter(groups.iter().flat_map(|group| format.needs(&fleet, group, self.user_data_only)));
+            let signer = Signer { key: self.key.as_deref(), out: &self.out, needing: &Vec::from_iter(&needing) };
             for signed in signer.sign(&fleet, &Vec::from_iter(&adapted), &mut found)?.1 {
                 refers_to_store |= signed.refers_to_store();
                 releases.insert(signed.draft.manifest.group, signed.release);
@@ -63,7 +73,8 @@ impl Export {
             fleet: &fleet,
             groups: &groups,
             releases,
-            is_whole: common.groups.is_empty(),
+            is_whole: common.groups.is_empty() && !fleet.names_tools(),
+            out: &self.out,
             user_data_only: self.user_data_only,
         };
         let mut findings = Findings::new(format.name, &self.leave_out, &mut found);
@@ -71,11 +82,17 @@ impl Export {
         let left_out =
             Vec::from_iter(findings.left_out.iter().map(|(group, key)| json!({ "group": group, "key": key })));
         settle(&found)?;
-        let written = folder::write(&self.out, format.name, &job, files)?;
+        let written = folder::write(format, &job, files)?;
 
         let mut text: String = written.files.iter().map(|path| format!("{}\n", path.display())).collect();
         text.extend(written.removed.iter().map(|path| format!("{DIM}removed {}{DIM:#}\n", path.display())));
         text.extend(refers_to_store.then_some(PUBLISH_FIRST));
+        if groups.iter().any(|group| job.node_policy(group).is_some()) {
+            text += &format!(
+                "Give each group's node role the policy in its {}, or its nodes will not join.\n",
+                folder::POLICY
+            );
+        }
         let names = |paths: &[PathBuf]| json!(Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())));
         let group = |group: &&Group| json!({ "name": group.name, "digest": job.releases.get(&group.name).map(|release| release.envelope.digest()) });
         let json = json!({

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::folder::{AMI, Answer, Folder, finds, says, script};
 
-const FORMATS: [&str; 6] = ["terraform", "karpenter", "eksctl", "pulumi", "capa", "auto-mode"];
+pub const FORMATS: [&str; 6] = ["terraform", "karpenter", "eksctl", "pulumi", "capa", "auto-mode"];
 
 /// A fleet whose groups have what every format needs. `body` goes on in `[defaults]`.
 pub fn fleet(body: &str) -> Folder {
@@ -26,7 +26,7 @@ pub fn export(folder: &Folder, format: &str, flags: &str) -> Answer {
         .run_words(&Vec::from_iter(format!("export {format} --json --out {format} {image} {flags}").split_whitespace()))
 }
 
-fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
+pub fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
     let of = |path: std::path::PathBuf| match path.is_dir() {
         true => contents(&path),
         false => [(path.display().to_string(), fs::read(&path).unwrap())].into(),
@@ -81,7 +81,13 @@ fn every_format_signs_the_manifest_that_build_signs() {
 #[test]
 fn what_a_format_cannot_carry_is_refused_by_name_and_left_out_only_on_request() {
     let pool = ["karpenter", "auto-mode"];
-    let cases: [(&[&str], &str, &str); 23] = [
+    let cases: [(&[&str], &str, &str); 25] = [
+        (&["pulumi"], "tags.__proto__ = 'b'", "tags.__proto__"),
+        (
+            &["terraform", "pulumi", "eksctl"],
+            "kind = 'self-managed'\nrollout.max_unavailable = 2",
+            "rollout.max_unavailable",
+        ),
         (&["terraform", "pulumi"], "tags.'%a' = 'b'", "tags.%a"),
         (&["terraform", "pulumi", "eksctl", "karpenter", "auto-mode"], "placement.tags.a = 'b'", "placement.tags"),
         (

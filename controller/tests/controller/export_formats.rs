@@ -9,12 +9,12 @@ use crate::{
 };
 
 /// The objects of the group `default`.
-fn objects(folder: &Folder, format: &str) -> Vec<Value> {
+pub fn objects(folder: &Folder, format: &str) -> Vec<Value> {
     export(folder, format, "").exits(0);
     serde_saphyr::from_multiple(&folder.read(&format!("{format}/default.yaml"))).unwrap()
 }
 
-fn class(body: &str) -> Value {
+pub fn class(body: &str) -> Value {
     objects(&fleet(body), "karpenter")[0]["spec"].take()
 }
 
@@ -37,7 +37,7 @@ fn a_pinned_image_is_looked_up_where_aws_publishes_it() {
             "1.33.0-20260101",
             "/1.33/amazon-linux-2023/x86_64/standard/amazon-eks-node-al2023-x86_64-standard-1.33-v20260101/",
         ),
-        ("bottlerocket", "1.40.0-807acc8b", "aws-k8s-${data.aws_eks_cluster.this.version}/x86_64/1.40.0/image_id"),
+        ("bottlerocket", "1.40.0-807acc8b", "aws-k8s-${terraform_data.a-kubernetes.output}/x86_64/1.40.0/image_id"),
     ] {
         let folder =
             fleet(&format!("[groups.a]\nkind = 'self-managed'\nami = false\nos = '{os}'\nrelease = '{release}'"));
@@ -169,7 +169,6 @@ fn eksctls_command_runs_a_baked_agent_again_and_leaves_ekss_part_to_cloud_init()
     let config = folder.read("eksctl/cluster.yaml");
     says(&config, &["systemctl reset-failed nodeprep.service", "zz-nodeprep-gate.conf"]);
     assert!(!config.contains("parts-spent"));
-    says(&folder.run("import eksctl eksctl/cluster.yaml").exits(2).stderr, &["use the fleet file"]);
 }
 
 #[test]

@@ -174,7 +174,10 @@ fn eksctls_groups_come_over_with_their_commands() {
     let (web, old) = (&groups["web"], &groups["old"]);
     assert_eq!(imported.scripts("web"), ["echo one", "mkfs.xfs /dev/nvme1n1\necho \"${x}\"\n"]);
     assert_eq!((&web["capacity"], &web["size"]), (&json!("spot"), &json!({ "min": 1, "max": 4 })));
-    assert_eq!(web["labels"], json!({ "team": "data", "enabled": "true" }));
+    assert_eq!(
+        web["labels"],
+        json!({ "team": "data", "enabled": "true", "alpha.eksctl.io/cluster-name": "prod", "alpha.eksctl.io/nodegroup-name": "web" })
+    );
     assert_eq!((&web["node"]["kubelet"]["max_pods"], &web["root_volume"]["size_gib"]), (&json!(40), &json!(80)));
     assert_eq!(
         (&web["subnets"], &groups["copy"]["subnets"]),
@@ -197,6 +200,19 @@ fn eksctls_groups_come_over_with_their_commands() {
             "Line 1 has `mkfs`",
         ],
     );
+}
+
+/// eksctl, pkg/cfn/builder/managed_launch_template.go and pkg/apis/eksctl.io/v1alpha5/defaults.go.
+#[test]
+fn what_eksctl_would_add_is_carried_and_nothing_is_invented_beside_a_template() {
+    let groups =
+        "[{name: train, instanceType: p4d.24xlarge, efaEnabled: true}, {name: own, launchTemplate: {id: lt-1}}]";
+    let imported =
+        import("eksctl", format!("kind: ClusterConfig\nmetadata: {{name: demo}}\nmanagedNodeGroups: {groups}"));
+    let (train, own) = (&imported.file["groups"]["train"], &imported.file["groups"]["own"]);
+    assert_eq!((&train["efa"], &train["placement"]), (&json!(true), &json!({ "strategy": "cluster" })));
+    assert_eq!([&own["instance_types"], &own["root_volume"], &own["metadata"]], [&Value::Null; 3]);
+    says(&imported.comments(), &["that eksctl adds for EFA", "`launchTemplate`", "import nodegroup"]);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use crate::{
-    folder::{AMI, Folder, ca, says},
+    folder::{AMI, ca, says},
     import::{import, refusal},
 };
 
@@ -163,7 +163,7 @@ fn parts_keep_their_order_and_timing_and_the_rest_is_named() {
     let config = format!(
         "#cloud-config\nbootcmd: [[echo, a b]]\nruncmd: [last]\npackages: [jq]\nusers: [a]\nca_certs: {{trusted: [{}]}}\n\
          write_files:\n- {{path: /etc/a, content: YQo=, encoding: b64, permissions: '0600'}}\n- {{path: /etc/b, content: b, append: true}}\n\
-         - {{path: /etc/c, permissions: 0755}}",
+         - {{path: /etc/c, permissions: 0755}}\n- {{path: /etc/d, permissions: 256}}",
         json!(ca())
     );
     let imported = import(
@@ -185,7 +185,7 @@ fn parts_keep_their_order_and_timing_and_the_rest_is_named() {
     assert_eq!(imported.scripts("default")[..2], ["#!/bin/sh\nhook", "#!/bin/sh\necho 'a b'\n"]);
     assert_eq!(
         node["files"],
-        json!({ "/etc/a": { "content": "a\n", "mode": "0600" }, "/etc/c": { "content": "", "mode": "0755" } })
+        json!({ "/etc/a": { "content": "a\n", "mode": "0600" }, "/etc/c": { "content": "", "mode": "0755" }, "/etc/d": { "content": "", "mode": "0400" } })
     );
     assert_eq!((&node["packages"], node["certs"].as_object().unwrap().len()), (&json!(["jq"]), 1));
     says(&imported.comments(), &["`users`", "/etc/b", "part 5, of type text/x-include-url"]);
@@ -206,6 +206,24 @@ fn bottlerockets_settings_come_over_without_their_passwords() {
 }
 
 #[test]
+fn bottlerockets_dotted_keys_are_settings_too() {
+    let group = &import("user-data", "settings.kubernetes.node-labels.a = 'b'\n").file["groups"]["default"];
+    assert_eq!(*group, json!({ "os": "bottlerocket", "labels": { "a": "b" } }));
+}
+
+#[test]
+fn what_cloud_init_passed_over_is_named() {
+    let configs = [
+        "#cloud-config\nruncmd: [one]",
+        "#cloud-config\nruncmd: [two]",
+        "#cloud-config\nmerge_how: list(append)\nruncmd: [three]",
+    ];
+    let imported = import("user-data", mime(&configs) + "stray\n");
+    assert_eq!(imported.scripts("default"), ["#!/bin/sh\ntwo\nthree\n"]);
+    says(&imported.comments(), &["`runcmd` of an earlier cloud-config", "or after the last, which cloud-init ignores"]);
+}
+
+#[test]
 fn a_private_key_is_named_and_never_printed() {
     let key = SigningKey::generate(Algorithm::Ed25519).unwrap().pem().unwrap();
     let imported = import("user-data", format!("#!/bin/sh\ncat > k <<END\n{key}END\n"));
@@ -223,9 +241,23 @@ fn a_script_too_large_for_user_data_still_validates() {
 
 #[test]
 fn what_is_no_user_data_is_refused() {
-    let folder = Folder::with("");
-    folder.build();
-    says(&refusal("user-data", folder.read("out/default/user-data")), &["nodeprep wrote this"]);
+    for (input, words) in [
+        ("module \"eks\" {\n  source = \"a\"\n}", "Terraform's configuration"),
+        ("locals {\n  a = 1\n}", "Terraform's configuration"),
+        ("cluster_name = \"prod\"\n", "Terraform's variables"),
+        (
+            "kind: EC2NodeClass\nspec:\n  userData: |\n    apiVersion: node.eks.aws/v1alpha1\n    kind: NodeConfig",
+            "import karpenter",
+        ),
+        ("apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec: {a: '${pods}'}", "not been rendered: line 3"),
+        ("#!/bin/bash\n%{ if on ~}\na\n%{ endif ~}", "not been rendered: line 2"),
+        ("#!/bin/bash\necho ${var.name}", "not been rendered"),
+        ("#!/bin/bash\necho $${HOME}", "not been rendered"),
+    ] {
+        says(&refusal("user-data", input), &[words]);
+    }
+    let packed = format!("Content-Transfer-Encoding: base64\n\n{}", text::base64(gzip(&"#".repeat(1 << 20))));
+    says(&refusal("user-data", mime(&[packed.as_str(); 20])), &["more than 16 MiB"]);
     says(&refusal("user-data", "# Mine\nprovider: aws\n"), &["application/yaml"]);
     says(&refusal("user-data", "{\n  \"UserData\": 1\n}"), &["application/json"]);
     says(&refusal("user-data", "#\0!\0"), &["NUL", "UTF-8"]);

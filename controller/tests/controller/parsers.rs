@@ -1,6 +1,9 @@
 //! The readers of user data and of other tools' files, given damaged input.
 
-use nodeprep_core::{import::FORMATS, user_data};
+use nodeprep_core::{
+    import::{FORMATS, Input},
+    user_data,
+};
 use nodeprep_manifest::{
     envelope::{Envelope, Expected},
     keys::PublicKey,
@@ -57,9 +60,9 @@ fn a_damaged_import_is_refused_or_gives_a_fleet_file() {
     for format in FORMATS {
         let path = format!("{}/../tests/faults/inputs/{}", env!("CARGO_MANIFEST_DIR"), format.name);
         let good = std::fs::read(&path).expect(&path);
-        assert!(format.import(&good).unwrap().is_ok());
+        assert!(format.import(&Input { bytes: &good, ..Input::default() }).unwrap().is_ok());
         damage(&good, 100, |bytes| {
-            if let Ok(imported) = format.import(bytes).unwrap() {
+            if let Ok(imported) = format.import(&Input { bytes, ..Input::default() }).unwrap() {
                 prop_assert!(toml::from_str::<toml::Table>(&imported.text).unwrap().contains_key("groups"));
             }
             Ok(())

@@ -49,6 +49,8 @@ impl Aws {
                 .flatten()
                 .find(|mapping| mapping.device_name == image.root_device_name);
             Image {
+                name: word(image.name),
+                created: word(image.creation_date),
                 architecture: word(image.architecture),
                 root_device: word(image.root_device_name),
                 root_gib: root.and_then(|root| root.ebs?.volume_size),

@@ -14,6 +14,8 @@ fn instance(instance: sdk::Instance) -> Instance {
     Instance {
         id: word(instance.instance_id),
         state: word(instance.state.and_then(|state| state.name)),
+        image: word(instance.image_id),
+        zone: word(instance.placement.and_then(|placement| placement.availability_zone)),
         private_name: word(instance.private_dns_name),
         has_public_address: instance.public_ip_address.is_some(),
         security_groups: instance.security_groups.into_iter().flatten().filter_map(|group| group.group_id).collect(),
@@ -35,6 +37,21 @@ impl Aws {
     /// The instances that have this tag, by id. A terminated one is listed for about an hour.
     pub async fn instances(&self, tag: &str, value: &str) -> Result<Vec<Instance>> {
         self.instances_by(value, filter(&format!("tag:{tag}"), &[value])).await
+    }
+
+    /// The instances that have this tag, whatever its value.
+    pub async fn instances_with(&self, tag: &str) -> Result<Vec<Instance>> {
+        self.instances_by(tag, filter("tag-key", &[tag])).await
+    }
+
+    /// Those of these instances that exist.
+    pub async fn instances_named(&self, ids: &[&str]) -> Result<Vec<Instance>> {
+        let mut found = Vec::new();
+        // A filter takes no more values.
+        for ids in ids.chunks(200) {
+            found.extend(self.instances_by(ids[0], filter("instance-id", ids)).await?);
+        }
+        Ok(found)
     }
 
     /// The instances in a VPC, by id.

@@ -75,6 +75,7 @@ pub fn of(name: &str, cluster: &Cluster, facts: &Facts) -> Vec<Finding> {
 pub fn outside(name: &str, cluster: &Cluster, facts: &Facts) -> Vec<Finding> {
     let mut found = Vec::new();
     let mut add = |kind, cause: String, remedy: &str| found.push(Finding::new(&facts.id, kind, cause, remedy));
+    let has_agent = facts.console.as_ref().is_ok_and(|console| !matches!(console.said, Said::Blank | Said::Nothing));
     if let Some(Role { arn, created, entry }) = &facts.role {
         let or_map =
             if cluster.has_config_map { ", so it can join only if the aws-auth ConfigMap maps it" } else { "" };
@@ -84,6 +85,8 @@ pub fn outside(name: &str, cluster: &Cluster, facts: &Facts) -> Vec<Finding> {
                 format!("its role {arn} has no access entry{or_map}"),
                 "create one of the type EC2_LINUX; for a self-managed group, `nodeprep apply` does",
             ),
+            // Auto Mode's nodes and Windows's have types of their own, and never the agent.
+            Some(entry) if matches!(&*entry.kind, "EC2" | "EC2_WINDOWS") && !has_agent => {}
             Some(entry) if entry.kind != "EC2_LINUX" => add(
                 Cause::AccessEntry,
                 format!("the access entry of its role {arn} is of the type {}, not EC2_LINUX", entry.kind),
@@ -122,14 +125,15 @@ pub fn outside(name: &str, cluster: &Cluster, facts: &Facts) -> Vec<Finding> {
             );
         }
     }
-    let tag = format!("kubernetes.io/cluster/{name}");
+    let tag = crate::names::membership_tag(name);
     if !instance.tags.contains_key(&tag) {
         add(Cause::ClusterTag, format!("it lacks the tag {tag}"), "have whatever launches it set that tag to `owned`");
     }
     found
 }
 
-fn by_console(facts: &Facts) -> Finding {
+/// How far its console shows it to have come.
+pub fn by_console(facts: &Facts) -> Finding {
     let finding = |kind, cause: String, remedy: &str| Finding::new(&facts.id, kind, cause, remedy);
     let console = match &facts.console {
         Ok(console) => console,

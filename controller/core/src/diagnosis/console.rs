@@ -2,7 +2,7 @@
 //!
 //! EC2 gives the last 64 kB: of several boots perhaps, cut anywhere, and mixed with the kernel's own lines.
 
-use nodeprep_manifest::console::Line;
+use nodeprep_manifest::{Digest, console::Line};
 
 /// What nodeadm, systemd and the kernel write when they give up.
 const ALARMS: [&str; 4] = ["fatal", "Kernel panic", "[FAILED]", "Failed to start"];
@@ -28,6 +28,8 @@ pub enum Said {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Console {
     pub said: Said,
+    /// The last manifest that the agent named, as in a node's label.
+    pub manifest: Option<String>,
     /// The last line in which another program gave up.
     pub alarm: Option<String>,
 }
@@ -41,8 +43,14 @@ pub fn read(output: &[u8]) -> Console {
     let alarm = lines.iter().rfind(|line| ALARMS.iter().any(|alarm| line.contains(alarm)));
     Console {
         said: lines.iter().rev().find_map(|line| said(line)).unwrap_or(silence),
+        manifest: lines.iter().rev().filter(|line| said(line).is_some()).find_map(|line| manifest(line)),
         alarm: alarm.map(|line| line.trim().chars().take(400).collect()),
     }
+}
+
+fn manifest(line: &str) -> Option<String> {
+    let word = line.split_once(" manifest=")?.1.split(' ').next()?;
+    word.parse::<Digest>().ok().map(|digest| digest.short())
 }
 
 fn said(line: &str) -> Option<Said> {
@@ -142,8 +150,11 @@ mod tests {
 
     #[test]
     fn without_the_agent_another_programs_last_alarm_is_kept() {
-        assert_eq!(read(b" \r\n"), Console { said: Said::Blank, alarm: None });
+        assert_eq!(read(b" \r\n"), Console { said: Said::Blank, manifest: None, alarm: None });
         let console = read(b"[FAILED] early\nnodeadm[1]: fatal: no cluster name\r\nlogin:");
-        assert_eq!(console, Console { said: Said::Nothing, alarm: Some("nodeadm[1]: fatal: no cluster name".into()) });
+        assert_eq!(
+            console,
+            Console { said: Said::Nothing, manifest: None, alarm: Some("nodeadm[1]: fatal: no cluster name".into()) }
+        );
     }
 }

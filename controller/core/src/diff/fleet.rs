@@ -11,7 +11,7 @@ use super::{
     user_data,
 };
 use crate::{
-    fleet::{Delivery, Fleet, Group, KeySource, Kind},
+    fleet::{Delivery, Fleet, Group, KeySource, Kind, ManagedBy},
     launch::{self, Known},
     release::{Draft, Supply},
 };
@@ -25,6 +25,8 @@ words! {
         Rolled = "rolled",
         /// It replaces no node.
         InPlace = "in-place",
+        /// Another tool launches it from now on.
+        Moved = "moved",
         /// It deletes it, but only with `--prune`.
         Dropped = "dropped",
     }
@@ -33,6 +35,7 @@ words! {
 #[derive(Debug, Serialize)]
 pub struct GroupChange {
     pub name: String,
+    pub managed_by: ManagedBy,
     pub effect: Effect,
     pub changes: Vec<Difference>,
 }
@@ -76,11 +79,12 @@ pub fn fleets(old: Option<&Fleet>, new: &Fleet, only: &[String]) -> Result<Compa
     for name in names.into_iter().filter(|name| only.is_empty() || only.contains(name)) {
         let [old, now] = [before, &new.groups].map(|groups| groups.iter().find(|group| group.name == *name));
         let (effect, changes) = match (old, now) {
+            (Some(old), Some(now)) if old.managed_by != now.managed_by => (Effect::Moved, differences(Some(old), now)),
             (Some(old), Some(now)) => {
                 let changes = differences(Some(old), now);
                 let rolls = is_signed_anew && now.manifest.os.image().runs_agent()
                     || rolls(old, now, [&earlier, &supply]).unwrap_or(true);
-                match rolls && now.kind != Kind::Template {
+                match rolls && (now.kind != Kind::Template || now.managed_by == ManagedBy::Karpenter) {
                     true => (Effect::Rolled, changes),
                     false if changes.is_empty() => continue,
                     false => (Effect::InPlace, changes),
@@ -89,7 +93,8 @@ pub fn fleets(old: Option<&Fleet>, new: &Fleet, only: &[String]) -> Result<Compa
             (_, Some(now)) => (Effect::Created, differences(None, now)),
             _ => (Effect::Dropped, Vec::new()),
         };
-        groups.push(GroupChange { name: name.clone(), effect, changes });
+        let managed_by = now.or(old).map_or(ManagedBy::Nodeprep, |group| group.managed_by);
+        groups.push(GroupChange { name: name.clone(), managed_by, effect, changes });
     }
     let any = |test: fn(&Group) -> bool| new.groups.iter().any(test);
     let outside = [
@@ -133,6 +138,10 @@ fn template(group: &Group) -> Value {
 /// The table "What a change costs" in docs/aws.md, which the planner follows with what it has looked up.
 fn rolls(old: &Group, new: &Group, [earlier, supply]: [&Supply; 2]) -> Result<bool, Problem> {
     let (was, now, is_managed) = (&old.compute, &new.compute, new.kind == Kind::Managed);
+    // An export has the labels and taints in what its tool launches from, so any change to them replaces nodes.
+    if !new.is_applied() && old.registration != new.registration {
+        return Ok(true);
+    }
     let lacks = |one: &[String], other: &[String]| other.iter().any(|item| !one.contains(item));
     let differ = |one, other| lacks(one, other) || lacks(other, one);
     let (labels, taints) = (&new.registration.labels, &new.registration.taints);
@@ -146,7 +155,8 @@ fn rolls(old: &Group, new: &Group, [earlier, supply]: [&Supply; 2]) -> Result<bo
     let by_group = (old.kind, old.capacity, &was.node_role) != (new.kind, new.capacity, &now.node_role)
         || lacks(&now.subnets, &was.subnets)
         || (is_managed && (differ(&was.subnets, &now.subnets) || differ(&was.instance_types, &now.instance_types)))
-        || (now.release.is_some() && now.release != was.release);
+        || (now.release.is_some() && now.release != was.release)
+        || (now.kubernetes_version.is_some() && now.kubernetes_version != was.kubernetes_version);
     let (before, after) = (Draft::new(earlier, old)?, Draft::new(supply, new)?);
     let by_user_data = before.digest != after.digest
         || before.stored_at != after.stored_at

@@ -6,17 +6,24 @@ use super::{
     fleet::{Comparison, Effect, GroupChange},
     manifest::Difference,
 };
-use crate::style::{BAD, BOLD, DIM, GOOD, not_checked};
+use crate::{
+    fleet::ManagedBy,
+    style::{BAD, BOLD, DIM, GOOD, not_checked},
+};
 
 /// GitHub takes 65,536 characters in a comment.
 const MARKDOWN_BYTES: usize = 60_000;
 
-fn effect(group: &GroupChange) -> &'static str {
-    match group.effect {
-        Effect::Created => "is new",
-        Effect::Rolled => "would roll: every node is replaced",
-        Effect::InPlace => "changes with no roll",
-        Effect::Dropped => "has left the file: only `--prune` deletes it",
+fn effect(group: &GroupChange) -> String {
+    let tool = group.managed_by;
+    match (group.effect, tool == ManagedBy::Nodeprep) {
+        (Effect::Created, _) => "is new".into(),
+        (Effect::Rolled, true) => "would roll: every node is replaced".into(),
+        (Effect::Rolled, false) => format!("would roll: it needs new nodes, once {tool} has the new export"),
+        (Effect::InPlace, _) => "changes with no roll".into(),
+        (Effect::Moved, _) => format!("moves to {tool}: its present nodes stay until you remove them"),
+        (Effect::Dropped, true) => "has left the file: only `--prune` deletes it".into(),
+        (Effect::Dropped, false) => format!("has left the file, and leaves the export for {tool}"),
     }
 }
 

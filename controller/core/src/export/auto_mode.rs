@@ -67,6 +67,7 @@ fn refuse(group: &Group, findings: &mut Findings) {
             "no agent can run there",
         );
     }
+    findings.no_own_version(group);
     let own_image = "AWS chooses the image";
     for (key, is_set, why) in [
         ("ami", group.ami.is_some(), own_image),
@@ -98,14 +99,15 @@ fn refuse(group: &Group, findings: &mut Findings) {
     for (name, disk) in &manifest.disks {
         let is_usual = disk.volume.is_none()
             && disk.filesystem == Filesystem::Xfs
-            && disk.bind.iter().all(|path| KNOWN_BINDS.iter().any(|known| known.path == path));
+            && disk.bind.iter().all(|path| KNOWN_BINDS.iter().any(|known| known.path == path))
+            && KNOWN_BINDS[..3].iter().all(|usual| disk.binds(usual.path));
         let why = "it puts ephemeral storage on the instance store in its own way, and formats nothing else";
         findings.cannot_carry(!is_usual || disk.mount != "/mnt/k8s-disks/0", group, &format!("node.disks.{name}"), why);
     }
 }
 
 fn class(job: &Job, group: &Group, raw: &Raw, findings: &mut Findings) -> Value {
-    let (manifest, volume) = (&group.manifest, &group.compute.root_volume);
+    let (manifest, volume) = (&group.manifest, findings.no_fast_root(group));
     let own_role = job.fleet.cluster.auto_mode.as_ref().and_then(|mode| mode.node_role.as_deref());
     if own_role.is_some() && group.compute.node_role.is_some() && !raw.has("role") {
         let what = "its nodes get `cluster.auto_mode.node_role` and not `node_role`, since Auto Mode cannot share a role with other nodes";

@@ -1,7 +1,7 @@
 //! Cluster API's MachinePool, with the AWS provider's AWSManagedMachinePool and a Secret of user data.
 
 use nodeprep_manifest::{
-    Digest, Os,
+    Digest, Os, Problem,
     kubelet::{GROUP_LABEL, Taint},
     text,
 };
@@ -16,7 +16,7 @@ use super::{
     },
 };
 use crate::{
-    fleet::{Capacity, Group, Kind, Strategy, Volume},
+    fleet::{Capacity, Fleet, Group, Kind, Strategy, Volume},
     json::pruned,
     launch,
 };
@@ -29,7 +29,7 @@ pub const FORMAT: Format = Format {
     write,
 };
 
-const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io/v1beta2";
+const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 const POOL: &str = "AWSManagedMachinePool";
 
 const NOTES: Notes = &[
@@ -38,17 +38,32 @@ const NOTES: Notes = &[
         "The group's user-data file. It holds no secret, and base64 keeps clusterctl from filling in its variables.",
     ),
     ("annotations.cluster.x-k8s.io/replicas-managed-by", "The autoscaler owns the size once the pool exists."),
-    ("bootstrap.dataSecretName", "Named for its content, so that new user data changes the pool."),
+    (
+        "bootstrap.dataSecretName",
+        "Named for the user data and the volumes, so that a change to either replaces the nodes.",
+    ),
 ];
 
 /// Without `ami` the group is refused, and must not be signed as another than `build` signs.
-fn adapt(group: &Group) -> Group {
+fn adapt(_: &Fleet, group: &Group, _: bool) -> Group {
     Group { kind: if group.ami.is_some() { Kind::Managed } else { group.kind }, ..group.clone() }
 }
 
 fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
     findings.no_auto_mode(job, "AWSManagedControlPlane has no fields for it");
     findings.need_distinct(job.groups, object_name);
+    let cluster = &job.fleet.cluster;
+    if cluster.capa_name.is_none() {
+        let remedy = "set `cluster.capa_name` to the name that `kubectl get clusters` shows";
+        // Unless it is told a name, the provider calls the EKS cluster NAMESPACE_CONTROLPLANE.
+        match cluster.name.contains('_') {
+            true => findings.diagnostics().error(cluster.at, Problem::new("capa needs `cluster.capa_name`", remedy)),
+            false => {
+                let what = format!("the Cluster object is taken to be named `{}`", object_name(&cluster.name));
+                findings.diagnostics().warn(cluster.at, Problem::new(what, remedy));
+            }
+        }
+    }
     let mut files = Vec::new();
     for group in job.groups {
         refuse(group, findings);
@@ -102,7 +117,11 @@ fn objects(job: &Job, group: &Group) -> [Value; 3] {
     let (compute, user_data) = (&group.compute, &job.release(group).user_data);
     let cluster = object_name(&job.fleet.cluster.name).trim_end_matches('-').to_owned();
     let name = format!("{cluster}-{}", object_name(&group.name));
-    let secret = format!("{name}-{}", Digest::of(user_data).short());
+    let cluster = job.fleet.cluster.capa_name.clone().unwrap_or(cluster);
+    // The provider does not compare volumes, but it does make a new template for a new Secret.
+    let pool = pruned(pool(group));
+    let volumes = json!([pool["awsLaunchTemplate"]["rootVolume"], pool["awsLaunchTemplate"]["nonRootVolumes"]]);
+    let secret = format!("{name}-{}", Digest::of(format!("{user_data}{volumes}")).short());
     let labels = json!({ "cluster.x-k8s.io/cluster-name": cluster });
     let autoscaled = (compute.size.min < compute.size.max).then_some("external-autoscaler");
     [
@@ -114,7 +133,7 @@ fn objects(job: &Job, group: &Group) -> [Value; 3] {
             "data": { "value": text::base64(user_data) },
         }),
         json!({
-            "apiVersion": "cluster.x-k8s.io/v1beta1",
+            "apiVersion": "cluster.x-k8s.io/v1beta2",
             "kind": "MachinePool",
             "metadata": { "name": name, "labels": labels, "annotations": { "cluster.x-k8s.io/replicas-managed-by": autoscaled } },
             "spec": {
@@ -123,16 +142,16 @@ fn objects(job: &Job, group: &Group) -> [Value; 3] {
                 "template": { "spec": {
                     "clusterName": cluster,
                     "bootstrap": { "dataSecretName": secret },
-                    "infrastructureRef": { "apiVersion": INFRASTRUCTURE, "kind": POOL, "name": name },
+                    "infrastructureRef": { "apiGroup": INFRASTRUCTURE, "kind": POOL, "name": name },
                 } },
             },
         }),
-        json!({ "apiVersion": INFRASTRUCTURE, "kind": POOL, "metadata": { "name": name, "labels": labels }, "spec": pool(job, group) }),
+        json!({ "apiVersion": format!("{INFRASTRUCTURE}/v1beta2"), "kind": POOL, "metadata": { "name": name, "labels": labels }, "spec": pool }),
     ]
     .map(pruned)
 }
 
-fn pool(job: &Job, group: &Group) -> Value {
+fn pool(group: &Group) -> Value {
     let (compute, os) = (&group.compute, group.manifest.os);
     let taint = |taint: &Taint| json!({ "key": taint.key, "value": taint.value, "effect": launch::eks_effect(taint.effect).to_lowercase().replace('_', "-") });
     let volume = |device: Option<String>, volume: &Volume| {
@@ -176,9 +195,9 @@ fn pool(job: &Job, group: &Group) -> Value {
             "additionalSecurityGroups": Vec::from_iter(compute.security_groups.iter().map(|id| json!({ "id": id }))),
             "rootVolume": volume(None, root),
             "nonRootVolumes": Vec::from_iter(others),
+            // The provider compares `httpProtocolIpv6` but never writes it, so with that it would roll for ever.
             "instanceMetadataOptions": {
                 "httpEndpoint": "enabled",
-                "httpProtocolIpv6": job.is_ipv6().then_some("enabled"),
                 "httpPutResponseHopLimit": compute.hop_limit,
                 "httpTokens": "required",
                 "instanceMetadataTags": "disabled",

@@ -7,10 +7,11 @@ use nodeprep_manifest::Problem;
 use super::{Job, folder};
 use crate::{
     diagnostics::{Diagnostics, Place},
-    fleet::{Compute, Group, Placement, leaves_out},
+    fleet::{Compute, FOLLOWS_CLUSTER, Group, Kind, Placement, Volume, leaves_out},
     launch::{
         Processors, {self},
     },
+    model::MaxUnavailable,
     user_data::Pull,
 };
 
@@ -66,8 +67,31 @@ impl<'a> Findings<'a> {
         self.cannot_carry(group.compute.raw_launch_template.is_some(), group, "raw.launch_template", why);
     }
 
-    pub(super) fn no_strategy(&mut self, applies: bool, group: &Group, why: &str) {
-        self.cannot_carry(applies && group.compute.strategy.is_some(), group, "rollout.strategy", why);
+    /// For a tool that replaces no instance of a self-managed group.
+    pub(super) fn no_own_roll(&mut self, group: &Group) {
+        let (compute, why) = (&group.compute, "it replaces no instance of a self-managed group");
+        for (key, is_set) in [
+            ("rollout.strategy", compute.strategy.is_some()),
+            ("rollout.max_unavailable", compute.max_unavailable != MaxUnavailable::default()),
+        ] {
+            self.cannot_carry(is_set && group.kind == Kind::SelfManaged, group, key, why);
+        }
+    }
+
+    /// For a tool that holds a volume to gp3's first limits.
+    pub(super) fn no_fast_root(&mut self, group: &Group) -> Volume {
+        let mut root = group.compute.root_volume.clone();
+        for (key, value, most) in [("iops", &mut root.iops, 16_000), ("throughput", &mut root.throughput, 1_000)] {
+            let is_over = value.take_if(|value| *value > most).is_some();
+            self.cannot_carry(is_over, group, &format!("root_volume.{key}"), &format!("it takes at most {most}"));
+        }
+        root
+    }
+
+    /// For a tool whose nodes get the control plane's version.
+    pub(super) fn no_own_version(&mut self, group: &Group) {
+        let is_set = group.compute.kubernetes_version.as_ref().is_some_and(|version| version != FOLLOWS_CLUSTER);
+        self.cannot_carry(is_set, group, "kubernetes_version", "EKS's image has the control plane's version there");
     }
 
     /// A mistake that cannot be agreed to.

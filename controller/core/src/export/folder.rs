@@ -8,13 +8,16 @@ use std::{
 
 use nodeprep_manifest::{Problem, envelope::Envelope};
 
-use super::Job;
+use super::{Format, Job};
 use crate::{Error, Result, files, fleet::Group};
 
 pub const MANIFEST: &str = "manifest.json";
 pub(super) const USER_DATA: &str = "user-data";
 pub(super) const TEMPLATE: &str = "user-data.tftpl";
 pub(super) const PATCH: &str = "patch.yaml";
+pub(super) const OPEN_USER_DATA: &str = "user-data.template";
+pub const POLICY: &str = "node-policy.json";
+const OF_GROUP: [&str; 6] = [USER_DATA, TEMPLATE, OPEN_USER_DATA, PATCH, POLICY, MANIFEST];
 
 pub struct File {
     /// Its path in the folder.
@@ -79,7 +82,8 @@ pub struct Written {
 }
 
 /// Writes `files`, and each group's signed manifest, once it is known that none is in the way.
-pub fn write(out: &Path, format: &str, job: &Job, mut files: Vec<File>) -> Result<Written> {
+pub fn write(of: Format, job: &Job, mut files: Vec<File>) -> Result<Written> {
+    let (out, format) = (job.out, of.name);
     for group in job.groups {
         files.extend(
             job.releases.get(&group.name).map(|release| File::of_group(group, MANIFEST, release.envelope.to_json())),
@@ -94,7 +98,7 @@ pub fn write(out: &Path, format: &str, job: &Job, mut files: Vec<File>) -> Resul
             format!("{} is not from `nodeprep export {format}`, and is left as it is", out.join(&file.path).display());
         Problem::new(what, "export to a folder of its own")
     }));
-    let stale = stale(out, format, job, &files, &mut problems);
+    let stale = stale(of, job, &files, &mut problems);
     if !problems.is_empty() {
         return Err(Error::Checks(problems));
     }
@@ -118,17 +122,28 @@ pub fn write(out: &Path, format: &str, job: &Job, mut files: Vec<File>) -> Resul
 }
 
 /// The files of an earlier export that this one does not have.
-fn stale(out: &Path, format: &str, job: &Job, files: &[File], problems: &mut Vec<Problem>) -> Vec<PathBuf> {
+fn stale(of: Format, job: &Job, files: &[File], problems: &mut Vec<Problem>) -> Vec<PathBuf> {
+    let (out, format) = (job.out, of.name);
     let mut entries: Vec<PathBuf> =
         fs::read_dir(out).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     entries.sort();
-    let mut stale = Vec::new();
+    let of_groups = job.groups.iter().filter(|group| is_group_folder(&out.join(&group.name), &job.fleet.cluster.name));
+    let mut stale = Vec::from_iter(
+        of_groups.flat_map(|group| [USER_DATA, OPEN_USER_DATA, POLICY].map(|name| Path::new(&group.name).join(name))),
+    );
+    // `build`'s user data may lie beside an export that writes none.
+    let writes_user_data =
+        files.iter().any(|file| file.path.ends_with(TEMPLATE) || file.path.ends_with(OPEN_USER_DATA));
+    stale
+        .retain(|path| files.iter().all(|file| file.path != *path) && (writes_user_data || !path.ends_with(USER_DATA)));
+    stale.iter_mut().for_each(|path| *path = out.join(&path));
     for path in entries.into_iter().filter(|path| !files.iter().any(|file| out.join(&file.path).starts_with(path))) {
         let is_folder = !job.releases.is_empty() && is_group_folder(&path, &job.fleet.cluster.name);
         if !is_folder && !is_marked(&path, format) {
             continue;
         }
-        let is_its = |group: &&Group| path.file_stem().is_some_and(|stem| *stem == *group.name);
+        let is_its =
+            |group: &&Group| of.takes(job.fleet, group) && path.file_stem().is_some_and(|stem| *stem == *group.name);
         match job
             .fleet
             .groups
@@ -144,7 +159,7 @@ fn stale(out: &Path, format: &str, job: &Job, files: &[File], problems: &mut Vec
                 ),
                 "name that group too, or export to another folder",
             )),
-            None if is_folder => stale.extend([USER_DATA, TEMPLATE, PATCH, MANIFEST].map(|name| path.join(name))),
+            None if is_folder => stale.extend(OF_GROUP.map(|name| path.join(name))),
             None => stale.push(path),
         }
     }

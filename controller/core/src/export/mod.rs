@@ -9,8 +9,10 @@ mod eksctl;
 mod findings;
 pub mod folder;
 mod karpenter;
+mod placeholders;
 mod provider;
 mod pulumi;
+mod shipped;
 mod terraform;
 mod yaml;
 
@@ -18,20 +20,26 @@ use std::collections::BTreeMap;
 
 pub use findings::Findings;
 use folder::File;
-use nodeprep_manifest::{Disk, image::Join};
+pub use karpenter::{kubelet::fields as karpenter_kubelet, pool::name as pool_name};
+use nodeprep_manifest::{Disk, image::Join, layout::paths};
+pub use shipped::{manifests, needs, shipped, variants};
 
 use crate::{
     fleet::{Fleet, Group, Kind},
+    policy,
     release::Release,
 };
+
+/// Gives the group whose user data suits a tool. The flag is `--user-data-only`.
+pub type Adapt = fn(&Fleet, &Group, bool) -> Group;
 
 /// A tool that can be exported to.
 #[derive(Debug, Clone, Copy)]
 pub struct Format {
     pub name: &'static str,
     pub about: &'static str,
-    /// The group whose user data suits this tool. `None` if the tool takes no user data.
-    pub adapt: Option<fn(&Group) -> Group>,
+    /// `None` if the tool takes no user data.
+    pub adapt: Option<Adapt>,
     /// Whether it has a form for those who keep their own resources.
     pub has_user_data_only: bool,
     write: fn(&Job, &mut Findings) -> Vec<File>,
@@ -41,12 +49,19 @@ pub const FORMATS: [Format; 6] =
     [terraform::FORMAT, karpenter::FORMAT, eksctl::FORMAT, pulumi::FORMAT, capa::FORMAT, auto_mode::FORMAT];
 
 impl Format {
+    /// Whether it writes this group. In a file that names no tool, it writes all.
+    pub fn takes(&self, fleet: &Fleet, group: &Group) -> bool {
+        !fleet.names_tools() || group.managed_by.as_str() == self.name
+    }
+
     pub fn files(&self, job: &Job, findings: &mut Findings) -> Vec<File> {
         for group in job.groups {
             let pull = job.releases.get(&group.name).and_then(|release| release.contents.pull.as_ref());
             pull.into_iter().for_each(|pull| findings.check_agent(group, pull));
         }
-        (self.write)(job, findings)
+        let policy =
+            |group: &&Group| Some(File::of_group(group, folder::POLICY, format!("{:#}\n", job.node_policy(group)?)));
+        (self.write)(job, findings).into_iter().chain(job.groups.iter().filter_map(policy)).collect()
     }
 }
 
@@ -59,14 +74,29 @@ pub struct Job<'a> {
     pub groups: &'a [&'a Group],
     /// By group; empty for a format without `adapt`.
     pub releases: BTreeMap<String, Release>,
-    /// Whether the cluster's own settings are asked for too, as they are without `--group`.
+    /// Whether the cluster's own settings are asked for too, as they are without `--group` and `managed_by`.
     pub is_whole: bool,
     pub user_data_only: bool,
+    /// The folder, which may hold an earlier export.
+    pub out: &'a std::path::Path,
 }
 
 impl Job<'_> {
     fn release(&self, group: &Group) -> &Release {
         &self.releases[&group.name]
+    }
+
+    /// What a group's role needs in order to read the store and its secrets, if anything.
+    pub fn node_policy(&self, group: &Group) -> Option<serde_json::Value> {
+        let contents = &self.releases.get(&group.name)?.contents;
+        let reads_store =
+            contents.pull.is_some() || contents.settings.manifest.as_ref().is_some_and(|at| at.starts_with("s3://"));
+        let fleet = Fleet {
+            store: self.fleet.store.clone().filter(|_| reads_store),
+            cluster: self.fleet.cluster.clone(),
+            ..Fleet::default()
+        };
+        policy::node(&fleet, &[group]).0
     }
 
     fn is_ipv6(&self) -> bool {
@@ -77,13 +107,6 @@ impl Job<'_> {
     fn user_data_file(&self, group: &Group) -> File {
         File::of_group(group, folder::USER_DATA, self.release(group).user_data.clone())
     }
-}
-
-/// The drafts of `group` that some export refers to in the store. A tool that adds a part of its
-/// own leaves less room, so these can be more than `build` refers to.
-pub fn stored(supply: &crate::release::Supply, group: &Group) -> Vec<crate::release::Draft> {
-    let drafts = FORMATS.iter().filter_map(|format| crate::release::Draft::new(supply, &format.adapt?(group)).ok());
-    drafts.filter(|draft| draft.stored_at.is_some()).collect()
 }
 
 /// Whether the agent itself calls `bootstrap.sh`. That is signed, so no export may change it.
@@ -102,6 +125,11 @@ fn joined_by_others(group: &Group) -> Group {
 /// The disk on the instance store, by name.
 fn instance_store(group: &Group) -> Option<(&String, &Disk)> {
     group.manifest.disks.iter().find(|(_, disk)| disk.volume.is_none())
+}
+
+/// Whether kubelet's directory is on the instance store, which makes that ephemeral storage.
+pub fn counts_instance_store(group: &Group) -> bool {
+    instance_store(group).is_some_and(|(_, disk)| disk.binds(paths::KUBELET_DIR))
 }
 
 /// `node` of `arn:aws:iam::111122223333:role/path/node`.

@@ -6,17 +6,17 @@ use serde_json::{Value, json};
 use super::{
     Findings, Format, Job,
     findings::comment,
-    folder::File,
+    folder::{File, OPEN_USER_DATA, USER_DATA},
+    placeholders,
     provider::{
         Link, Resource, Shape, Type, {self},
     },
 };
-use crate::fleet::Group;
 
 pub const FORMAT: Format = Format {
     name: "pulumi",
     about: "A TypeScript program with the same resources as `terraform`",
-    adapt: Some(Group::clone),
+    adapt: Some(provider::adapt),
     has_user_data_only: false,
     write,
 };
@@ -27,17 +27,36 @@ import * as path from "path";
 import * as aws from "@pulumi/aws";
 import * as pulumi from "@pulumi/pulumi";
 
-/** A file beside this one, in base64. */
-function base64(file: string): string {
-  return fs.readFileSync(path.join(__dirname, file), "base64");
-}
-
 /** By group. */
 export const launchTemplateIds: Record<string, pulumi.Output<string>> = {};
 "#;
 
+const READ: &str = r#"
+/** A group's user data, in base64. */
+function userData(group: string): pulumi.Input<string> {
+  const open = path.join(__dirname, group, "@OPEN@");
+  if (!fs.existsSync(open)) {
+    return fs.readFileSync(path.join(__dirname, group, "@PLAIN@"), "base64");
+  }
+  // The fleet file does not give the cluster's address, so it is filled in here.
+  return cluster.apply((found) => {
+    const network = found.kubernetesNetworkConfigs[0];
+    const cidr = network.serviceIpv6Cidr || network.serviceIpv4Cidr;
+    const values: Record<string, string> = {
+      cluster_endpoint: found.endpoint,
+      cluster_auth_base64: found.certificateAuthorities[0].data,
+      cluster_service_cidr: cidr,
+      cluster_dns_ip: cidr.includes(":") ? cidr.replace(/\/.*/, "a") : cidr.replace(/\d+\/.*/, "10"),
+    };
+    const text = fs.readFileSync(open, "utf8").replace(/@nodeprep:(\w+)@/g, (all, name) => values[name] ?? all);
+    return Buffer.from(text).toString("base64");
+  });
+}
+"#;
+
 /// Lists that Terraform names in the singular.
 const SINGULAR: [&str; 5] = ["taint", "tag", "override", "license_specification", "vpc_zone_identifier"];
+const PROTOTYPE: &str = "__proto__";
 /// Flags that may also be unset, which the provider takes as text.
 const TEXT_FLAGS: [&str; 6] = [
     "delete_on_termination",
@@ -49,9 +68,15 @@ const TEXT_FLAGS: [&str; 6] = [
 ];
 
 fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
+    for group in job.groups {
+        placeholders::check(job, group, findings);
+        let why = "JavaScript takes that key for an object's prototype";
+        findings.cannot_carry(group.compute.tags.contains_key(PROTOTYPE), group, &format!("tags.{PROTOTYPE}"), why);
+    }
     let stack = provider::stack(job, findings, "");
     let mut text = comment("//", &findings.opening(&[])) + PRELUDE;
     text.extend(stack.shared.iter().map(|shared| resource(shared, "")));
+    text += &READ.replace("@OPEN@", OPEN_USER_DATA).replace("@PLAIN@", USER_DATA);
     for (group, resources) in &stack.groups {
         let body: String = resources.iter().map(|own| resource(own, "  ")).collect();
         let result = format!("  launchTemplateIds[{}] = template.id;", json!(group.name));
@@ -62,7 +87,7 @@ fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
         "name": name,
         "private": true,
         "main": "index.ts",
-        "dependencies": { "@pulumi/aws": "^7.0.0", "@pulumi/pulumi": "^3.142.0" },
+        "dependencies": { "@pulumi/aws": "^7.0.0", "@pulumi/pulumi": "^3.276.0" },
         "devDependencies": { "@types/node": "^20.0.0", "typescript": "^5.0.0" },
     });
     let options = json!({ "strict": true, "target": "es2020", "module": "commonjs", "moduleResolution": "node", "skipLibCheck": true });
@@ -73,7 +98,13 @@ fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
         File::once("tsconfig.json", format!("{:#}\n", json!({ "compilerOptions": options, "files": ["index.ts"] }))),
         File::git_attributes(),
     ];
-    files.extend(job.groups.iter().map(|group| job.user_data_file(group)));
+    files.extend(job.groups.iter().map(|group| match placeholders::is_open(job, group) {
+        true => {
+            let text = placeholders::filled(&job.release(group).user_data, |name| format!("@nodeprep:{name}@"));
+            File::of_group(group, OPEN_USER_DATA, text)
+        }
+        false => job.user_data_file(group),
+    }));
     files
 }
 
@@ -82,6 +113,7 @@ fn names(kind: Type) -> (&'static str, Option<&'static str>) {
     match kind {
         Type::Cluster => ("aws.eks.getClusterOutput", Some("cluster")),
         Type::Parameter => ("aws.ssm.getParameterOutput", Some("image")),
+        Type::Pin => ("pulumi.Stash", Some("pin")),
         Type::AccessEntry => ("aws.eks.AccessEntry", None),
         Type::Profile => ("aws.iam.InstanceProfile", Some("profile")),
         Type::PlacementGroup => ("aws.ec2.PlacementGroup", Some("placement")),
@@ -138,7 +170,10 @@ fn expression(shape: &Shape, indent: &str) -> String {
         }
         Shape::Map(entries) => {
             let entry = |(name, value): (&String, &Value)| format!("{indent}  {}: {},\n", key(name), literal(value));
-            format!("{{\n{}{indent}}}", entries.iter().map(entry).collect::<String>())
+            format!(
+                "{{\n{}{indent}}}",
+                entries.iter().filter(|(name, _)| *name != PROTOTYPE).map(entry).collect::<String>()
+            )
         }
         Shape::Scalar(value) => literal(value),
     }
@@ -164,6 +199,6 @@ fn link(to: &Link) -> String {
         Link::Within(before, inner, after) => {
             format!("pulumi.concat({}, {}, {})", json!(before), link(inner), json!(after))
         }
-        Link::File(path) => format!("base64({})", json!(path)),
+        Link::UserData(group) => format!("userData({})", json!(group)),
     }
 }

@@ -1,22 +1,23 @@
 //! A module for Terraform and OpenTofu.
 
-use nodeprep_manifest::rules::made_of;
 use serde_json::Value;
 
 use super::{
     Findings, Format, Job,
     findings::comment,
-    folder::{File, TEMPLATE, USER_DATA},
+    folder::{File, POLICY, TEMPLATE, USER_DATA},
+    placeholders,
     provider::{
         Link, Resource, Shape, Type, {self},
     },
 };
+
 use crate::fleet::Group;
 
 pub const FORMAT: Format = Format {
     name: "terraform",
     about: "A module of launch templates, node groups and placement groups",
-    adapt: Some(Group::clone),
+    adapt: Some(provider::adapt),
     has_user_data_only: true,
     write,
 };
@@ -38,9 +39,21 @@ fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
         files.push(File::marked("main.tf", main(job, findings)));
     }
     files.push(File::marked("outputs.tf", outputs(job, findings)));
+    if job.groups.iter().any(|group| placeholders::is_open(job, group)) {
+        files.push(File::marked("cluster.tf", cluster(job, findings)));
+    }
     for group in job.groups {
-        files.push(job.user_data_file(group));
-        files.push(File::of_group(group, TEMPLATE, literal(&job.release(group).user_data)));
+        placeholders::check(job, group, findings);
+        files.extend((!placeholders::is_open(job, group)).then(|| job.user_data_file(group)));
+        let reference = |name: &str| match name {
+            "cluster_dns_ip" => "${cidrhost(cluster_service_cidr, 10)}".into(),
+            _ => format!("${{{name}}}"),
+        };
+        files.push(File::of_group(
+            group,
+            TEMPLATE,
+            placeholders::filled(&literal(&job.release(group).user_data), reference),
+        ));
     }
     files
 }
@@ -57,23 +70,48 @@ fn main(job: &Job, findings: &mut Findings) -> String {
     text
 }
 
+/// Where the user data gets the cluster's address from.
+fn cluster(job: &Job, findings: &Findings) -> String {
+    let region = job.fleet.cluster.region.iter().map(|region| ("region".into(), quoted(region)));
+    let own =
+        [("count".into(), "var.cluster == null ? 1 : 0".into()), ("name".into(), quoted(&job.fleet.cluster.name))];
+    let arguments = aligned(own.into_iter().chain(region).collect(), "  ");
+    comment("#", &findings.opening(&[])) + &include_str!("cluster.tf.in").replace("@ARGUMENTS@\n", &arguments)
+}
+
 fn outputs(job: &Job, findings: &Findings) -> String {
-    let output = |name: &str, description: &str, value: fn(&str) -> String| {
-        let entries = aligned(job.groups.iter().map(|group| (key(&group.name), value(&group.name))).collect(), "    ");
-        format!("\noutput \"{name}\" {{\n  description = \"{description}\"\n\n  value = {{\n{entries}  }}\n}}\n")
+    let entries = |value: &dyn Fn(&Group) -> Option<String>| {
+        aligned(job.groups.iter().filter_map(|group| Some((key(&group.name), value(group)?))).collect(), "    ")
     };
-    let mut text = comment("#", &findings.opening(&[]));
-    text += &output("user_data", "By group: base64, for the user_data of an aws_launch_template", |group| {
-        link(&Link::File(format!("{group}/{USER_DATA}")))
+    let output = |name: &str, description: &str, value: &dyn Fn(&Group) -> Option<String>| {
+        format!(
+            "\noutput \"{name}\" {{\n  description = \"{description}\"\n\n  value = {{\n{}  }}\n}}\n",
+            entries(value)
+        )
+    };
+    let path = |group: &Group, file: &str| format!("\"${{path.module}}/{}/{file}\"", group.name);
+    let user_data = entries(&|group| match placeholders::is_open(job, group) {
+        true => Some(format!("base64encode(templatefile({}, local.cluster))", path(group, TEMPLATE))),
+        false => Some(format!("filebase64({})", path(group, USER_DATA))),
+    });
+    let mut text =
+        comment("#", &findings.opening(&[])) + &format!("\nlocals {{\n  user_data = {{\n{user_data}  }}\n}}\n");
+    text += &output("user_data", "By group: base64, for the user_data of an aws_launch_template", &|group| {
+        Some(link(&Link::UserData(group.name.clone())))
     });
     text += &output(
         "user_data_template_path",
         "By group: for the input of that name of terraform-aws-modules/eks",
-        |group| format!("\"${{path.module}}/{group}/{TEMPLATE}\""),
+        &|group| Some(path(group, TEMPLATE)),
     );
+    if job.groups.iter().any(|group| job.node_policy(group).is_some()) {
+        text += &output("node_policy", "By group: what its role needs, for an aws_iam_role_policy", &|group| {
+            job.node_policy(group).map(|_| format!("file({})", path(group, POLICY)))
+        });
+    }
     if !job.user_data_only {
-        text += &output("launch_template_id", "By group", |group| {
-            link(&Link::Attribute(Type::Template, group.into(), "id".into()))
+        text += &output("launch_template_id", "By group", &|group| {
+            Some(link(&Link::Attribute(Type::Template, group.name.clone(), "id".into())))
         });
     }
     text
@@ -83,6 +121,7 @@ fn type_name(kind: Type) -> &'static str {
     match kind {
         Type::Cluster => "aws_eks_cluster",
         Type::Parameter => "aws_ssm_parameter",
+        Type::Pin => "terraform_data",
         Type::AccessEntry => "aws_eks_access_entry",
         Type::Profile => "aws_iam_instance_profile",
         Type::PlacementGroup => "aws_placement_group",
@@ -99,9 +138,10 @@ fn identifier(name: &str) -> String {
 
 fn resource(resource: &Resource) -> String {
     let mut sections = sections(&resource.arguments, "  ");
-    sections.extend(resource.ignored.map(|argument| {
-        format!("  # The autoscaler owns the size once the group exists.\n  lifecycle {{\n    ignore_changes = [{argument}]\n  }}\n")
-    }));
+    let why = if resource.kind == Type::Pin { "" } else { "  # The autoscaler owns the size once the group exists.\n" };
+    sections.extend(
+        resource.ignored.map(|argument| format!("{why}  lifecycle {{\n    ignore_changes = [{argument}]\n  }}\n")),
+    );
     // The template has to move to the new one before the old one can go.
     sections.extend(
         (resource.kind == Type::PlacementGroup)
@@ -138,7 +178,7 @@ fn sections(block: &Value, indent: &str) -> Vec<String> {
     sections
 }
 
-/// As `terraform fmt` has them.
+/// As `terraform fmt` has them. hcl-rs writes the values, but neither aligns them nor writes comments.
 fn aligned(pairs: Vec<(String, String)>, indent: &str) -> String {
     let width = pairs.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
     pairs.iter().map(|(name, value)| format!("{indent}{name:width$} = {value}\n")).collect()
@@ -150,7 +190,7 @@ fn expression(shape: &Shape) -> String {
         Shape::List(items) => {
             format!("[{}]", Vec::from_iter(items.iter().map(|item| expression(&Shape::of("", item)))).join(", "))
         }
-        Shape::Scalar(Value::String(text)) => format!("\"{}\"", escaped(text)),
+        Shape::Scalar(Value::String(text)) => quoted(text),
         Shape::Scalar(other) => other.to_string(),
         Shape::Map(_) | Shape::Block(_) | Shape::Blocks(_) => "null".into(),
     }
@@ -161,15 +201,16 @@ fn link(to: &Link) -> String {
         Link::Attribute(kind, name, path) => {
             format!("{}{}.{}.{path}", if kind.is_data() { "data." } else { "" }, type_name(*kind), identifier(name))
         }
-        Link::Within(before, inner, after) => format!("\"{}${{{}}}{}\"", escaped(before), link(inner), escaped(after)),
-        Link::File(path) => format!("filebase64(\"${{path.module}}/{path}\")"),
+        Link::Within(before, inner, after) => format!("\"{before}${{{}}}{after}\"", link(inner)),
+        Link::UserData(group) => format!("local.user_data[{}]", quoted(group)),
     }
 }
 
 /// A map that starts with a bare `for` would be a loop.
 fn key(name: &str) -> String {
-    let is_bare = identifier(name) == name && made_of(name, "-_") && !["for", "null", "true", "false"].contains(&name);
-    if is_bare { name.into() } else { format!("\"{}\"", escaped(name)) }
+    let is_bare =
+        name.is_ascii() && hcl::Identifier::new(name).is_ok() && !["for", "null", "true", "false"].contains(&name);
+    if is_bare { name.into() } else { quoted(name) }
 }
 
 /// Text for a template, in which `${` and `%{` would start something.
@@ -177,12 +218,12 @@ fn literal(text: &str) -> String {
     text.replace("${", "$${").replace("%{", "%%{")
 }
 
-/// The same, for between quotes.
-fn escaped(text: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\\' => format!("\\{c}"),
-        c if c.is_control() => format!("\\u{:04X}", u32::from(c)),
-        c => c.into(),
+/// hcl-rs leaves the `${` of `$${` unescaped, so it gets the text in pieces that hold no such mark.
+fn quoted(text: &str) -> String {
+    let escape = |piece: &str| {
+        let quoted = hcl::format::to_string(&piece.to_owned()).expect("writing to memory cannot fail");
+        quoted[1..quoted.len() - 1].to_owned()
     };
-    literal(text).chars().map(escape).collect()
+    let escaped: String = text.split_inclusive(['$', '%']).map(escape).collect();
+    format!("\"{}\"", literal(&escaped))
 }

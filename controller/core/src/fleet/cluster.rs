@@ -27,6 +27,8 @@ pub struct Cluster {
     pub service_cidr: Option<String>,
     /// Whether nodes reach the endpoint inside the VPC.
     pub private_endpoint: Option<bool>,
+    /// The name of Cluster API's object for it.
+    pub capa_name: Option<String>,
     /// What Auto Mode is to be.
     pub auto_mode: Option<AutoMode>,
     /// Where `[cluster]` stands.
@@ -48,7 +50,7 @@ impl Cluster {
 
     /// What `groups` need to know of it, and the file does not say.
     pub(super) fn missing_for(&self, groups: &[&Group]) -> Option<Problem> {
-        let missing = |group: &&Group| match group.bootstraps_itself() {
+        let missing = |group: &&Group| match group.bootstraps_itself() && group.placeholders.is_none() {
             true => self.connection().err(),
             false => self.direct().err().filter(|_| group.manifest.proxy.is_some()),
         };

@@ -15,6 +15,9 @@ use crate::{
     model::{Bounds, MaxUnavailable, arn_account, eks::AutoMode},
 };
 
+/// The `kubernetes_version` of a group that moves with the control plane.
+pub const FOLLOWS_CLUSTER: &str = "cluster";
+
 /// A group's instances. Each field is the fleet file's key of the same name.
 #[derive(Debug, Clone, Default)]
 pub struct Compute {
@@ -26,6 +29,7 @@ pub struct Compute {
     pub instance_types: Vec<String>,
     pub size: Size,
     pub release: Option<String>,
+    pub kubernetes_version: Option<String>,
     pub root_volume: Volume,
     pub volumes: BTreeMap<String, Volume>,
     pub hop_limit: i32,
@@ -162,6 +166,7 @@ pub(super) fn read(tree: Field<GroupKeys>, top: Field<FileKeys>, found: &mut Dia
         instance_types: tree.instance_types().distinct(),
         size: size(tree.size(), found),
         release: tree.release().get(),
+        kubernetes_version: tree.kubernetes_version().get(),
         root_volume: Volume {
             size_gib: root.size_gib().get(),
             iops: root.iops().get(),

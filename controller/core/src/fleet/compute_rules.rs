@@ -3,7 +3,7 @@
 use nodeprep_manifest::{Os, Problem, rules};
 use serde_json::Value;
 
-use super::{Capacity, Group, Kind, field::Field, keys::GroupKeys, tree::Setting};
+use super::{Capacity, Group, Kind, ManagedBy, field::Field, keys::GroupKeys, tree::Setting};
 use crate::{
     diagnostics::{Diagnostics, Place},
     model::eks::AutoMode,
@@ -23,7 +23,9 @@ pub(super) fn check(group: &Group, tree: Field<GroupKeys>, auto_mode: Option<&Au
         }
     };
     let is_block = group.capacity == Capacity::CapacityBlock;
-    let shares_role = compute.node_role.is_some() && auto_mode.is_some_and(|mode| mode.node_role == compute.node_role);
+    let shares_role = group.managed_by != ManagedBy::AutoMode
+        && compute.node_role.is_some()
+        && auto_mode.is_some_and(|mode| mode.node_role == compute.node_role);
     refuse_if(
         shares_role,
         tree.node_role().at(),
@@ -42,8 +44,24 @@ pub(super) fn check(group: &Group, tree: Field<GroupKeys>, auto_mode: Option<&Au
         "`ami` and `release` both choose the image",
         "keep one of them",
     );
-    let is_left_to_others =
-        group.kind == Kind::Template && group.ami.is_none() && group.manifest.os.image().is_from_eks;
+    let is_left_to_others = group.kind == Kind::Template
+        && group.ami.is_none()
+        && group.manifest.os.image().is_from_eks
+        && group.managed_by != ManagedBy::Karpenter;
+    refuse_if(
+        compute.kubernetes_version.is_some() && (group.ami.is_some() || is_left_to_others),
+        tree.kubernetes_version().at(),
+        "`kubernetes_version` chooses among EKS's images, and this group's image is chosen elsewhere",
+        "set it to `false` for this group",
+    );
+    let of_release = compute.release.as_deref().filter(|_| group.manifest.os != Os::Bottlerocket);
+    let of_release = of_release.and_then(|release| Some(release.rsplit_once('.')?.0));
+    refuse_if(
+        of_release.zip(compute.kubernetes_version.as_deref()).is_some_and(|(one, other)| one != other),
+        tree.kubernetes_version().at(),
+        "`release` names its own Kubernetes version, and this is another",
+        "make them agree, or remove one",
+    );
     refuse_if(
         is_left_to_others && compute.release.is_some(),
         tree.release().at(),

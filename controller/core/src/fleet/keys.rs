@@ -10,7 +10,7 @@ use nodeprep_manifest::{
 use serde_json::Value;
 
 use super::{
-    Capacity, Delivery, Kind, Strategy,
+    Capacity, Delivery, Kind, ManagedBy, Strategy,
     field::{choices, parsed, tables},
     shape::{Shape, Shape::*},
     values, vars,
@@ -18,7 +18,7 @@ use super::{
 use crate::model::MaxUnavailable;
 
 parsed!(String, i32, u32, Address, MaxUnavailable, Secret);
-choices!(Capacity, Delivery, Filesystem, Kind, OnFailure, Os, Phase, Strategy, When);
+choices!(Capacity, Delivery, Filesystem, Kind, ManagedBy, OnFailure, Os, Phase, Strategy, When);
 
 type Map<T> = BTreeMap<String, T>;
 type Words = Vec<String>;
@@ -54,6 +54,7 @@ tables! {
         certificate_authority: String = Word(rules::cluster_ca) => "Its CA in base64, as DescribeCluster gives it";
         service_cidr: String = Word(rules::service_cidr) => "Its range of service addresses";
         private_endpoint: bool => "Whether nodes reach the endpoint inside the VPC, and so around any proxy";
+        capa_name: String = Word(rules::qualified_name) => "The name of its Cluster object, for `export capa`";
         auto_mode: AutoModeKeys => "EKS Auto Mode; if absent, it is left as it is";
     }
 
@@ -79,6 +80,7 @@ tables! {
     }
 
     GroupKeys {
+        managed_by: ManagedBy, default "nodeprep" => "The tool that launches the group; `apply` leaves any other's alone";
         kind: Kind, default "managed" => "Who manages the group's instances";
         os: Os, default "al2023" => "The image's family";
         ami: String = Word(values::ami) => "A custom image; by default EKS's own";
@@ -98,7 +100,9 @@ tables! {
             => "Instance types of one architecture, in order of preference";
         size: SizeKeys => "How many nodes";
         release: String = Word(values::release)
-            => "A release of EKS's image, or `latest`; by default the image never moves";
+            => "A release of EKS's image, or the `latest` for the group's Kubernetes; by default the image never moves";
+        kubernetes_version: String = Word(values::node_version)
+            => "The Kubernetes version of EKS's image, or `cluster`; by default the cluster's when the group is made";
         root_volume: RootVolumeKeys => "The root volume: encrypted gp3";
         volumes: Map<VolumeKeys> = Named(rules::entry_name, &VolumeKeys::SHAPE) => "Further volumes: encrypted gp3";
         metadata: MetadataKeys => "The metadata service, always IMDSv2";
@@ -203,8 +207,11 @@ tables! {
     MirrorKeys {
         endpoints: Words = List(&Word(mirrors::endpoint)) => "URLs, tried in order; a path is a pull-through prefix";
         fallback: bool, default false => "Whether the registry itself is tried last";
-        ca: String = PATH => "A file with the endpoints' CA, which only these pulls trust";
-        client_cert: String = PATH => "A file with the certificate that containerd shows to them";
+        ca: String = PATH, instead_of ca_pem => "A file with the endpoints' CA, which only these pulls trust";
+        ca_pem: String = Text(values::not_empty), instead_of ca => "The same, inline";
+        client_cert: String = PATH, instead_of client_cert_pem
+            => "A file with the certificate that containerd shows to them";
+        client_cert_pem: String = Text(values::not_empty), instead_of client_cert => "The same, inline";
         client_key: ReferenceKeys => "A secret that holds that certificate's key, in PEM";
         credentials: ReferenceKeys => "A secret that holds `user:password`";
     }
@@ -261,12 +268,14 @@ tables! {
     NodeFileKeys {
         content: String = Exact(rules::plain_text) => "Its text";
         file: String = PATH => "A file to copy";
+        base64: String = Text(values::base64) => "Its bytes, inline";
         verbatim: bool, default false => "Whether text keeps its CRLF and byte-order mark";
         url: String = Word(files::download_url) => "Where the node fetches it: https, http or s3";
         sha256: String = Word(values::sha256) => "The hash of what is at `url`";
         secret: Secret = Word(values::secret) => "`ssm:/NAME` or `secretsmanager:NAME`, with an optional `#FIELD`";
         mode: String = Word(values::mode)
             => "By default that of the file that it replaces, or else one that suits its source";
+        keep_mode: bool, default false => "Whether `mode` is only for a new file, so that one that is replaced keeps its own";
         owner: String = Word(files::owner)
             => "`user` or `user:group`; by default that of the file that it replaces, or root";
         restart: Words = List(&Word(rules::service)) => "Units to restart, if they run, when it changes";

@@ -8,7 +8,8 @@ use nodeprep_manifest::{
 use time::OffsetDateTime;
 
 use super::{
-    Cluster, Delivery, Fleet, Group, KeySource, Options, bottlerocket, clean_cluster_ca, compute, compute_rules,
+    Cluster, Delivery, Fleet, Group, KeySource, ManagedBy, Options, bottlerocket, clean_cluster_ca, compute,
+    compute_rules,
     field::Field,
     keys::{FileKeys, GroupKeys, SigningKeys},
     kubelet,
@@ -87,6 +88,7 @@ fn cluster(top: Field<FileKeys>, found: &mut Diagnostics) -> Cluster {
         certificate_authority: cluster.certificate_authority().text().and_then(clean_cluster_ca),
         service_cidr: cluster.service_cidr().get(),
         private_endpoint: cluster.private_endpoint().get(),
+        capa_name: cluster.capa_name().get(),
         auto_mode: compute::auto_mode(top, found),
         at: cluster.at(),
     }
@@ -137,11 +139,14 @@ fn group(
         found.error(raw.at, Problem::new("`raw.bottlerocket` needs `os = \"bottlerocket\"`", "set that, or remove it"));
     }
     let delivery = tree.agent().if_given().or(tree.delivery().agent().if_given()).or(top.delivery().agent().if_given());
-    let delivery = delivery.filter(|_| !is_bottlerocket);
+    let delivery = delivery.filter(|_| !is_bottlerocket && tree.managed_by().value() != ManagedBy::AutoMode);
     let mut group = Group {
         name: name.into(),
         kind: tree.kind().value(),
+        managed_by: tree.managed_by().value(),
         ami: tree.ami().get(),
+        is_pinned_by_export: false,
+        placeholders: None,
         delivery: delivery.and_then(Field::get),
         capacity: tree.capacity().value(),
         registration: Registration { labels: tree.labels().get().unwrap_or_default(), taints: taints(tree, found) },
@@ -159,7 +164,8 @@ fn group(
     {
         node_config::uphold(spec, &mut group.manifest.kubelet);
     }
-    kubelet::check(&mut group, tree, version(top), found);
+    let own_version = tree.kubernetes_version().text().and_then(crate::kubelet::minor);
+    kubelet::check(&mut group, tree, own_version.or(version(top)), found);
     group.fetch_certs = proxy::fetch_certs(&group, tree, top, found);
     proxy::check(&group, tree, top, found);
     if !tree.ami().is_given() {

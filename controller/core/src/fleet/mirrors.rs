@@ -39,7 +39,8 @@ pub fn read(
         }
     }
     // A value that was given but could not be read has its own message.
-    let is_read = entry.client_cert().is_given() == mirror.client_cert.is_some()
+    let is_read = (entry.client_cert().is_given() || entry.client_cert_pem().is_given())
+        == mirror.client_cert.is_some()
         && entry.client_key().is_given() == mirror.client_key.is_some();
     if is_read {
         found.check(entry.at(), sections::mirrors::access(&mirror));

@@ -37,10 +37,12 @@ mod vars;
 use std::path::{Path, PathBuf};
 
 pub use cluster::{Cluster, clean_cluster_ca};
-pub use compute::{Compute, Judge, Placement, Size, Volume};
+pub use compute::{Compute, FOLLOWS_CLUSTER, Judge, Placement, Size, Volume};
 use field::HasShape;
 use keys::FileKeys;
-use nodeprep_manifest::{Kubelet, Manifest, Problem, keys::PublicKey, kubelet::Registration, store::Address, words};
+use nodeprep_manifest::{
+    Connection, Kubelet, Manifest, Problem, keys::PublicKey, kubelet::Registration, store::Address, words,
+};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
@@ -50,7 +52,7 @@ use crate::{
 };
 
 /// A whole fleet file.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Fleet {
     /// Whose its groups are.
     pub owner: Option<String>,
@@ -92,8 +94,14 @@ pub struct Group {
     pub name: String,
     /// Who manages its instances.
     pub kind: Kind,
+    /// The tool that launches it.
+    pub managed_by: ManagedBy,
     /// Its custom image.
     pub ami: Option<String>,
+    /// Whether an export's template names the image although the file does not, so that EKS adds no bootstrap.
+    pub is_pinned_by_export: bool,
+    /// What an export writes in place of the cluster's address, for its tool to fill in.
+    pub placeholders: Option<Connection>,
     /// How the agent gets onto its nodes.
     pub delivery: Option<Delivery>,
     /// How its instances are bought.
@@ -126,7 +134,17 @@ impl Group {
 
     /// Whether our user data is all that a node gets, with no part of EKS's merged in.
     pub fn bootstraps_itself(&self) -> bool {
-        self.ami.is_some() || self.kind == Kind::SelfManaged
+        self.ami.is_some() || self.kind == Kind::SelfManaged || self.is_pinned_by_export
+    }
+
+    /// Whether the agent runs on its nodes.
+    pub fn runs_agent(&self) -> bool {
+        self.manifest.os.image().runs_agent() && self.managed_by != ManagedBy::AutoMode
+    }
+
+    /// Whether `apply` makes it.
+    pub fn is_applied(&self) -> bool {
+        self.managed_by == ManagedBy::Nodeprep
     }
 }
 
@@ -139,6 +157,26 @@ words! {
         SelfManaged = "self-managed",
         /// Someone else: there is only a launch template.
         Template = "template",
+    }
+}
+
+words! {
+    /// The tool that launches a group. Each but the first is the name of its export.
+    ManagedBy {
+        /// `nodeprep apply`.
+        Nodeprep = "nodeprep",
+        /// Terraform or OpenTofu.
+        Terraform = "terraform",
+        /// Karpenter.
+        Karpenter = "karpenter",
+        /// eksctl.
+        Eksctl = "eksctl",
+        /// Pulumi.
+        Pulumi = "pulumi",
+        /// Cluster API's provider for AWS.
+        Capa = "capa",
+        /// EKS Auto Mode.
+        AutoMode = "auto-mode",
     }
 }
 
@@ -229,10 +267,24 @@ fn read(path: &Path, vars: &[(String, String)]) -> Result<(layers::Layers, Diagn
 }
 
 impl Fleet {
-    /// The group of this name. One that is only on AWS has every default.
+    /// A cluster of which nothing but the name is known.
+    pub fn of_cluster(name: &str) -> Self {
+        Self { cluster: Cluster { name: name.into(), ..Cluster::default() }, ..Self::default() }
+    }
+
+    /// Whether the file says which tool launches which group. If not, any tool may have any.
+    pub fn names_tools(&self) -> bool {
+        !self.groups.iter().all(Group::is_applied)
+    }
+
+    /// The file's group of this name.
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+
+    /// The same, where one that is only on AWS has every default.
     pub fn group_or_blank(&self, name: &str) -> Group {
-        let found = self.groups.iter().find(|group| group.name == name).cloned();
-        found.unwrap_or_else(|| lower::blank_group(&self.cluster, name))
+        self.group(name).cloned().unwrap_or_else(|| lower::blank_group(&self.cluster, name))
     }
 
     /// What has to be looked up before `groups` can be signed without a plan.
@@ -247,7 +299,7 @@ impl Fleet {
 
     /// `delivery.agent` has no default.
     pub fn require_delivery(&self, groups: &[&Group], found: &mut Diagnostics) {
-        if groups.iter().any(|group| group.delivery.is_none() && group.manifest.os.image().runs_agent()) {
+        if groups.iter().any(|group| group.delivery.is_none() && group.runs_agent()) {
             let remedy =
                 "under [delivery], add `agent = \"baked\"` if the image has the agent, or `agent = \"pulled\"`";
             found.error(self.cluster.at, Problem::new("`delivery.agent` is missing", remedy));

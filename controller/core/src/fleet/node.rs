@@ -52,12 +52,13 @@ impl NodeReader {
             manifest.certs.extend(bundle.clone().map(|pem| (name.clone(), pem)));
         }
         for (registry, entry) in node.mirrors().entries() {
-            let mut certificates = |key: Field<String>, needs_ca| {
-                let source = key.given()?;
-                let read = || bundle(registry, source.as_text(), source, needs_ca, self.now, found);
+            let mut certificates = |file: Field<String>, pem: Field<String>, needs_ca| {
+                let source = file.given().or(pem.given())?;
+                let read = || bundle(registry, file.text(), source, needs_ca, self.now, found);
                 self.bundles.entry(source.at).or_insert_with(read).clone()
             };
-            let (ca, client_cert) = (certificates(entry.ca(), true), certificates(entry.client_cert(), false));
+            let ca = certificates(entry.ca(), entry.ca_pem(), true);
+            let client_cert = certificates(entry.client_cert(), entry.client_cert_pem(), false);
             if !room.takes(ca.iter().chain(&client_cert).map(String::len).sum(), entry.at(), found) {
                 return;
             }

@@ -24,9 +24,10 @@ use crate::{
 };
 
 /// The keys of which a file has exactly one, and whether each is given.
-fn sources(entry: Field<NodeFileKeys>) -> [(&'static str, bool); 4] {
-    let [content, file, url] = [entry.content(), entry.file(), entry.url()].map(|key| (key.spelling, key.is_given()));
-    [content, file, url, (entry.secret().spelling, entry.secret().is_given())]
+fn sources(entry: Field<NodeFileKeys>) -> [(&'static str, bool); 5] {
+    let texts = [entry.content(), entry.file(), entry.base64(), entry.url()];
+    let [content, file, base64, url] = texts.map(|key| (key.spelling, key.is_given()));
+    [content, file, base64, url, (entry.secret().spelling, entry.secret().is_given())]
 }
 
 /// Before `layer` is laid over `tree`: a file that gets a new source loses its old one.
@@ -59,7 +60,7 @@ pub fn read(
     };
     if given != 1 && !entry.is_mistaken() {
         let what = if given == 0 { "has no content" } else { "has several sources" };
-        refuse(found, entry.at(), what, "give one of `content`, `file`, `url` and `secret`");
+        refuse(found, entry.at(), what, "give one of `content`, `file`, `base64`, `url` and `secret`");
         return None;
     }
     match (entry.url().if_given(), entry.sha256().if_given()) {
@@ -78,6 +79,11 @@ pub fn read(
         }
         (_, Some(secret), _) => Source::Secret(secret),
         (.., Some(url)) => Source::Download { url, sha256: values::digest(entry.sha256().text()?).ok()? },
+        _ if entry.base64().is_given() => {
+            let (at, bytes) = (entry.base64().at(), text::from_base64(entry.base64().text()?)?);
+            found.conceal(at);
+            held.entry((at, true)).or_insert_with(|| found.check(at, inlined(bytes, true))).clone()?
+        }
         _ => {
             let (at, name) = (entry.file().at(), entry.file().text()?);
             held.entry((at, is_verbatim)).or_insert_with(|| copied(name, at, is_verbatim, found)).clone()?
@@ -96,7 +102,7 @@ pub fn read(
     let (mode, owner, restart) = (given.unwrap_or(usual), entry.owner().get(), entry.restart().distinct());
     let mut file = File { source, mode, owner, restart, keep_mode: false };
     // Each wish is spelt with as little as says it, so that older agents take all that they can honour.
-    match (given.is_none() && file.secret().is_none(), file.keeps_mode()) {
+    match ((given.is_none() || entry.keep_mode().value()) && file.secret().is_none(), file.keeps_mode()) {
         (true, false) => file.keep_mode = true,
         (false, true) => file.owner = Some("0:0".into()),
         _ => {}

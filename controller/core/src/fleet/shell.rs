@@ -1,14 +1,9 @@
 //! Parses a shell script, and warns of the ways in which scripts fail unseen.
 
-use brush_parser::{ParseError, ParserOptions, Token};
+use brush_parser::Token;
 use nodeprep_manifest::{Os, Phase, Problem, image::Join};
 
 use crate::diagnostics::{Diagnostics, Place};
-
-/// The parser takes memory and stack in proportion. A longer script is mostly an archive.
-const MAX_PARSED_BYTES: usize = 256 << 10;
-const MAX_NESTING: usize = 100;
-const STACK_BYTES: usize = 1 << 30;
 
 /// What a script's commands say of where it can run.
 #[derive(Clone, Copy, Default)]
@@ -50,39 +45,18 @@ pub fn check(name: &str, script: &str, at: Place, found: &mut Diagnostics) -> Ca
     if first.is_some() && runs_in(&["sh", "bash", "dash", "ksh", "zsh", "ash"]) {
         lint(name, script, &words, at, found);
     }
-    if !runs_in(&["sh", "bash", "dash", "ash"]) || script.len() > MAX_PARSED_BYTES || nesting(script) > MAX_NESTING {
-        found
-            .unchecked
-            .insert(format!("the syntax of the script `{name}`, which is not shell, or is too large to parse"));
-        return Calls::default();
-    }
-    let parsed = std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(script)).ok()?.join().ok()
-    });
-    match parsed {
-        Some(Ok(tokens)) => return calls(&tokens),
+    let is_shell = runs_in(&["sh", "bash", "dash", "ash"]);
+    match is_shell.then(|| crate::shell::parse(script, |_, tokens| calls(tokens))).flatten() {
+        Some(Ok(calls)) => return calls,
         Some(Err(error)) => {
             let remedy = "fix it; `bash -n` shows the same. If bash takes it, put it in `[node.files]` and run that";
             found.error(at, Problem::new(format!("the script `{name}` does not parse: {error}"), remedy));
         }
-        None => found.unchecked.extend([format!("the syntax of the script `{name}`, on which the parser failed")]),
+        None => found
+            .unchecked
+            .extend([format!("the syntax of the script `{name}`, which is not shell, or is too large to parse")]),
     }
     Calls::default()
-}
-
-/// How deep its brackets go, as text.
-fn nesting(script: &str) -> usize {
-    let step = |depth: &mut usize, letter: u8| {
-        *depth = (*depth + usize::from(b"({".contains(&letter))).saturating_sub(b")}".contains(&letter).into());
-        Some(*depth)
-    };
-    script.bytes().scan(0, step).max().unwrap_or(0)
-}
-
-fn parse(script: &str) -> Result<Vec<Token>, ParseError> {
-    let (options, script) = (ParserOptions::default(), format!("{script}\n"));
-    brush_parser::Parser::new(script.as_bytes(), &options).parse_program()?;
-    Ok(brush_parser::uncached_tokenize_str(&script, &options.tokenizer_options()).unwrap_or_default())
 }
 
 fn calls(tokens: &[Token]) -> Calls {

@@ -141,6 +141,15 @@ pub fn account(text: &str) -> Verdict {
     rules::expect(holds, text, "an AWS account", "write its 12 digits in quotes, like \"111122223333\"")
 }
 
+pub fn node_version(text: &str) -> Verdict {
+    if text == super::FOLLOWS_CLUSTER { Ok(()) } else { version(text) }
+}
+
+pub fn base64(text: &str) -> Verdict {
+    let problem = || Problem::new("this is not base64", "encode the file with `base64`, or name it with `file`");
+    nodeprep_manifest::text::from_base64(text).map(drop).ok_or_else(problem)
+}
+
 pub fn version(text: &str) -> Verdict {
     rules::expect(crate::kubelet::minor(text).is_some(), text, "a Kubernetes version", "write it like \"1.34\"")
 }

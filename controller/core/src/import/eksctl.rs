@@ -1,34 +1,45 @@
 //! eksctl's ClusterConfig.
 
-use nodeprep_manifest::{Os, Problem};
+use nodeprep_manifest::{Os, Problem, kubelet::MANIFEST_LABEL};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Format,
-    bootstrap::Joining,
+    Format, Input,
+    bootstrap::{GIVEN, Joining},
     fields::{Fields, taint, text_of},
+    own,
     script::{
         ONCE, {self},
     },
     sheet::{Sheet, Table},
 };
+use crate::user_data::{Contents, read_hook};
 
 pub const FORMAT: Format = Format { name: "eksctl", about: "A ClusterConfig's node groups", read };
 
-/// What eksctl's helper script sets. The group's own keys carry the same, so here they are empty.
-const HELPER_VARIABLES: [&str; 4] = ["NODE_LABELS", "NODE_TAINTS", "KUBELET_EXTRA_ARGS", "CLUSTER_DNS"];
+/// What eksctl's helper script sets. The group's own keys carry the same.
+const HELPER_VARIABLES: [&str; 9] = [
+    "CLUSTER_NAME",
+    "API_SERVER_URL",
+    "B64_CLUSTER_CA",
+    "NODE_LABELS",
+    "NODE_TAINTS",
+    "KUBELET_EXTRA_ARGS",
+    "CLUSTER_DNS",
+    "MAX_PODS",
+    "CONTAINER_RUNTIME",
+];
 
-fn read(input: &[u8], sheet: &mut Sheet) -> Result<(), Problem> {
-    if String::from_utf8_lossy(input).contains("# nodeprep delivers sha256:") {
-        return Err(Problem::new(
-            "its commands are from `nodeprep export`",
-            "use the fleet file that they were made from",
-        ));
+fn read(input: &Input, sheet: &mut Sheet) -> Result<(), Problem> {
+    let mut documents = Fields::parse(input.bytes)?;
+    let at = documents.iter().position(|config| config.peek("kind") == "ClusterConfig");
+    let mut config = documents.remove(
+        at.ok_or_else(|| Problem::new("it has no `kind: ClusterConfig`", "give the file that `eksctl -f` takes"))?,
+    );
+    if documents.into_iter().any(|other| !other.into_value().is_null()) {
+        sheet.top.leave_out("every document but the first ClusterConfig");
     }
-    let mut config = Fields::parse(input)?
-        .into_iter()
-        .find(|config| config.peek("kind") == "ClusterConfig")
-        .ok_or_else(|| Problem::new("it has no `kind: ClusterConfig`", "give the file that `eksctl -f` takes"))?;
+    let cluster = text_of(config.peek("metadata.name"));
     let (_, _) = (config.take("apiVersion"), config.take("kind"));
     sheet.name_cluster(config.text("metadata.name"));
     sheet.cluster.set("region", config.text("metadata.region"));
@@ -42,7 +53,17 @@ fn read(input: &[u8], sheet: &mut Sheet) -> Result<(), Problem> {
             let name = fields.text("name").unwrap_or(format!("group-{}", names.len() + 1));
             match os(&mut fields) {
                 _ if names.contains(&name) => sheet.top.leave_out(format!("a second group named `{name}`")),
-                Ok(os) => sheet.groups.push(group(&name, fields, os, is_managed, &subnets)),
+                Ok(os) => {
+                    let mut table = Table::group(&name);
+                    // eksctl finds its nodes by these, and pods may select by them.
+                    let labels = [("cluster-name", cluster.clone()), ("nodegroup-name", Some(name.clone()))];
+                    labels
+                        .into_iter()
+                        .for_each(|(key, value)| table.set_in("labels", &format!("alpha.eksctl.io/{key}"), value));
+                    let own = own_commands(input, &mut fields, sheet, &mut table)?;
+                    group(&mut table, fields, own.or(os), is_managed, &subnets);
+                    sheet.groups.push(table);
+                }
                 Err(family) => sheet.top.leave_out(format!("the group `{name}`, whose `amiFamily` is {family}")),
             }
             names.push(name);
@@ -89,38 +110,85 @@ fn os(fields: &mut Fields) -> Result<Option<Os>, String> {
     }
 }
 
-fn group(name: &str, mut fields: Fields, os: Option<Os>, is_managed: bool, subnets: &[Map<String, Value>; 2]) -> Table {
-    let mut table = Table::group(name);
+/// Takes what `nodeprep export eksctl` wrote, if anything, and returns its OS.
+fn own_commands(
+    input: &Input,
+    fields: &mut Fields,
+    sheet: &mut Sheet,
+    table: &mut Table,
+) -> Result<Option<Os>, Problem> {
+    let (mut joining, mut settings) = (Joining::default(), fields.peek("bottlerocket.settings").clone());
+    let contents = if fields.peek("labels").get(MANIFEST_LABEL).is_some() {
+        crate::json::merge(&mut settings, &json!({ "kubernetes": { "node-labels": fields.peek("labels") } }));
+        Some(own::of_bottlerocket(settings))
+    } else {
+        let text = fields.peek("overrideBootstrapCommand").as_str().unwrap_or_default();
+        let documents = Fields::parse(text.as_bytes()).unwrap_or_default().into_iter().map(Fields::into_value);
+        let node_config = documents.into_iter().find(|document| document["spec"].is_object());
+        read_hook(fields.peek("preBootstrapCommands")[0].as_str().unwrap_or_default())?
+            .map(|it| Contents { node_config, ..it })
+    };
+    let Some(contents) = contents else { return Ok(None) };
+    if !own::carry(input, contents, sheet, table, &mut joining)? {
+        return Ok(None);
+    }
+    let commands = fields.list("preBootstrapCommands").into_iter().flatten();
+    fields.put("preBootstrapCommands", commands.filter(|it| !own::is_text(it.as_str().unwrap_or_default())).collect());
+    fields.ignore(&["overrideBootstrapCommand", "bottlerocket.settings"]);
+    let labels = fields.map("labels").into_iter().filter(|(key, _)| !key.starts_with("nodeprep/"));
+    fields.put("labels", Value::Object(labels.collect()));
+    joining
+        .cluster
+        .into_iter()
+        .filter(|(key, _)| *key != "name")
+        .for_each(|(key, value)| sheet.cluster.set(key, value));
+    Ok(joining.os)
+}
+
+fn group(table: &mut Table, mut fields: Fields, os: Option<Os>, is_managed: bool, subnets: &[Map<String, Value>; 2]) {
+    let has_template = fields.take("launchTemplate").is_some();
+    if has_template {
+        table.leave_out(
+            "`launchTemplate`, which has its image, disks and user data; `nodeprep import nodegroup` reads those too",
+        );
+    }
+    if !is_managed {
+        table.leave_out(
+            "the two security groups that eksctl gives a self-managed group; its nodes get the cluster's instead",
+        );
+    }
+    fields.ignore_if("asgSuspendProcesses", ["AZRebalance"]);
     table.set("kind", (!is_managed).then_some("self-managed"));
     table.set("os", os.map(Os::as_str));
     table.set("ami", fields.text("ami").filter(|ami| !ami.starts_with("auto")));
     table.set("release", fields.text("releaseVersion"));
-    instances(&mut table, &mut fields);
-    network(&mut table, &mut fields, subnets);
-    table.set("root_volume", volume(&mut fields));
-    for (number, mut entry) in (1..).zip(fields.list("additionalVolumes").into_iter().flatten().map(Fields::of)) {
-        table.note(format!(
-            "This was {}; volumes are now attached from /dev/sdf on.",
-            entry.text("volumeName").unwrap_or_default()
-        ));
-        table.set(&format!("volumes.data-{number}"), volume(&mut entry));
-        entry.leave_rest(&mut table, " of that volume");
+    instances(table, &mut fields, has_template);
+    network(table, &mut fields, subnets);
+    table.set("root_volume", (!has_template).then(|| volume(&mut fields)));
+    for (letter, mut entry) in ('f'..='z').zip(fields.list("additionalVolumes").into_iter().flatten().map(Fields::of)) {
+        if let Some(device) = entry.text("volumeName").filter(|device| *device != format!("/dev/sd{letter}")) {
+            table.leave_out(format!("the device name {device}: that volume is now /dev/sd{letter}"));
+        }
+        table.set(&format!("volumes.sd{letter}"), volume(&mut entry));
+        entry.leave_rest(table, " of that volume");
     }
-    fields.copy_texts("labels", &mut table, "labels");
+    fields.copy_texts("labels", table, "labels");
     fields.list("taints").into_iter().flatten().for_each(|item| table.push("taints", taint(&item)));
     for (key, value) in fields.map("taints") {
         table.push("taints", format!("{key}={}", text_of(&value).unwrap_or_default()));
     }
-    fields.copy_texts("tags", &mut table, "tags");
+    fields.copy_texts("tags", table, "tags");
     table.set("rollout.max_unavailable", fields.number("updateConfig.maxUnavailable"));
+    table.set(
+        "rollout.max_unavailable",
+        fields.number("updateConfig.maxUnavailablePercentage").map(|share| format!("{share}%")),
+    );
+    table.set("node_repair", fields.take("nodeRepairConfig.enabled"));
 
     let mut joining = Joining::default();
-    joining.variables.extend(HELPER_VARIABLES.map(|name| (name.into(), String::new())));
+    joining.variables.extend(HELPER_VARIABLES.map(|name| (name, GIVEN.to_string())));
     table.set("node.kubelet.max_pods", fields.number("maxPodsPerNode").filter(|&count| count > 0));
-    fields
-        .map("kubeletExtraConfig")
-        .into_iter()
-        .for_each(|(key, value)| joining.kubelet_config(&mut table, &key, value));
+    fields.map("kubeletExtraConfig").into_iter().for_each(|(key, value)| joining.kubelet_config(table, &key, value));
     if fields.take("bottlerocket.settings.container-registry.credentials").is_some() {
         table.leave_out("`container-registry.credentials`, since no secret belongs in user data");
     }
@@ -130,27 +198,26 @@ fn group(name: &str, mut fields: Fields, os: Option<Os>, is_managed: bool, subne
         .for_each(|(key, value)| table.set_in("raw.bottlerocket", &key, value));
     for command in fields.list("preBootstrapCommands").into_iter().flatten() {
         match text_of(&command) {
-            Some(text) => script::carry(&mut table, &mut joining, "pre-bootstrap", &text, ONCE),
+            Some(text) => script::carry(table, &mut joining, "pre-bootstrap", &text, ONCE),
             None => table.leave_out("an entry of `preBootstrapCommands` that is not text; it may need quotes"),
         }
     }
     if let Some(text) = fields.text("overrideBootstrapCommand") {
         let documents = Fields::parse(text.as_bytes()).unwrap_or_default();
         match documents.into_iter().find(|document| document.peek("spec").is_object()) {
-            Some(document) => joining.node_config(&mut table, document),
-            None => script::carry(&mut table, &mut joining, "bootstrap", &text, ONCE),
+            Some(document) => joining.node_config(table, document),
+            None => script::carry(table, &mut joining, "bootstrap", &text, ONCE),
         }
     }
     table.set("os", os.or(joining.os).map(Os::as_str));
-    fields.leave_rest(&mut table, "");
-    table
+    fields.leave_rest(table, "");
 }
 
 /// Where the file is silent, eksctl's defaults are written out, since nodeprep's differ.
-fn instances(table: &mut Table, fields: &mut Fields) {
+fn instances(table: &mut Table, fields: &mut Fields, has_template: bool) {
     let one = fields.text("instanceType").filter(|name| name != "mixed").map(|name| vec![name.into()]);
     match one.or(fields.list("instanceTypes")).or(fields.list("instancesDistribution.instanceTypes")) {
-        None if fields.peek("instanceSelector").is_object() => table.ask("set `instance_types`"),
+        None if has_template || fields.peek("instanceSelector").is_object() => table.ask("set `instance_types`"),
         types => table.set("instance_types", types.unwrap_or(vec!["m5.large".into()])),
     }
     let [min, max, desired] = ["minSize", "maxSize", "desiredCapacity"].map(|key| fields.number(key));
@@ -173,10 +240,9 @@ fn instances(table: &mut Table, fields: &mut Fields) {
         fields.text("iam.instanceProfileARN").and_then(|arn| arn.rsplit('/').next().map(String::from)),
     );
     table.set("key_pair", fields.text("ssh.publicKeyName"));
-    table.set("metadata.hop_limit", (!fields.flag("disablePodIMDS")).then_some(2));
-    if *fields.peek("disableIMDSv1") == true {
-        fields.take("disableIMDSv1");
-    }
+    table.set("metadata.hop_limit", (!fields.flag("disablePodIMDS") && !has_template).then_some(2));
+    fields.ignore_if("disableIMDSv1", true);
+    fields.ignore_if("ssh.allow", false);
 }
 
 fn network(table: &mut Table, fields: &mut Fields, [public, private]: &[Map<String, Value>; 2]) {
@@ -200,13 +266,19 @@ fn network(table: &mut Table, fields: &mut Fields, [public, private]: &[Map<Stri
         table.set("subnets", ids);
     }
     table.set("security_groups", fields.list("securityGroups.attachIDs"));
-    table.set("efa", fields.flag("efaEnabled").then_some(true));
-    table.set("placement", fields.text("placement.groupName").map(|name| json!({ "name": name })));
+    let has_efa = fields.flag("efaEnabled");
+    // eksctl packs an EFA group's instances together, unless it is given a placement group.
+    let packed = has_efa.then(|| json!({ "strategy": "cluster" }));
+    table.set("placement", fields.text("placement.groupName").map(|name| json!({ "name": name })).or(packed));
+    if has_efa {
+        table.set("efa", true);
+        table.leave_out("the security group and the device plugin that eksctl adds for EFA");
+    }
 }
 
 /// Volumes are always encrypted gp3, so any other type stays behind to be named.
 fn volume(fields: &mut Fields) -> Value {
-    fields.take("volumeEncrypted");
+    fields.ignore_if("volumeEncrypted", true);
     let is_gp3 = fields.peek("volumeType").is_null()
         || fields.peek("volumeType") == "gp3" && fields.take("volumeType").is_some();
     json!({

@@ -30,16 +30,24 @@ pub fn taint(value: &Value) -> Value {
 impl Fields {
     /// Each document of a YAML file.
     pub fn parse(bytes: &[u8]) -> Result<Vec<Self>, Problem> {
-        let documents: Vec<Value> = serde_saphyr::from_multiple(&text::decode(bytes)?).map_err(|error| {
-            // The rest of the message quotes the file, which may hold passwords.
-            let first = error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
-            Problem::new(format!("this is not YAML: {}", redacted(&first)), "mend it there")
-        })?;
+        // The Go and Python tools read YAML 1.1, in which `0644` is octal.
+        let options = serde_saphyr::options! { legacy_octal_numbers: true };
+        let documents: Vec<Value> =
+            serde_saphyr::from_multiple_with_options(&text::decode(bytes)?, options).map_err(|error| {
+                // The rest of the message quotes the file, which may hold passwords.
+                let first =
+                    error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
+                Problem::new(format!("this is not YAML: {}", redacted(&first)), "fix it there")
+            })?;
         Ok(documents.into_iter().map(Self).collect())
     }
 
     pub fn of(value: Value) -> Self {
         Self(value)
+    }
+
+    pub fn into_value(self) -> Value {
+        self.0
     }
 
     pub fn peek(&self, path: &str) -> &Value {
@@ -54,6 +62,18 @@ impl Fields {
 
     pub fn take(&mut self, path: &str) -> Option<Value> {
         self.take_if(path, |value| !value.is_null())
+    }
+
+    /// Takes fields that say nothing of nodes.
+    pub fn ignore(&mut self, paths: &[&str]) {
+        paths.iter().for_each(|path| drop(self.take(path)));
+    }
+
+    /// Takes a field if it has the value that a fleet file implies.
+    pub fn ignore_if(&mut self, path: &str, implied: impl Into<Value>) {
+        if *self.peek(path) == implied.into() {
+            self.take(path);
+        }
     }
 
     /// Gives a taken field back.
@@ -102,7 +122,9 @@ impl Fields {
             Some(inner) => inner.keys().map(|name| format!("`{key}.{name}`")).collect(),
             None => vec![format!("`{key}`")],
         };
-        let names: Vec<String> = self.rest().into_iter().flat_map(name).collect();
+        let is_other = !self.0.is_object() && !self.0.is_null();
+        let whole = is_other.then(|| "an entry that is no table".to_owned());
+        let names: Vec<String> = self.rest().into_iter().flat_map(name).chain(whole).collect();
         if !names.is_empty() {
             table.leave_out(format!("{}{why}", names.join(", ")));
         }

@@ -1,177 +1,166 @@
-//! Takes user data apart as people write it, which is often not quite MIME.
-//!
-//! Templates leave out a part's headers, the blank line after them, or the last boundary. A strict
-//! parser then loses a script's first lines, so only the decoding of a body is left to one.
+//! Takes user data apart: its layers of base64 and gzip, and its MIME parts.
 
 use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
+use mailparse::{MailHeaderMap, ParsedMail};
 use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, text};
 
-/// No tool nests parts or encodings nearly this deep.
-const DEEPEST: usize = 8;
+use super::media_type;
 
-/// How the first line tells a part's type, where no header does.
-const OPENINGS: [(&str, &str); 6] = [
-    ("#!", "text/x-shellscript"),
-    ("#cloud-boothook", "text/cloud-boothook"),
-    ("#cloud-config", "text/cloud-config"),
-    ("#include", "text/x-include-url"),
-    ("## template: jinja", "text/jinja2"),
-    ("<powershell>", "text/x-powershell"),
-];
+/// No tool nests encodings nearly this deep, or writes nearly this many parts.
+const DEEPEST: usize = 8;
+const MOST_PARTS: usize = 500;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+/// How the names of the headers start that tools put on user data.
+const HEADERS: [&str; 9] =
+    ["content-", "mime-version", "merge-type", "x-", "number-attachments", "subject", "date", "from", "message-id"];
 
 #[derive(Debug)]
 pub struct Part {
     pub media_type: String,
     pub file_name: Option<String>,
+    /// How cloud-init merges it with earlier ones, if a header says.
+    pub merge_type: Option<String>,
     pub text: String,
 }
 
-pub fn parts(bytes: &[u8]) -> Result<Vec<Part>, Problem> {
-    let text = unwrap(bytes)?;
-    // Python's mail library starts with the line of a mailbox.
-    let mailbox = text.strip_prefix("From ").and_then(|rest| rest.split_once('\n'));
-    split(mailbox.map_or(&text, |(_, rest)| rest), 0)
+/// Unpacks all of one input, within one limit.
+#[derive(Default)]
+pub struct Unpacker {
+    unpacked: usize,
+    /// Whether a multipart document had text outside its parts, which cloud-init ignores.
+    pub has_stray_text: bool,
 }
 
-/// The text inside any layers of base64 and gzip.
-pub fn unwrap(bytes: &[u8]) -> Result<String, Problem> {
-    let mut bytes = bytes.to_vec();
-    for _ in 0..DEEPEST {
-        if bytes.starts_with(&[0x1f, 0x8b]) {
-            let mut plain = Vec::new();
-            let read = MultiGzDecoder::new(&bytes[..]).take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut plain);
+fn damaged(error: mailparse::MailParseError) -> Problem {
+    Problem::new(format!("a MIME part is damaged: {error}"), "fix its headers or its encoding")
+}
+
+impl Unpacker {
+    pub fn parts(&mut self, bytes: &[u8]) -> Result<Vec<Part>, Problem> {
+        let text = self.unwrap(bytes)?;
+        // Python's mail library starts with the line of a mailbox.
+        let text = text.strip_prefix("From ").and_then(|rest| rest.split_once('\n')).map_or(&*text, |(_, rest)| rest);
+        let repaired = self.repaired(text)?;
+        let mail = mailparse::parse_mail(repaired.as_bytes()).map_err(damaged)?;
+        let mut parts = Vec::new();
+        for part in mail.parts() {
+            if part.subparts.is_empty() {
+                parts.extend(Some(self.part(part)?).filter(|part| !part.text.trim().is_empty()));
+            } else {
+                self.has_stray_text |= !part.get_body_raw().map_err(damaged)?.trim_ascii().is_empty();
+            }
+        }
+        Ok(parts)
+    }
+
+    fn part(&mut self, part: &ParsedMail) -> Result<Part, Problem> {
+        let (body, given) = (part.get_body_raw().map_err(damaged)?, part.ctype.mimetype.as_str());
+        let is_packed = part
+            .headers
+            .get_first_value("Content-Transfer-Encoding")
+            .is_some_and(|it| it.trim().eq_ignore_ascii_case("base64"));
+        let text =
+            if is_packed || given == media_type::NODE_CONFIG { self.unwrap(&body)? } else { text::decode(&body)? };
+        let text = text.trim_start_matches('\n').to_owned();
+        let is_vague = ["text/plain", "text/x-not-multipart", "application/gzip", "application/x-gzip"]
+            .contains(&given)
+            || given.starts_with("multipart/");
+        Ok(Part {
+            media_type: if is_vague { media_type::guess(&text).into() } else { given.into() },
+            file_name: part.get_content_disposition().params.remove("filename"),
+            merge_type: ["Merge-Type", "X-Merge-Type"].into_iter().find_map(|name| part.headers.get_first_value(name)),
+            text,
+        })
+    }
+
+    /// Templates leave out a part's headers or the blank line after them, and indent boundaries.
+    /// A strict parser would then lose a script's first lines.
+    fn repaired(&mut self, text: &str) -> Result<String, Problem> {
+        let (mut repaired, mut boundaries, mut parts) = (String::new(), Vec::<String>::new(), 0);
+        // The headers so far, while they last.
+        let (mut headers, mut is_closed) = (Some(String::new()), false);
+        for line in text.split_inclusive('\n') {
+            let end = boundaries.iter().find_map(|boundary| line.trim().strip_prefix(boundary));
+            let name = line.split_once(':').map_or(String::new(), |(name, _)| name.trim_start().to_lowercase());
+            let is_header = !name.contains(' ') && HEADERS.iter().any(|known| name.starts_with(known));
+            match (end, &mut headers) {
+                (Some(end @ ("" | "--")), _) => {
+                    repaired += &format!("{}\n", line.trim());
+                    (headers, is_closed, parts) = (end.is_empty().then(String::new), !end.is_empty(), parts + 1);
+                }
+                (Some(_), _) if line.starts_with("--") => {
+                    return Err(Problem::new(
+                        "a line starts with the MIME boundary, but is none",
+                        "choose another boundary",
+                    ));
+                }
+                (_, Some(seen)) if seen.is_empty() && line.trim().is_empty() => {}
+                (_, Some(seen)) if is_header => *seen += line.trim_start(),
+                (_, Some(seen)) if line.starts_with([' ', '\t']) && seen.trim_end().ends_with([';', ':']) => {
+                    *seen += line
+                }
+                (_, Some(seen)) => {
+                    let head = if seen.is_empty() { "\n".into() } else { format!("{seen}\n") };
+                    let media = mailparse::parse_mail(head.as_bytes()).map_err(damaged)?.ctype;
+                    match media.params.get("boundary") {
+                        _ if !media.mimetype.starts_with("multipart/") => {}
+                        Some(boundary) => boundaries.push(format!("--{boundary}")),
+                        None => return Err(Problem::new("its multipart header names no boundary", "add `boundary=`")),
+                    }
+                    let is_first = boundaries.last().is_some_and(|boundary| line.trim() == boundary);
+                    repaired += &(head + if line.trim().is_empty() { "" } else { line });
+                    headers = is_first.then(String::new);
+                }
+                (_, None) => {
+                    self.has_stray_text |= is_closed && !line.trim().is_empty();
+                    repaired += line;
+                }
+            }
+            if parts > MOST_PARTS || boundaries.len() > DEEPEST {
+                return Err(Problem::new(
+                    "it has more than 500 parts, or 8 multipart documents",
+                    "check that it is the right file",
+                ));
+            }
+        }
+        Ok(repaired)
+    }
+
+    /// The text inside any layers of base64 and gzip.
+    pub fn unwrap(&mut self, bytes: &[u8]) -> Result<String, Problem> {
+        let mut bytes = bytes.to_vec();
+        for _ in 0..DEEPEST {
+            if bytes.starts_with(&GZIP) {
+                bytes = self.gunzip(&bytes)?;
+                continue;
+            }
+            let text = text::decode(&bytes)?;
+            // A short command can be valid base64 too, but then it does not decode to text.
+            let is_data = |inner: &Vec<u8>| {
+                let is_text = |text: String| text.contains('\n') || text.starts_with('#') || text.contains("==");
+                inner.starts_with(&GZIP) || text::decode(inner).is_ok_and(|text| is_text(text) || inner.len() > 16)
+            };
+            match text::from_base64(text.trim().trim_matches('"')).filter(is_data) {
+                Some(inner) => bytes = inner,
+                None if text.contains('\0') => return Err(Problem::new("it holds a NUL byte", "save it as UTF-8")),
+                // An old editor may end every line in a carriage return alone.
+                None if !text.trim_end().contains('\n') => return Ok(text.replace('\r', "\n")),
+                None => return Ok(text),
+            }
+        }
+        Err(Problem::new("it is nested more than 8 deep", "check that it is the right file"))
+    }
+
+    pub fn gunzip(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Problem> {
+        let (mut plain, room) = (Vec::new(), MAX_MANIFEST_BYTES.saturating_sub(self.unpacked));
+        let read = MultiGzDecoder::new(bytes).take(room as u64 + 1).read_to_end(&mut plain);
+        self.unpacked +=
             read.map_err(|error| Problem::new(format!("its gzip is damaged: {error}"), "fetch it again"))?;
-            if plain.len() > MAX_MANIFEST_BYTES {
-                return Err(Problem::new("it unpacks to more than 16 MiB", "check that it is the right file"));
-            }
-            bytes = plain;
-            continue;
+        match plain.len() > room {
+            true => Err(Problem::new("it unpacks to more than 16 MiB", "check that it is the right file")),
+            false => Ok(plain),
         }
-        let text = text::decode(&bytes)?;
-        // A short command can be valid base64 too, but then it does not decode to text.
-        let is_data = |inner: &Vec<u8>| {
-            let is_text = |text: String| text.contains('\n') || text.starts_with('#') || text.contains("==");
-            inner.starts_with(&[0x1f, 0x8b]) || text::decode(inner).is_ok_and(|text| is_text(text) || inner.len() > 16)
-        };
-        match text::from_base64(text.trim().trim_matches('"')).filter(is_data) {
-            Some(inner) => bytes = inner,
-            None if text.contains('\0') => return Err(Problem::new("it holds a NUL byte", "save it as UTF-8")),
-            // An old editor may end every line in a carriage return alone.
-            None if !text.trim_end().contains('\n') => return Ok(text.replace('\r', "\n")),
-            None => return Ok(text),
-        }
-    }
-    Err(too_deep())
-}
-
-fn too_deep() -> Problem {
-    Problem::new("it is nested more than 8 deep", "check that it is the right file")
-}
-
-/// The header lines at the start of `text`, and what follows them.
-fn headers(text: &str) -> (&str, &str) {
-    let is_header = |line: &str| {
-        let name = line.split_once(':').map_or("", |(name, _)| name).trim_start().to_lowercase();
-        !name.contains(' ')
-            && [
-                "content-",
-                "mime-version",
-                "merge-type",
-                "x-",
-                "number-attachments",
-                "subject",
-                "date",
-                "from",
-                "message-id",
-            ]
-            .iter()
-            .any(|known| name.starts_with(known))
-    };
-    let start = text.len() - text.trim_start().len();
-    let (mut end, mut goes_on) = (start, false);
-    for line in text[start..].split_inclusive('\n').take_while(|line| !line.trim().is_empty()) {
-        if !(is_header(line) || goes_on && line.starts_with([' ', '\t'])) {
-            break;
-        }
-        (end, goes_on) = (end + line.len(), line.trim_end().ends_with([';', ':']));
-    }
-    match end == start {
-        true => ("", text.trim_start_matches('\n')),
-        false => (&text[start..end], text[end..].trim_start_matches('\n')),
-    }
-}
-
-fn split(text: &str, depth: usize) -> Result<Vec<Part>, Problem> {
-    if depth > DEEPEST {
-        return Err(too_deep());
-    }
-    let damaged = |error| Problem::new(format!("a MIME part is damaged: {error}"), "mend its headers or its encoding");
-    let (head, body) = headers(text);
-    let mended = format!("{}\n\n{body}", head.trim_end());
-    let (fields, _) = mailparse::parse_headers(mended.as_bytes()).map_err(damaged)?;
-    let field = |name: &str| mailparse::MailHeaderMap::get_first_value(&fields[..], name).unwrap_or_default();
-    let media = mailparse::parse_content_type(&field("Content-Type"));
-    if media.mimetype.starts_with("multipart/") {
-        let boundary = media
-            .params
-            .get("boundary")
-            .ok_or_else(|| Problem::new("its multipart header names no boundary", "add `boundary=`"))?;
-        let parts = sections(body, boundary).into_iter().map(|section| split(&section, depth + 1));
-        return Ok(parts.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect());
-    }
-    let text = match field("Content-Transfer-Encoding").trim().to_lowercase().as_str() {
-        "base64" | "quoted-printable" => {
-            unwrap(&mailparse::parse_mail(mended.as_bytes()).and_then(|part| part.get_body_raw()).map_err(damaged)?)?
-        }
-        _ if media.mimetype == "application/node.eks.aws" => unwrap(body.as_bytes())?,
-        _ => body.to_owned(),
-    };
-    let is_vague = ["", "text/plain", "text/x-not-multipart", "application/gzip", "application/x-gzip"]
-        .contains(&media.mimetype.as_str());
-    let media_type = if is_vague { guess(&text).into() } else { media.mimetype };
-    let file_name = mailparse::parse_content_disposition(&field("Content-Disposition")).params.remove("filename");
-    Ok(Vec::from_iter((!text.trim().is_empty()).then_some(Part { media_type, file_name, text })))
-}
-
-/// What stands between the boundaries. Without any boundary, all of it is one section.
-fn sections(body: &str, boundary: &str) -> Vec<String> {
-    let (mut sections, mut is_closed) = (vec![String::new()], false);
-    for line in body.split_inclusive('\n') {
-        let mark = line.trim().strip_prefix("--").and_then(|rest| rest.strip_prefix(boundary));
-        match (mark, sections.last_mut()) {
-            (Some(end @ ("" | "--")), Some(section)) => {
-                // The line break before a boundary belongs to the boundary.
-                section.pop();
-                sections.push(String::new());
-                is_closed = end == "--";
-            }
-            (_, Some(section)) if !is_closed => *section += line,
-            _ => {}
-        }
-    }
-    // A preamble is prose, unless it is a script that lacks its boundary.
-    let skips = usize::from(sections.len() > 1 && !sections[0].trim_start().starts_with('#'));
-    sections.split_off(skips)
-}
-
-fn is_yaml_key(line: &str) -> bool {
-    line.split_whitespace()
-        .next()
-        .and_then(|word| word.strip_suffix(':'))
-        .is_some_and(|key| key.starts_with(char::is_alphabetic))
-}
-
-fn guess(text: &str) -> &'static str {
-    let opening = OPENINGS.iter().find(|(opening, _)| text.trim_start().starts_with(opening));
-    let has_line = |start: &str| text.lines().any(|line| line.trim_start().starts_with(start));
-    match opening {
-        Some((_, media_type)) => media_type,
-        None if text.contains("node.eks.aws/") && !text.contains("<<") => "application/node.eks.aws",
-        None if has_line("[settings") => "application/toml",
-        None if text.trim_start().starts_with("{\"") || text.trim_start().starts_with("{\n") => "application/json",
-        None if text.lines().find(|line| !line.starts_with(['#', '-'])).is_some_and(is_yaml_key) => "application/yaml",
-        None => "text/x-shellscript",
     }
 }

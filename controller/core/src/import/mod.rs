@@ -7,14 +7,22 @@ mod bootstrap;
 mod cloud_config;
 mod eksctl;
 mod fields;
+mod karpenter;
+mod media_type;
 mod mime;
 mod nebari;
+mod node_group;
+mod own;
 mod script;
 mod sheet;
 mod shell;
-mod toml_text;
+mod toml;
 mod user_data;
+mod volumes;
 
+use std::path::Path;
+
+pub use node_group::Live;
 use nodeprep_manifest::Problem;
 use sheet::Sheet;
 use time::OffsetDateTime;
@@ -22,9 +30,8 @@ use time::OffsetDateTime;
 use crate::{
     Error, Result,
     diagnostics::Diagnostics,
-    fleet::{
-        Options, {self},
-    },
+    diff,
+    fleet::{self, Fleet, Options},
     release::{Draft, Supply},
 };
 
@@ -38,11 +45,21 @@ pub struct Format {
     pub name: &'static str,
     /// Its line in the help.
     pub about: &'static str,
-    read: fn(&[u8], &mut Sheet) -> Result<(), Problem>,
+    read: fn(&Input, &mut Sheet) -> Result<(), Problem>,
 }
 
 /// Every format.
-pub const FORMATS: [Format; 3] = [nebari::FORMAT, eksctl::FORMAT, user_data::FORMAT];
+pub const FORMATS: [Format; 4] = [nebari::FORMAT, eksctl::FORMAT, karpenter::FORMAT, user_data::FORMAT];
+
+/// A file to import, and where a manifest may be that nodeprep's own user data in it refers to.
+#[derive(Clone, Copy, Default)]
+pub struct Input<'a> {
+    pub bytes: &'a [u8],
+    /// The folder that it is in.
+    pub folder: Option<&'a Path>,
+    /// What the store has for it.
+    pub stored: Option<&'a [u8]>,
+}
 
 /// A fleet file that validates.
 pub struct Imported {
@@ -54,42 +71,68 @@ pub struct Imported {
 
 impl Format {
     /// The inner error is a fault of the input.
-    pub fn import(&self, input: &[u8]) -> Result<Result<Imported, Problem>> {
-        let mut sheet = Sheet::new(self.name);
-        if let Err(problem) = (self.read)(input, &mut sheet) {
-            return Ok(Err(problem));
+    pub fn import(&self, input: &Input) -> Result<Result<Imported, Problem>> {
+        import(self.name, |sheet| (self.read)(input, sheet))
+    }
+}
+
+/// The same for a managed group that is running.
+pub fn node_group(live: &Live) -> Result<Result<Imported, Problem>> {
+    import("nodegroup", |sheet| node_group::read(live, sheet))
+}
+
+fn import(name: &str, read: impl FnOnce(&mut Sheet) -> Result<(), Problem>) -> Result<Result<Imported, Problem>> {
+    let mut sheet = Sheet::new(name);
+    if let Err(problem) = read(&mut sheet) {
+        return Ok(Err(problem));
+    }
+    sheet.groups.iter_mut().for_each(own::ask_for_volumes);
+    sheet.ask_for_delivery();
+    let folder = tempfile::tempdir().map_err(Error::writing(&std::env::temp_dir()))?;
+    let path = folder.path().join("nodeprep.toml");
+    loop {
+        let text = sheet.render();
+        if text.len() > MAX_BYTES {
+            return Ok(Err(Problem::new("its fleet file would be over the limit of 4 MiB", "import less at a time")));
         }
-        let folder = tempfile::tempdir().map_err(Error::writing(&std::env::temp_dir()))?;
-        let path = folder.path().join("nodeprep.toml");
-        loop {
-            let text = sheet.render();
-            if text.len() > MAX_BYTES {
-                return Ok(Err(Problem::new(
-                    "its fleet file would be over the limit of 4 MiB",
-                    "import less at a time",
-                )));
+        std::fs::write(&path, &text).map_err(Error::writing(&path))?;
+        let (fleet, found) =
+            match fleet::load(&path, Options { now: OffsetDateTime::now_utc(), with_trust: false, vars: &[] }) {
+                Ok((fleet, found)) => (Some(fleet), found),
+                Err(Error::Mistakes(found)) => (None, *found),
+                Err(error) => return Err(error),
+            };
+        let mistakes = mistakes(&found);
+        if let Some(fleet) = fleet.filter(|_| mistakes.is_empty()) {
+            let (supply, _) = Supply::example(&fleet).map_err(Error::Failed)?;
+            match fleet.groups.iter().find_map(|group| Draft::new(&supply, group).err()) {
+                None if name_differences(&mut sheet, &fleet, &supply) => {}
+                None => return Ok(Ok(Imported { text, left_out: sheet.left_out() })),
+                Some(problem) if fleet.store.is_some() => return Ok(Err(problem)),
+                Some(_) => sheet.need_store(),
             }
-            std::fs::write(&path, &text).map_err(Error::writing(&path))?;
-            let (fleet, found) =
-                match fleet::load(&path, Options { now: OffsetDateTime::now_utc(), with_trust: false, vars: &[] }) {
-                    Ok((fleet, found)) => (Some(fleet), found),
-                    Err(Error::Mistakes(found)) => (None, *found),
-                    Err(error) => return Err(error),
-                };
-            let mistakes = mistakes(&found);
-            if let Some(fleet) = fleet.filter(|_| mistakes.is_empty()) {
-                let (supply, _) = Supply::example(&fleet).map_err(Error::Failed)?;
-                match fleet.groups.iter().find_map(|group| Draft::new(&supply, group).err()) {
-                    None => return Ok(Ok(Imported { text, left_out: sheet.left_out() })),
-                    Some(problem) if fleet.store.is_some() => return Ok(Err(problem)),
-                    Some(_) => sheet.need_store(),
-                }
-            } else if !sheet.strike(&mistakes) {
-                let what = mistakes.into_iter().map(|(_, what)| what).collect::<Vec<_>>().join("; ");
-                return Ok(Err(Problem::new(format!("no valid fleet file follows from it: {what}"), "fix the input")));
-            }
+        } else if !sheet.strike(&mistakes) {
+            let what = mistakes.into_iter().map(|(_, what)| what).collect::<Vec<_>>().join("; ");
+            return Ok(Err(Problem::new(format!("no valid fleet file follows from it: {what}"), "fix the input")));
         }
     }
+}
+
+/// Where a group comes from a manifest and does not give that one again, says so. Returns whether it has.
+fn name_differences(sheet: &mut Sheet, fleet: &Fleet, supply: &Supply) -> bool {
+    let mut any = false;
+    for table in &mut sheet.groups {
+        let Some(expected) = table.expected.take() else { continue };
+        let made =
+            fleet.groups.iter().find(|group| table.is_group(&group.name)).and_then(|it| Draft::new(supply, it).ok());
+        if let Some(made) = made.filter(|made| made.manifest != expected) {
+            let titles = Vec::from_iter(diff::manifest(&expected, &made.manifest).iter().map(|it| it.title()));
+            let how = if titles.is_empty() { "its group or its bootstrap".into() } else { titles.join(", ") };
+            table.leave_out(format!("the same manifest. This one differs: {how}"));
+            any = true;
+        }
+    }
+    any
 }
 
 /// Each mistake's line and message.

@@ -8,7 +8,7 @@ use nodeprep_manifest::{Os, Problem};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Format,
+    Format, Input,
     bootstrap::Joining,
     fields::{Fields, taint},
     script::{
@@ -57,10 +57,10 @@ struct Provider {
     subnets: Vec<Value>,
 }
 
-fn read(input: &[u8], sheet: &mut Sheet) -> Result<(), Problem> {
+fn read(input: &Input, sheet: &mut Sheet) -> Result<(), Problem> {
     let is_for_aws =
         |config: &Fields| config.peek("amazon_web_services").is_object() || config.peek("provider") == "aws";
-    let mut config = Fields::parse(input)?.into_iter().find(is_for_aws).ok_or_else(|| {
+    let mut config = Fields::parse(input.bytes)?.into_iter().find(is_for_aws).ok_or_else(|| {
         Problem::new("it has no `amazon_web_services`", "give the nebari-config.yaml of a deployment on AWS")
     })?;
     let namespace = config.text("namespace").unwrap_or("dev".into());
@@ -99,6 +99,11 @@ fn read(input: &[u8], sheet: &mut Sheet) -> Result<(), Problem> {
     sheet.name_cluster(name);
     sheet.cluster.set("region", aws.text("region"));
     aws.leave_rest(&mut sheet.cluster, ", which Nebari goes on managing");
+    config.take("provider");
+    let others = Vec::from_iter(config.rest().keys().map(|key| format!("`{key}`")));
+    if !others.is_empty() {
+        sheet.top.leave_out(format!("{}, which is not about nodes", others.join(", ")));
+    }
     Ok(())
 }
 

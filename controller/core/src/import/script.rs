@@ -1,20 +1,25 @@
 //! Carries scripts over unchanged, apart from the call that joins the cluster.
 
+use std::{collections::BTreeSet, ops::Range};
+
 use nodeprep_manifest::{Phase, When};
 
 use super::{
     bootstrap::Joining,
-    fields::Fields,
+    media_type::is_shell,
     sheet::Table,
-    shell::{
-        Command, {self},
-    },
+    shell::{self, Call, Command, Role, Script, identifiers},
 };
 
+/// The original had no limit, but a node has only this long to join.
+const TIMEOUT: &str = "15m";
+const JOINED_TIMEOUT: &str = "24h";
+/// Commands that name a script without running it.
+const HARMLESS: [&str; 10] = ["sed", "cp", "mv", "chmod", "chown", "grep", "echo", "ls", "cat", "test"];
+
 /// Words in a script, and the typed step that would do their work and prove it.
-const HINTS: [(&[&str], &str); 13] = [
+const HINTS: [(&[&str], &str); 12] = [
     (&["/var/lib/cloud/scripts/eksctl", "/etc/eksctl"], "only eksctl puts its files on a node, so do without them"),
-    (&["bootstrap.sh"], "the node is bootstrapped after this script, so make sure that it does not call that too"),
     (&["mkfs", "mdadm", "setup-local-disks"], "`[node.disks]` would make and mount the file system"),
     (&["update-ca-trust", "update-ca-certificates"], "`[node.certs]` would install the certificate"),
     (&["hosts.toml", "registry.mirrors"], "`[node.mirrors]` would set up the mirror"),
@@ -40,68 +45,114 @@ pub const ONCE: Timing = Timing(When::Once, Phase::Main);
 /// Adds `text` to the scripts of `table`. What ran after the node's bootstrap stays after it.
 pub fn carry(table: &mut Table, joining: &mut Joining, name: &str, text: &str, timing: Timing) {
     let timing = if joining.was_called && timing.1 == Phase::Main { Timing(timing.0, Phase::Joined) } else { timing };
-    let commands = if is_shell(text) { shell::commands(text, joining.variables.clone()) } else { Vec::new() };
-    let calls: Vec<&Command> = commands.iter().filter(|command| call(command).is_some()).collect();
-    for command in &calls {
-        joining.was_called = true;
-        match call(command) {
-            Some(Call::BootstrapSh(arguments)) => joining.bootstrap_sh(table, arguments),
-            _ => {
-                let documents = commands.iter().filter_map(|command| command.here_document.as_ref());
-                let parsed = documents.filter_map(|text| Fields::parse(text.as_bytes()).ok()).flatten();
-                parsed
-                    .filter(|fields| fields.peek("kind") == "NodeConfig")
-                    .for_each(|fields| joining.node_config(table, fields));
-                table.leave_out("the call to `nodeadm init`, since the image runs nodeadm itself");
-            }
-        }
-    }
-    let Some(first) = calls.first() else {
+    let script = is_shell(text).then(|| shell::read(text, &joining.variables)).flatten().unwrap_or_default();
+    name_unread_calls(table, name, text, &script.calls);
+    let Some(first) = script.calls.first() else {
         add(table, name, text, timing);
         return;
     };
-
-    // `true` keeps the syntax around a call whole.
-    let without_calls = |start: usize, end: usize| {
-        let mut piece = text[start..end].to_owned();
-        let gone = commands.iter().filter(|command| call(command).is_some() || is_eksctl_helper(command));
-        for span in gone.rev().map(|command| &command.span).filter(|span| start <= span.start && span.end <= end) {
-            piece.replace_range(span.start - start..span.end - start, "true");
-        }
-        piece
+    joining.called(table, script.calls.iter().flat_map(|call| &call.paths));
+    let environment = BTreeSet::from_iter(script.calls.iter().flat_map(|call| &call.environment).map(String::as_str));
+    if !environment.is_empty() {
+        let names = Vec::from_iter(environment).join(" ");
+        table.leave_out(format!("`export {names}` no longer reaches the bootstrap"));
+    }
+    let piece = |range| without_calls(text, &script, range);
+    let Some(rest) = first.rest else {
+        add(table, name, &piece(0..text.len()), timing);
+        return table.leave_out(format!("the place of the bootstrap in `{name}`: its call is `true` there, so all of the script now runs before kubelet starts"));
     };
-    let (before, after) = commands.split_at(commands.partition_point(|command| command.span.start < first.span.start));
-    for command in before.iter().filter(|command| command.words.first().is_some_and(|word| word == "export")) {
-        let names: Vec<&str> = command.words[1..].iter().filter_map(|word| word.split('=').next()).collect();
-        table.leave_out(format!("`export {}` no longer reaches the bootstrap", names.join(" ")));
+    let at = script.commands.partition_point(|command| command.calls == 0);
+    let (before, after) = (&script.commands[..at], &script.commands[at + 1..]);
+    let has_effect = |it: &Command| matches!(it.role, Role::Effect | Role::Source | Role::Computation | Role::Trap);
+    if before.iter().any(has_effect) {
+        add(table, name, &piece(0..first.span.start), timing);
     }
-    if text[first.span.clone()].split("bootstrap.sh").next().is_some_and(|prefix| prefix.contains('=')) {
-        table.leave_out("the variables that were set for the bootstrap's call alone");
+    if before.iter().any(|command| command.role == Role::Trap) {
+        table.leave_out(format!("the `trap` of `{name}` no longer covers the bootstrap, or what followed it"));
     }
-    let has_no_effect = |command: &Command| {
-        only_prepares(command)
-            && !command.is_redirected
-            && !["$(", "`"].iter().any(|sign| text[command.span.clone()].contains(sign))
-    };
-    if !first.stands_alone {
-        let script = add(table, name, &without_calls(0, text.len()), timing);
-        return script.ask("the bootstrap's call is `true` here, so all of this now runs before kubelet starts");
-    }
-    if !before.iter().all(has_no_effect) {
-        add(table, name, &without_calls(0, first.span.start), timing);
-    }
-    if !after[1..].iter().all(has_no_effect) {
-        let interpreter = text.lines().next().filter(|line| line.starts_with("#!"));
-        let settings = before.iter().filter(|command| {
-            command.stands_alone && only_prepares(command) && !is_eksctl_helper(command) && !command.is_redirected
-        });
-        let preamble = interpreter.into_iter().chain(settings.map(|command| &text[command.span.clone()]));
-        let preamble: String = preamble.map(|line| format!("{line}\n")).collect();
-        let rest = without_calls(first.span.end, text.len());
-        let text = preamble + rest.trim_start_matches([' ', '\t', ';']).trim_start_matches('\n');
+    if after.iter().any(has_effect) {
+        let rest = piece(rest..text.len());
+        let interpreter = text.lines().next().filter(|line| line.starts_with("#!")).map(String::from);
+        let preamble = interpreter.into_iter().chain(replayed(table, name, before, &rest, &piece));
+        let text = preamble.map(|line| line + "\n").collect::<String>() + rest.trim_start_matches([' ', '\t', '\n']);
         add(table, &format!("{name}-joined"), &text, Timing(timing.0, Phase::Joined)).note(
-            "This followed the bootstrap's call. It has the options and variables from before that, but no functions.",
+            "This followed the bootstrap's call. It starts with the options, variables and functions from before that.",
         );
+    } else if after.iter().any(|command| command.role == Role::Unreached) {
+        table.leave_out(format!("what follows the bootstrap's call in `{name}`, which never ran"));
+    }
+}
+
+/// Part of the script, in which `true` keeps the syntax around each call whole.
+fn without_calls(text: &str, script: &Script, range: Range<usize>) -> String {
+    let helpers = script.commands.iter().filter(|it| it.role == Role::EksctlHelper).filter_map(|it| it.span.as_ref());
+    let gone =
+        BTreeSet::from_iter(script.calls.iter().map(|call| &call.span).chain(helpers).map(|it| (it.start, it.end)));
+    let mut piece = text[range.clone()].to_owned();
+    for (start, end) in gone.into_iter().rev().filter(|(start, end)| range.start <= *start && *end <= range.end) {
+        piece.replace_range(start - range.start..end - range.start, "true");
+    }
+    piece
+}
+
+/// Those of the commands `before` the call that set up what `rest` needs. What cannot be repeated is named.
+fn replayed(
+    table: &mut Table,
+    name: &str,
+    before: &[Command],
+    rest: &str,
+    piece: &dyn Fn(Range<usize>) -> String,
+) -> Vec<String> {
+    let texts = Vec::from_iter(before.iter().map(|command| command.span.clone().map(piece).unwrap_or_default()));
+    let mut needed = BTreeSet::from_iter(identifiers(rest));
+    let is_needed = |command: &Command, needed: &BTreeSet<&str>| {
+        command.sets.iter().any(|name| needed.contains(&**name) || rest.contains(name) && name.contains('-'))
+    };
+    let mut kept = BTreeSet::new();
+    loop {
+        let is_kept = |at: &usize| match before[*at].role {
+            Role::Setting | Role::Source => true,
+            Role::Function | Role::Computation => is_needed(&before[*at], &needed) || texts[*at].starts_with("export"),
+            _ => false,
+        };
+        let now = BTreeSet::from_iter((0..before.len()).filter(is_kept));
+        if now == kept {
+            break;
+        }
+        kept = now;
+        needed.extend(kept.iter().flat_map(|at| uses(&texts[*at], before[*at].role)));
+    }
+    let set_by = |role| {
+        let names =
+            before.iter().filter(|it| it.role == role).flat_map(|it| &it.sets).filter(|it| needed.contains(&***it));
+        Vec::from_iter(BTreeSet::from_iter(names.map(|name| format!("`{name}`")))).join(", ")
+    };
+    for (names, how) in [(set_by(Role::Effect), "does not get"), (set_by(Role::Computation), "computes afresh")] {
+        if !names.is_empty() {
+            table.leave_out(format!("the earlier value of {names}, which `{name}-joined` {how}"));
+        }
+    }
+    kept.into_iter().map(|at| texts[at].clone()).collect()
+}
+
+/// The names that a command reads. An assignment does not read its own.
+fn uses(text: &str, role: Role) -> impl Iterator<Item = &str> {
+    identifiers(if role == Role::Function { text } else { text.find(['$', '`']).map_or("", |at| &text[at..]) })
+}
+
+/// A call through `eval`, another script or a wrapper of the user's stays in the script, where it will fail.
+fn name_unread_calls(table: &mut Table, name: &str, text: &str, calls: &[Call]) {
+    for (at, word) in ["bootstrap.sh", "nodeadm init"].into_iter().flat_map(|word| text.match_indices(word)) {
+        let start = text[..at].rfind('\n').map_or(0, |end| end + 1);
+        let line = text[start..].lines().next().unwrap_or_default().trim_start().trim_start_matches("sudo ");
+        let is_plain = !["$(", "`", "| ", "&&", "; "].iter().any(|sign| line.contains(sign));
+        let first = line.split(' ').next().unwrap_or_default();
+        let is_mention = HARMLESS.contains(&first) || (first.contains('=') && !calls.is_empty());
+        if !(line.starts_with('#') || is_plain && is_mention || calls.iter().any(|call| call.span.contains(&at))) {
+            let number = text[..at].matches('\n').count() + 1;
+            return table.leave_out(format!("the settings of any call to `{word}` at line {number} of `{name}`, which cannot be read. Remove such a call: the node is bootstrapped after the script"));
+        }
     }
 }
 
@@ -109,6 +160,7 @@ fn add<'a>(table: &'a mut Table, name: &str, text: &str, Timing(when, phase): Ti
     let script = table.script(name);
     script.set("when", when.as_str());
     script.set("phase", (phase != Phase::Main).then(|| phase.as_str()));
+    script.set("timeout", if phase == Phase::Joined { JOINED_TIMEOUT } else { TIMEOUT });
     for (words, hint) in HINTS {
         let mut code = text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('#'));
         let found = code.find_map(|(line, number)| Some((words.iter().find(|word| line.contains(**word))?, number)));
@@ -116,35 +168,4 @@ fn add<'a>(table: &'a mut Table, name: &str, text: &str, Timing(when, phase): Ti
     }
     script.set("run", text);
     script
-}
-
-fn is_shell(text: &str) -> bool {
-    let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
-    interpreter.is_none_or(|line| line.split_whitespace().any(|word| word.ends_with("sh")))
-}
-
-enum Call<'a> {
-    BootstrapSh(&'a [String]),
-    Nodeadm,
-}
-
-fn call(command: &Command) -> Option<Call<'_>> {
-    let is_wrapper =
-        |word: &&String| word.starts_with('-') || matches!(word.rsplit('/').next(), Some("bash" | "sh" | "sudo"));
-    match &command.words[command.words.iter().take_while(is_wrapper).count()..] {
-        [program, arguments @ ..] if program == "/etc/eks/bootstrap.sh" => Some(Call::BootstrapSh(arguments)),
-        [program, verb, ..] if program.rsplit('/').next() == Some("nodeadm") && verb == "init" => Some(Call::Nodeadm),
-        _ => None,
-    }
-}
-
-/// eksctl puts this on its nodes, to set the variables of a bootstrap command.
-fn is_eksctl_helper(command: &Command) -> bool {
-    command.words.get(1).is_some_and(|file| file.ends_with("/eksctl/bootstrap.helper.sh"))
-}
-
-/// Whether it only sets the shell's own options and variables.
-fn only_prepares(command: &Command) -> bool {
-    is_eksctl_helper(command)
-        || command.words.first().is_none_or(|word| ["set", "export", "readonly"].contains(&word.as_str()))
 }

@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use nodeprep_manifest::rules;
+use nodeprep_manifest::{Manifest, rules};
 use serde_json::Value;
 
-use super::toml_text::{
-    comment, {self},
+use super::{
+    mime::Unpacker,
+    shell::COMPUTED,
+    toml::{comment, key, value},
 };
 use crate::redact::redacted;
 
@@ -15,9 +17,11 @@ const LEFT_OUT: &str = "Not carried over:";
 pub struct Sheet {
     pub top: Table,
     pub cluster: Table,
-    delivery: Table,
+    pub delivery: Table,
     pub defaults: Table,
     pub groups: Vec<Table>,
+    /// One limit covers the user data of all groups.
+    pub unpacker: Unpacker,
 }
 
 #[derive(Default)]
@@ -26,6 +30,8 @@ pub struct Table {
     path: String,
     lines: Vec<Line>,
     scripts: Vec<Table>,
+    /// The manifest that it is to give, if it comes from one.
+    pub expected: Option<Manifest>,
     /// The lines that it was last written to.
     written: Range<usize>,
 }
@@ -40,17 +46,34 @@ impl Sheet {
         let mut top = Table::default();
         top.note(format!("From `nodeprep import {format}`. Read each comment, then run `nodeprep try`."));
         top.note("A failed script now keeps its node out. A script without a #! line runs in `bash -eo pipefail`.");
+        top.note("A script that had no time limit gets all of the 15 minutes in which a node must join.");
         top.set("version", 1);
         top.ask("make a key with `nodeprep keygen keys/fleet`");
         top.set("signing.key", "keys/fleet.key");
-        let mut delivery = Table::named("delivery");
-        delivery
-            .ask("set `agent = \"pulled\"` and `store = \"s3://BUCKET/PREFIX\"`; or `\"baked\"`, if the image has it");
-        Self { top, cluster: Table::named("cluster"), delivery, defaults: Table::named("defaults"), groups: Vec::new() }
+        let delivery = Table::named("delivery");
+        Self {
+            top,
+            cluster: Table::named("cluster"),
+            delivery,
+            defaults: Table::named("defaults"),
+            groups: Vec::new(),
+            unpacker: Unpacker::default(),
+        }
+    }
+
+    pub fn ask_for_delivery(&mut self) {
+        if self.groups.iter_mut().any(|group| group.get("agent").is_none()) {
+            self.delivery.ask(
+                "set `agent = \"pulled\"` and `store = \"s3://BUCKET/PREFIX\"`; or `\"baked\"`, if the image has it",
+            );
+        }
     }
 
     /// Sets the one key without which there is no fleet file.
     pub fn name_cluster(&mut self, name: Option<String>) {
+        if let Some(name) = name.as_ref().filter(|name| rules::cluster_name(name).is_err()) {
+            self.cluster.leave_out(format!("`{name}`, which is no cluster's name"));
+        }
         let name = name.filter(|name| rules::cluster_name(name).is_ok());
         let entry = Line::entry("name", name.as_deref().unwrap_or("my-cluster").into());
         let ask = name.is_none().then(|| Line::Comment("To do: give the cluster's name".into()));
@@ -123,6 +146,11 @@ impl Page {
     }
 }
 
+/// Whether each item of a list gets one line.
+fn is_itemised(items: &[Value]) -> bool {
+    items.len() > 1 && items.iter().all(|item| !value(item).contains('\n'))
+}
+
 fn mistake_in<'a>(lines: &Range<usize>, mistakes: &'a [(usize, String)]) -> Option<&'a String> {
     mistakes.iter().find(|(line, _)| lines.contains(line)).map(|(_, what)| what)
 }
@@ -145,7 +173,11 @@ impl Table {
     }
 
     pub fn rename(&mut self, group: &str) {
-        self.path = format!("groups.{}", toml_text::key(group));
+        self.path = format!("groups.{}", key(group));
+    }
+
+    pub fn is_group(&self, name: &str) -> bool {
+        self.path == Self::path("groups", name)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -170,7 +202,78 @@ impl Table {
 
     /// Sets the entry `name` of the table at `path`.
     pub fn set_in(&mut self, path: &str, name: &str, value: impl Into<Value>) {
-        self.set(&format!("{path}.{}", toml_text::key(name)), value);
+        self.set(&Self::path(path, name), value);
+    }
+
+    /// Replaces the table at `path`, with a line for each of its fields.
+    pub fn set_fields(&mut self, path: &str, fields: Value) {
+        let start = format!("{path}.");
+        self.lines.retain(|line| !matches!(line, Line::Entry { key, .. } if key.starts_with(&start)));
+        let set = Vec::from_iter(fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()));
+        if set.is_empty() {
+            self.set(path, Value::Object(serde_json::Map::new()));
+        }
+        set.into_iter().for_each(|(name, value)| self.set_in(path, name, value.clone()));
+    }
+
+    /// The dotted key of that entry.
+    pub fn path(path: &str, name: &str) -> String {
+        format!("{path}.{}", key(name))
+    }
+
+    pub fn remove(&mut self, wanted: &str) {
+        self.lines.retain(|line| !matches!(line, Line::Entry { key, .. } if key == wanted));
+    }
+
+    /// Keeps those strings of a list for which `holds`.
+    pub fn retain(&mut self, key: &str, holds: impl Fn(&str) -> bool) {
+        let Some(items) = self.get(key).and_then(Value::as_array_mut) else { return };
+        items.retain(|item| item.as_str().is_none_or(&holds));
+        if items.is_empty() {
+            self.remove(key);
+        }
+    }
+
+    /// Takes what all of `paths` agree on, and names the rest.
+    pub fn take_common(&mut self, mut paths: Vec<Self>) {
+        let (mut comments, mut keys) = (Vec::new(), Vec::new());
+        for line in paths.iter().flat_map(|path| &path.lines) {
+            match line {
+                Line::Comment(text) if !comments.contains(text) => comments.push(text.clone()),
+                Line::Entry { key, .. } if !keys.contains(key) => keys.push(key.clone()),
+                _ => {}
+            }
+        }
+        for key in keys {
+            let values = Vec::from_iter(paths.iter_mut().map(|path| path.get(&key).cloned().unwrap_or_default()));
+            let mut varying = Vec::new();
+            if ["taints", "node.kubelet.flags"].contains(&&*key) {
+                let name =
+                    |item: &Value| item.as_str().and_then(|text| text.split(['=', ':']).next()).map(String::from);
+                let of_name = |list: &Value, item: &Value| {
+                    Vec::from_iter(list.as_array().into_iter().flatten().filter(|it| name(it) == name(item)).cloned())
+                };
+                for item in values.iter().filter_map(Value::as_array).flatten() {
+                    match values.iter().all(|list| of_name(list, item) == of_name(&values[0], item)) {
+                        true => self.push(&key, item.clone()),
+                        false => varying.push(item),
+                    }
+                }
+            } else if values.iter().all(|value| *value == values[0]) {
+                self.set(&key, values[0].clone());
+            } else {
+                varying.extend(values.iter().filter(|value| !value.is_null()));
+            }
+            let varying =
+                Vec::from_iter(std::collections::BTreeSet::from_iter(varying.into_iter().map(ToString::to_string)));
+            if !varying.is_empty() {
+                self.leave_out(format!(
+                    "`{key}`: {}, which not every path through the script gives",
+                    varying.join(" or ")
+                ));
+            }
+        }
+        self.lines.extend(comments.into_iter().map(Line::Comment));
     }
 
     /// Adds to a list what it does not have yet.
@@ -183,7 +286,7 @@ impl Table {
     }
 
     pub fn note(&mut self, text: impl AsRef<str>) {
-        self.lines.push(Line::Comment(redacted(text.as_ref())));
+        self.lines.push(Line::Comment(redacted(&text.as_ref().replace(COMPUTED, "..."))));
     }
 
     /// Something that the user has yet to do.
@@ -212,12 +315,12 @@ impl Table {
             match line {
                 Line::Comment(text) => drop(page.add(&comment(text))),
                 // With a line for each item, a mistake's line tells which item it is in.
-                Line::Entry { key, value: Value::Array(items), written } if items.len() > 1 => {
-                    let items: String = items.iter().map(|item| format!("  {},\n", toml_text::inline(item))).collect();
+                Line::Entry { key, value: Value::Array(items), written } if is_itemised(items) => {
+                    let items: String = items.iter().map(|item| format!("  {},\n", value(item))).collect();
                     *written = page.add(&format!("{key} = [\n{items}]\n"));
                 }
-                Line::Entry { key, value, written } => {
-                    *written = page.add(&format!("{key} = {}\n", toml_text::value(value)));
+                Line::Entry { key, value: given, written } => {
+                    *written = page.add(&format!("{key} = {}\n", value(given)));
                 }
             }
         }
@@ -236,7 +339,9 @@ impl Table {
                 .collect();
             reasons.extend(found.values().map(|why| format!("`{key}`: {why}")));
             // A list's items are on the lines after its first.
-            if let Value::Array(items) = value {
+            if let Value::Array(items) = value
+                && is_itemised(items)
+            {
                 let mut lines = 1..;
                 items.retain(|_| lines.next().and_then(|line| found.remove(&line)).is_none());
             }

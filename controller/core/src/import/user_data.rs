@@ -1,84 +1,38 @@
 //! A launch template's user data.
 
 use nodeprep_manifest::{Os, Phase, Problem, When, rules};
+use serde_json::json;
 
 use super::{
-    Format,
+    Format, Input,
     bootstrap::Joining,
     cloud_config,
-    fields::Fields,
-    mime::{
-        Part, {self},
-    },
-    script::{
-        ONCE, Timing, {self},
-    },
+    fields::{Fields, text_of},
+    media_type::{self, BOTTLEROCKET, NODE_CONFIG, SCRIPT},
+    mime::Part,
+    own,
+    script::{self, ONCE, Timing},
     sheet::{Sheet, Table},
 };
 
 pub const FORMAT: Format =
     Format { name: "user-data", about: "A shell script or MIME document; plain, base64 or gzip", read };
 
-fn read(input: &[u8], sheet: &mut Sheet) -> Result<(), Problem> {
-    if matches!(crate::user_data::read(input), Ok(Some(_))) {
-        return Err(Problem::new(
-            "nodeprep wrote this user data",
-            "use its fleet file, or read it with `nodeprep inspect`",
-        ));
-    }
-    let mut parts: Vec<(usize, Part)> = (1..).zip(mime::parts(input)?).collect();
-    if parts.is_empty() {
+fn read(input: &Input, sheet: &mut Sheet) -> Result<(), Problem> {
+    let (mut table, mut joining) = (Table::group("default"), Joining::default());
+    if !carry(input, input.bytes, sheet, &mut table, &mut joining)? {
         return Err(Problem::new("it is empty", "give a launch template's user data"));
     }
-    // cloud-init runs boothooks and `bootcmd` as it meets them, and then scripts in the order of their names.
-    parts.sort_by_key(|(number, part)| {
-        let is_script = part.media_type.starts_with("text/x-shellscript");
-        is_script.then(|| {
-            (part.media_type == "text/x-shellscript", part.file_name.clone().unwrap_or(format!("part-{number:03}")))
-        })
-    });
-    let (mut table, mut joining, mut last) = (Table::group("default"), Joining::default(), Vec::new());
-    for (number, part) in &parts {
-        let stem = part.file_name.as_deref().map(|name| name.trim_end_matches(".sh"));
-        let stem = stem.filter(|name| name.len() < 50 && rules::entry_name(name).is_ok());
-        let name = stem
-            .map_or_else(|| if parts.len() == 1 { "user-data".into() } else { format!("part-{number}") }, String::from);
-        let mut carry = |text, timing| script::carry(&mut table, &mut joining, &name, text, timing);
-        let documents = || Fields::parse(part.text.as_bytes()).map_err(|problem| problem.at(format!("part {number}")));
-        match part.media_type.as_str() {
-            "text/x-shellscript" | "text/x-shellscript-per-instance" | "text/x-shellscript-per-once" => {
-                carry(&part.text, ONCE)
-            }
-            "text/x-shellscript-per-boot" => carry(&part.text, Timing(When::EveryBoot, Phase::Main)),
-            "text/cloud-boothook" => carry(
-                part.text.strip_prefix("#cloud-boothook\n").unwrap_or(&part.text),
-                Timing(When::EveryBoot, Phase::Early),
-            ),
-            "application/node.eks.aws" => {
-                documents()?.into_iter().for_each(|fields| joining.node_config(&mut table, fields))
-            }
-            "text/cloud-config" => last.extend(
-                documents()?.into_iter().filter_map(|fields| cloud_config::read(&mut table, &mut joining, fields)),
-            ),
-            "application/toml" => bottlerocket(&mut table, &mut joining, &part.text)?,
-            other if parts.len() == 1 => {
-                return Err(Problem::new(
-                    format!("it is {other}, and no script, NodeConfig or MIME document"),
-                    "give the user data itself",
-                ));
-            }
-            other => table.leave_out(format!("part {number}, of type {other}")),
-        }
-    }
-    last.iter().for_each(|commands| script::carry(&mut table, &mut joining, "runcmd", commands, ONCE));
-
     match joining.os {
+        _ if table.expected.is_some() => {}
         Some(Os::Al2) => table.note("It called bootstrap.sh, as AL2 and Ubuntu do. For Ubuntu, change `os`."),
         Some(_) => {}
         None => table.ask("set `os` unless the image is AL2023"),
     }
     table.set("os", joining.os.map(Os::as_str));
-    if !joining.cluster.is_empty() && table.get("ami").is_none() {
+    if joining.cluster.contains_key("endpoint") && table.expected.is_some() && table.get("ami").is_none() {
+        table.set("kind", "self-managed");
+    } else if !joining.cluster.is_empty() && table.expected.is_none() && table.get("ami").is_none() {
         table.ask("this user data joined the cluster by itself, so set `ami`, or `kind = \"self-managed\"`");
     }
     table.ask("for `apply` and `export`, set `node_role`, `subnets` and `instance_types`");
@@ -89,10 +43,72 @@ fn read(input: &[u8], sheet: &mut Sheet) -> Result<(), Problem> {
     Ok(())
 }
 
+/// Puts what `user_data` does into `table`, and says whether it has any part.
+pub fn carry(
+    input: &Input,
+    user_data: &[u8],
+    sheet: &mut Sheet,
+    table: &mut Table,
+    joining: &mut Joining,
+) -> Result<bool, Problem> {
+    let mut unpacker = std::mem::take(&mut sheet.unpacker);
+    let mut parts: Vec<(usize, Part)> = (1..).zip(unpacker.parts(user_data)?).collect();
+    let (count, mut config) = (parts.len(), json!({}));
+    if let Some(contents) = own::find(&parts)?
+        && own::carry(input, contents, sheet, table, joining)?
+    {
+        parts.retain(|(_, part)| !own::is_text(&part.text));
+    }
+    if std::mem::take(&mut unpacker.has_stray_text) {
+        table.leave_out("the text before the first MIME boundary or after the last, which cloud-init ignores");
+    }
+    // cloud-init runs boothooks as it meets them, then `bootcmd`, and then scripts in the order of their names.
+    parts.sort_by_key(|(number, part)| {
+        let name = part.file_name.clone().unwrap_or(format!("part-{number:03}"));
+        part.media_type.starts_with(SCRIPT).then(|| (part.media_type == SCRIPT, name))
+    });
+    let scripts = parts.split_off(parts.partition_point(|(_, part)| !part.media_type.starts_with(SCRIPT)));
+    let name = |number: usize, part: &Part| {
+        let stem = part.file_name.as_deref().map(|name| name.trim_end_matches(".sh"));
+        let stem = stem.filter(|name| name.len() < 50 && rules::entry_name(name).is_ok());
+        stem.map_or_else(|| if count == 1 { "user-data".into() } else { format!("part-{number}") }, String::from)
+    };
+    for (number, part) in parts.iter().chain(&scripts) {
+        media_type::check_rendered(&part.media_type, &part.text)
+            .map_err(|problem| if count > 1 { problem.at(format!("part {number}")) } else { problem })?;
+    }
+    for (number, part) in &parts {
+        let documents = || Fields::parse(part.text.as_bytes()).map_err(|problem| problem.at(format!("part {number}")));
+        match part.media_type.as_str() {
+            "text/cloud-boothook" => {
+                let text = part.text.strip_prefix("#cloud-boothook\n").unwrap_or(&part.text);
+                script::carry(table, joining, &name(*number, part), text, Timing(When::EveryBoot, Phase::Early));
+            }
+            NODE_CONFIG => documents()?.into_iter().for_each(|fields| joining.node_config(table, fields)),
+            "text/cloud-config" => documents()?
+                .into_iter()
+                .for_each(|it| cloud_config::merge(table, &mut config, it, part.merge_type.as_deref())),
+            BOTTLEROCKET => bottlerocket(table, joining, &part.text)?,
+            other if count == 1 => return Err(media_type::refusal(other)),
+            other => table.leave_out(format!("part {number}, of type {other}")),
+        }
+    }
+    let last = cloud_config::read(table, joining, &mut unpacker, Fields::of(config))?;
+    for (number, part) in &scripts {
+        let timing = if part.media_type.ends_with("-per-boot") { Timing(When::EveryBoot, Phase::Main) } else { ONCE };
+        script::carry(table, joining, &name(*number, part), &part.text, timing);
+    }
+    last.iter().for_each(|commands| script::carry(table, joining, "runcmd", commands, ONCE));
+    sheet.unpacker = unpacker;
+    Ok(count > 0)
+}
+
 fn bottlerocket(table: &mut Table, joining: &mut Joining, text: &str) -> Result<(), Problem> {
     let document = toml::from_str(text)
-        .map_err(|error| Problem::new(format!("this is not TOML: {}", error.message()), "mend it"))?;
-    let mut settings = Fields::of(Fields::of(document).take("settings").unwrap_or_default());
+        .map_err(|error| Problem::new(format!("this is not TOML: {}", error.message()), "fix it"))?;
+    let mut document = Fields::of(document);
+    let mut settings = Fields::of(document.take("settings").unwrap_or_default());
+    document.leave_rest(table, ", which stands outside `settings`");
     joining.os = Some(Os::Bottlerocket);
     for (name, key) in
         [("cluster-name", "name"), ("api-server", "endpoint"), ("cluster-certificate", "certificate_authority")]
@@ -104,11 +120,9 @@ fn bottlerocket(table: &mut Table, joining: &mut Joining, text: &str) -> Result<
         table.leave_out("`container-registry.credentials`, since no secret belongs in user data");
     }
     for (key, values) in settings.map("kubernetes.node-taints") {
-        let values = values.as_array().cloned().unwrap_or(vec![values]);
-        values
-            .iter()
-            .filter_map(|value| value.as_str())
-            .for_each(|value| table.push("taints", format!("{key}={value}")));
+        for value in values.as_array().cloned().unwrap_or(vec![values]) {
+            table.push("taints", format!("{key}={}", text_of(&value).unwrap_or_default()));
+        }
     }
     settings.rest().into_iter().for_each(|(key, value)| table.set_in("raw.bottlerocket", &key, value));
     Ok(())

@@ -14,6 +14,7 @@ use facts::{Kind, NAMES};
 pub use names::NODEADM_GATES;
 use nodeprep_manifest::{Kubelet, Os, Problem};
 use serde_json::Value;
+pub use syntax::quantity;
 
 /// The last version for which EKS made an image of Amazon Linux 2.
 const LAST_OF_AL2: u32 = 32;
@@ -48,6 +49,11 @@ pub fn with_raw(kubelet: &Kubelet, spec: Option<&Value>) -> Kubelet {
     }
     all.flags.extend(raw["flags"].as_array().into_iter().flatten().filter_map(|flag| flag.as_str().map(Into::into)));
     all
+}
+
+/// The user's own configuration, with the flags that stand for its fields laid over it.
+pub fn effective(kubelet: &Kubelet, os: Os) -> Value {
+    names::read(kubelet, os, *NAMES.read_for(Kind::Flag).end(), false).0.of_user()
 }
 
 /// The bootstrap's cgroups for reserved resources, which kubelet refuses beside reserved CPUs.

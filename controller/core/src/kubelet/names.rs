@@ -42,6 +42,16 @@ impl Whole {
         found.starts_with(&keys).then(|| subject.clone())
     }
 
+    /// Only what the user has set.
+    pub fn of_user(&self) -> Value {
+        let mut own = json!({});
+        for keys in self.sources.keys() {
+            let value = keys.iter().fold(&self.config, |table, key| &table[key]);
+            *keys.iter().fold(&mut own, |table, key| &mut table[key]) = value.clone();
+        }
+        own
+    }
+
     /// Whether a gate is off for certain. Its default on a version that was not read is not known.
     pub fn is_off(&self, gate: &str) -> bool {
         let by_default = || {

@@ -43,6 +43,10 @@ pub struct Instance {
     pub id: String,
     /// `running`, `terminated` and so on.
     pub state: String,
+    /// The id of its image.
+    pub image: String,
+    /// Its availability zone.
+    pub zone: String,
     /// Its private DNS name, which is usually its node's name.
     pub private_name: String,
     /// Whether it has a public IPv4 address.
@@ -96,6 +100,10 @@ pub struct Occupant {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Image {
+    /// Its name.
+    pub name: String,
+    /// When it was made, in RFC 3339.
+    pub created: String,
     /// `x86_64` or `arm64`.
     pub architecture: String,
     /// The root volume's device name.
@@ -104,6 +112,14 @@ pub struct Image {
     pub root_gib: Option<i32>,
     /// The device names of all its EBS volumes.
     pub devices: Vec<String>,
+}
+
+impl Image {
+    /// The Kubernetes version in its name, where EKS, Bottlerocket and Canonical put it.
+    pub fn kubernetes(&self) -> Option<&str> {
+        let is_version = |word: &&str| crate::kubelet::minor(word).is_some_and(|minor| minor >= 20);
+        self.name.split(['-', '_', '/', ' ']).find(is_version)
+    }
 }
 
 /// An instance type.

@@ -20,6 +20,8 @@ pub struct Node {
     pub labels: BTreeMap<String, String>,
     /// Its annotations.
     pub annotations: BTreeMap<String, String>,
+    /// kubelet's version, such as `v1.33.0-eks-802817d`.
+    pub kubelet: String,
     /// Whether it is cordoned.
     pub is_cordoned: bool,
     /// Whether it is Ready.
@@ -35,6 +37,17 @@ impl Node {
     pub fn is_draining(&self) -> bool {
         self.is_cordoned && self.annotations.contains_key(DRAINING)
     }
+}
+
+/// Karpenter's record of a node that it wants.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct NodeClaim {
+    pub name: String,
+    /// The EC2 instance, once one is launched.
+    pub instance: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// Why none was launched, if Karpenter has tried.
+    pub launch_failure: Option<String>,
 }
 
 /// A pod.

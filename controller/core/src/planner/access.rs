@@ -8,7 +8,7 @@ use crate::{
     world::World,
 };
 
-/// All that nodeprep does in a cluster. Budgets and DaemonSets are only read for a plan's checks.
+/// All that nodeprep does in a cluster. Budgets and DaemonSets are read for a plan's checks, and NodeClaims for `status`.
 pub const ROLE: &str = "\
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -19,6 +19,7 @@ rules:
   - { apiGroups: [\"\"], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list] }
   - { apiGroups: [apps], resources: [daemonsets], verbs: [list] }
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -25,7 +25,7 @@ pub(super) fn find<'a>(context: Context<'a>) -> Result<Option<&'a NodeGroup>, Pr
         Some(_) if context.request.adopt.contains(name) => Ok(found),
         Some(_) if context.owned.node_groups.is_empty() => Err(Problem::new(
             format!("the node group {name} exists without nodeprep's tags, and is left alone"),
-            format!("rename the group, or replace that one with `--adopt {name}`"),
+            format!("{}, or replace that one with `--adopt {name}`", super::checks::ANOTHER_TOOLS),
         )),
         _ => Ok(None),
     }

@@ -9,7 +9,7 @@ use nodeprep_manifest::{
 use serde_json::{Value, json};
 
 use super::{
-    Context, GroupError, Request, access, checks,
+    Context, GroupError, Request, access, checks, exported,
     image::{
         Choice, {self},
     },
@@ -41,7 +41,9 @@ pub(super) fn plan(context: Context, image: &Choice, plan: &mut Plan) -> Result<
     let (name, group_ref) = (names::canary(&world.name, &group.name), group_ref(context, plan));
     check(context, &group_ref)?;
     let marked = marked(group);
-    let draft = Draft::new(supply, &booting(&marked, image, &group_ref)).map_err(GroupError::Named)?;
+    let booting = booting(&marked, image, &group_ref);
+    let mut draft = Draft::new(supply, &booting).map_err(GroupError::Named)?;
+    exported::align(context, &booting, &mut draft, plan)?;
     plan.stored.extend(stored::items(&draft, &supply.signer));
     let placement = own_placement(context, &name)?;
     let data = data(Context { group: &marked, ..context }, image, &group_ref, placement.as_ref());
@@ -77,8 +79,16 @@ pub(super) fn plan(context: Context, image: &Choice, plan: &mut Plan) -> Result<
         plan.targets.insert(canary_key(&group.name), Target { template, latest: 1 });
     } else {
         let (template_name, template_tags, image_family) = (name, tags.clone(), None);
-        let version =
-            NewVersion { template_name, template_tags, data, image_family, follows: None, draft, envelope: None };
+        let version = NewVersion {
+            template_name,
+            template_tags,
+            data,
+            image_family,
+            follows: None,
+            releases: Default::default(),
+            draft,
+            envelope: None,
+        };
         change.ops.push(Op::NewVersion(version.into()));
     }
     if left.is_none_or(|left| left.group_refs().is_empty()) {
@@ -99,7 +109,7 @@ fn group_ref(context: Context, plan: &Plan) -> GroupRef {
     let has_profile = world.referred.profiles.get(&profile).is_some_and(|found| found.role.as_ref() == Some(&role));
     let has_entry = world.referred.access_entries.get(&role).is_some_and(|found| found.kind == spec::NODE_ENTRY)
         || plan.ops().any(|op| matches!(op, Op::CreateAccessEntry(entry) if entry.principal == role));
-    if group.kind == Kind::SelfManaged && !world.is_blind() && has_profile && has_entry {
+    if group.kind == Kind::SelfManaged && group.is_applied() && !world.is_blind() && has_profile && has_entry {
         GroupRef::ScalingGroup(names::canary(&world.name, &group.name))
     } else {
         GroupRef::NodeGroup(spec::free_name(context, "-canary"))
@@ -229,9 +239,11 @@ pub(super) fn put_first(changes: &mut [Change]) {
 
 /// Removes, before anything else, each canary that was left behind and that the plan does not take up.
 pub(super) fn sweep(world: &World, request: Request, plan: &mut Plan) {
-    for (group, owned) in
-        world.owned.iter().filter(|(group, owned)| request.may_change(world, group) && !owned.canary.is_empty())
-    {
+    let is_ours = |group: &str| {
+        request.may_change(world, group)
+            || (request.tool(group).is_some() && request.covers(group) && request.owns(world, group))
+    };
+    for (group, owned) in world.owned.iter().filter(|(group, owned)| is_ours(group) && !owned.canary.is_empty()) {
         if !plan.changes.iter().any(|change| change.action == Verb::Prove && change.group.as_ref() == Some(group)) {
             let name = owned
                 .canary
@@ -262,7 +274,8 @@ pub fn alone(world: &World, request: Request) -> Plan {
 
 fn prove(context: Context, plan: &mut Plan) -> Result<(), GroupError> {
     let kind = image::ami_type(context)?;
-    let mut specs = context.owned.node_groups.iter().map(|found| &found.spec);
+    let others = image::others_node_group(context.world, context.group);
+    let mut specs = others.into_iter().chain(&context.owned.node_groups).map(|found| &found.spec);
     let running = specs.find(|spec| spec.image.as_ref().map(|(kind, _)| kind) == kind.as_ref());
     if self::plan(context, &image::choose(context, running)?, plan)? {
         plan.changes.last_mut().into_iter().for_each(|change| change.ops.push(Op::RemoveCanary));

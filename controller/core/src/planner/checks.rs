@@ -14,6 +14,8 @@ use crate::{
     world::World,
 };
 
+pub(super) const ANOTHER_TOOLS: &str =
+    "if another tool launches this group, say so with `managed_by`; else rename the group";
 const RESERVED_LABELS: [&str; 3] = ["kubernetes.io/", "k8s.io/", "eks.amazonaws.com/"];
 
 /// Whether this is the cluster that the file is for, and not one of its name in another account.
@@ -260,10 +262,7 @@ pub(super) fn names(context: Context) -> Vec<Problem> {
         );
     }
     let taken = |(kind, name, _)| {
-        Problem::new(
-            format!("the {kind} {name} exists without nodeprep's tags, and is left alone"),
-            "delete it, or rename the group",
-        )
+        Problem::new(format!("the {kind} {name} exists without nodeprep's tags, and is left alone"), ANOTHER_TOOLS)
     };
     found.into_iter().filter(|(.., tags)| names::group_of(&world.name, tags) != Some(&group.name)).map(taken).collect()
 }

@@ -9,7 +9,11 @@ use crate::{
     diff::{self, Difference},
     model::ec2::Version,
     user_data::Contents,
-    world::{Owned, World, version},
+    world::{
+        Owned, World,
+        releases::{Releases, image_change},
+        version,
+    },
 };
 
 const FOLLOWS: &str = "follows=";
@@ -21,6 +25,8 @@ pub struct Entry {
     pub manifest: Option<Digest>,
     /// The id of the key that its envelope claims.
     pub signer: Option<String>,
+    /// The release of EKS's image that it was made for, or the AMI that it names.
+    pub image: Option<String>,
     pub created: Option<String>,
     pub author: String,
     pub in_use: bool,
@@ -29,9 +35,10 @@ pub struct Entry {
     pub changes: Vec<String>,
 }
 
-/// The end of a new version's description, which names the version that serves when it is made.
-pub fn note_of(follows: Option<i64>) -> String {
-    follows.map(|number| format!(" {FOLLOWS}{number}")).unwrap_or_default()
+/// What a new version's description ends with. `follows` is the version that serves when it is made.
+pub fn note_of(follows: Option<i64>, releases: &Releases) -> String {
+    let words = follows.map(|number| format!("{FOLLOWS}{number}")).into_iter().chain(releases.words());
+    words.map(|word| format!(" {word}")).collect()
 }
 
 /// The version that served before this one: so never one that failed, or that was only published.
@@ -72,6 +79,14 @@ pub(super) fn between(world: &World, old: &Version, new: &Version) -> Vec<String
     found
 }
 
+/// Whether `new` patched the image, or upgraded Kubernetes.
+fn image_move(world: &World, old: &Version, new: &Version) -> Option<String> {
+    let image = |version: &Version| world.referred.images.get(version.data["ImageId"].as_str()?);
+    let named = image(old).zip(image(new)).filter(|(old, new)| old != new);
+    let by_name = named.map(|(old, new)| image_change([&old.name, &new.name], [old.kubernetes(), new.kubernetes()]));
+    Releases::of(new).change().or(by_name)
+}
+
 /// A group's latest versions, newest first, each beside the one that it is compared with.
 pub fn latest<'a>(world: &'a World, group: &str, limit: usize) -> Vec<(&'a Version, Option<&'a Version>)> {
     let owned = world.of(group);
@@ -86,10 +101,13 @@ pub fn entries(world: &World, group: &str, limit: usize) -> Vec<Entry> {
             manifest: carried.as_ref().and_then(|contents| contents.settings.digest),
             signer: carried.as_ref().and_then(|contents| signer(world, contents)),
             created: created.and_then(|time| OffsetDateTime::from_unix_timestamp(time).ok()?.format(&Rfc3339).ok()),
+            image: Releases::of(version).new.map(|it| it.release).or(version.data["ImageId"].as_str().map(Into::into)),
             author: version.author.clone(),
             in_use: world.of(group).in_use().contains(&version),
             previous: earlier.map(|earlier| earlier.number),
-            changes: earlier.map_or(vec!["the first version".into()], |earlier| between(world, earlier, version)),
+            changes: earlier.map_or(vec!["the first version".into()], |earlier| {
+                Vec::from_iter(image_move(world, earlier, version).into_iter().chain(between(world, earlier, version)))
+            }),
         }
     };
     latest(world, group, limit).into_iter().map(entry).collect()

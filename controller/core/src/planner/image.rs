@@ -4,12 +4,15 @@ use nodeprep_manifest::{Os, Problem};
 
 use super::Context;
 use crate::{
-    fleet::{Delivery, Group, Kind},
+    fleet::{Delivery, FOLLOWS_CLUSTER, Group, Kind},
+    kubelet::minor,
     launch::{Hardware, Processors, dated, minor_version, release_parameter},
     model::{
         ec2::Image,
-        eks::{ImageRelease, NodeGroupSpec},
+        eks::{ImageRelease, NodeGroup, NodeGroupSpec},
     },
+    plan::Plan,
+    skew::Skew,
     world::{World, version},
 };
 
@@ -25,6 +28,8 @@ pub(super) struct Choice {
     pub family: Option<String>,
     /// The AMI type and release that EKS is asked for, if it supplies the image.
     pub from_eks: Option<(String, ImageRelease)>,
+    /// Its Kubernetes version, if that is known.
+    pub kubernetes: Option<String>,
     pub root_device: String,
     /// Its architecture as `uname -m` spells it, unless the group's is not known.
     pub machine: Option<&'static str>,
@@ -55,26 +60,45 @@ pub(super) fn age(release: &str) -> Vec<u32> {
 
 /// Whether the template has to name an image, although the file names none.
 fn needs_own_image(group: &Group) -> bool {
-    group.kind == Kind::SelfManaged || !group.manifest.os.image().is_from_eks
+    group.kind == Kind::SelfManaged || !group.manifest.os.image().is_from_eks || group.is_pinned_by_export
 }
 
 /// The parameters that [`choose`] may need.
 pub fn parameters(world: &World, group: &Group) -> Vec<String> {
     let Some(hardware) = hardware(world, group).ok().filter(|_| group.ami.is_none()) else { return Vec::new() };
-    let running =
-        world.of(&group.name).node_groups.iter().filter_map(|found| Some(&found.spec.image.as_ref()?.1.version));
-    let images = running.chain([&world.cluster.version]).map(|version| hardware.parameter(version, dated(group)));
+    let node_groups = world.of(&group.name).node_groups.iter().chain(others_node_group(world, group));
+    let running = node_groups.filter_map(|found| Some(&*found.spec.image.as_ref()?.1.version));
+    let versions =
+        running.chain([&*world.cluster.version]).chain(asked(world, group)).chain(earlier_version(world, group));
+    let images = versions.map(|version| hardware.parameter(version, dated(group)));
     images.flat_map(|image| [release_parameter(&image), image]).collect()
 }
 
-/// The AMI that was looked up for the group earlier, if it is still of the right kind and is to stay.
-pub fn kept(world: &World, group: &Group) -> Option<String> {
-    let family =
-        hardware(world, group).ok().filter(|_| needs_own_image(group) && group.compute.release.is_none())?.ami_type();
+/// The node group that another tool runs for a group.
+pub(super) fn others_node_group<'a>(world: &'a World, group: &Group) -> Option<&'a NodeGroup> {
+    world.foreign_node_groups.iter().find(|found| !group.is_applied() && found.spec.name == group.name)
+}
+
+/// The Kubernetes version that the file asks for.
+fn asked<'a>(world: &'a World, group: &'a Group) -> Option<&'a str> {
+    let version = group.compute.kubernetes_version.as_deref()?;
+    Some(if version == FOLLOWS_CLUSTER { &world.cluster.version } else { version })
+}
+
+/// The AMI that was looked up for the group earlier, if it is still of the right kind.
+pub fn earlier(world: &World, group: &Group) -> Option<String> {
+    let family = hardware(world, group).ok().filter(|_| needs_own_image(group) && group.ami.is_none())?.ami_type();
     let owned = world.of(&group.name);
     let made = owned.current_versions().chain(owned.versions.iter().rev()).find(|version| version::is_ours(version));
-    let version = made.filter(|version| version::image_family(version) == Some(&family))?;
+    let version = match group.is_applied() {
+        true => made.filter(|version| version::image_family(version) == Some(&family))?,
+        false => world.referred.foreign_versions.get(&group.name)?,
+    };
     version.data["ImageId"].as_str().map(Into::into)
+}
+
+fn earlier_version<'a>(world: &'a World, group: &Group) -> Option<&'a str> {
+    world.referred.images.get(&earlier(world, group)?)?.kubernetes()
 }
 
 /// The image of a group whose node group, if it has one that is to stay, is `running`.
@@ -89,11 +113,16 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
             "upgrade the cluster first",
         ));
     }
-    let running = running
-        .and_then(|spec| spec.image.as_ref())
-        .filter(|_| group.compute.release.is_none())
-        .map(|(_, image)| image);
-    let version = running.map_or(&world.cluster.version, |image| &image.version);
+    let running = running.and_then(|spec| spec.image.as_ref()).map(|(_, image)| image);
+    let present = running.map(|image| &*image.version).or(earlier_version(world, group));
+    let version = asked(world, group).or(present).unwrap_or(&world.cluster.version);
+    if minor(version) > minor(&world.cluster.version) {
+        let what = format!("`kubernetes_version` is {version}, newer than the cluster's {}", world.cluster.version);
+        return Err(Problem::new(what, "upgrade the cluster first"));
+    }
+    // `release` patches the image, and `kubernetes_version` upgrades it. Without either, it stays.
+    let stays = group.compute.release.is_none() && asked(world, group).is_none_or(|asked| Some(asked) == present);
+    let running = running.filter(|_| stays);
     let parameter = hardware.parameter(version, dated(group));
     let look_up = |name: &str| {
         let what = format!("AWS publishes no {} image for Kubernetes {version} at {name}", hardware.ami_type());
@@ -102,14 +131,15 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
             .parameters
             .get(name)
             .cloned()
-            .ok_or_else(|| Problem::new(what, "check `os` and `release`, or set `ami`"))
+            .ok_or_else(|| Problem::new(what, "check `os`, `release` and `kubernetes_version`, or set `ami`"))
     };
-    let id = group.ami.clone().or_else(|| kept(world, group)).map_or_else(|| look_up(&parameter), Ok)?;
+    let id = group.ami.clone().or(earlier(world, group).filter(|_| stays)).map_or_else(|| look_up(&parameter), Ok)?;
     let image = check(context, &id, hardware)?;
     let is_bottlerocket = group.manifest.os == Os::Bottlerocket;
     let is_known = group.ami.is_some() || !group.compute.instance_types.is_empty();
     let mut choice = Choice {
         machine: is_known.then(|| machine(image)),
+        kubernetes: image.kubernetes().map(Into::into),
         root_device: if is_bottlerocket { BOTTLEROCKET_DATA.into() } else { image.root_device.clone() },
         ..Choice::default()
     };
@@ -123,13 +153,21 @@ pub(super) fn choose(context: Context, running: Option<&NodeGroupSpec>) -> Resul
             (None, Some(release)) => {
                 ImageRelease { version: hardware.kubernetes_of(release, version).into(), release: release.into() }
             }
-            (None, None) => {
-                ImageRelease { version: version.clone(), release: look_up(&release_parameter(&parameter))? }
-            }
+            (None, None) => ImageRelease { version: version.into(), release: look_up(&release_parameter(&parameter))? },
         };
+        choice.kubernetes = Some(release.version.clone());
         choice.from_eks = Some((hardware.ami_type(), release));
     }
     Ok(choice)
+}
+
+/// Notes how far a group's nodes are behind the control plane.
+pub(super) fn note_skew(context: Context, image: &Choice, plan: &mut Plan) {
+    let skew = image.kubernetes.as_ref().and_then(|version| Skew::new(version, &context.world.cluster.version));
+    if let Some(skew) = skew.filter(|skew| skew.behind != 0) {
+        let key = if context.group.ami.is_some() { "ami" } else { "kubernetes_version" };
+        plan.note(context.name(), format!("its image has {skew}; `{key}` upgrades it"));
+    }
 }
 
 /// The AMI type that EKS is asked for, unless the template names the image.

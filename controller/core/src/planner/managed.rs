@@ -19,6 +19,7 @@ use crate::{
     },
     names::NODE_GROUP_LABEL,
     plan::{Change, How, Impact, Managed, Op, Plan, Verb},
+    world::releases::Releases,
 };
 
 pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -> Result<Kept, GroupError> {
@@ -54,7 +55,8 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
         adapted.registration = Registration::default();
     }
     let in_use = serving.and_then(|found| owned.version(found.template.as_ref()?));
-    let current = Current { may_hold: staying.is_some(), ..Current::of(in_use) };
+    let release = serving.and_then(|found| found.spec.image.as_ref()).map(|(_, release)| release);
+    let current = Current { may_hold: staying.is_some(), release, ..Current::of(in_use) };
     let switch = versions::plan(context, adapted, &image, placed, current, plan)?;
 
     let mut kept = Kept { groups: delete_failed(context, plan), ..Kept::default() };
@@ -77,7 +79,7 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
 
     let mut change = in_place::change(context, found, &spec);
     let mut moves = switch.leaving(found.template.as_ref().map_or("", |used| &used.version)).unwrap_or_default();
-    moves.extend(release_move(&found.spec, &spec));
+    moves.extend(release_move(&found.spec, &spec).filter(|line| !switch.details.contains(line) || moves.is_empty()));
     if no_roll {
         if !moves.is_empty() {
             plan.note(context.name(), "because of `--no-roll`, it stays on its version, also for new nodes");
@@ -201,7 +203,7 @@ fn create(
             "EKS creates a node group only at the cluster's Kubernetes {cluster_version}, which the release {} is not",
             image.release
         );
-        return Err(Problem::new(what, "change `release`"));
+        return Err(Problem::new(what, "change `release` or `kubernetes_version`"));
     }
     let mut change = Change::new(Verb::Create, "node group", &spec.name);
     let running = replaced.map(|old| old.spec.size).or(context.owned.size());
@@ -237,10 +239,5 @@ fn create(
 
 fn release_move(has: &NodeGroupSpec, wanted: &NodeGroupSpec) -> Option<String> {
     let ((_, old), (_, new)) = has.image.as_ref().zip(wanted.image.as_ref())?;
-    let kubernetes = if old.version == new.version {
-        String::new()
-    } else {
-        format!(", Kubernetes {} -> {}", old.version, new.version)
-    };
-    (old.release != new.release).then(|| format!("image release: {} -> {}{kubernetes}", old.release, new.release))
+    Releases { old: (old != new).then(|| old.clone()), new: Some(new.clone()) }.change()
 }

@@ -10,6 +10,7 @@ pub mod autoscaler;
 mod canary;
 mod checks;
 mod entries;
+mod exported;
 pub mod fitness;
 pub mod history;
 pub mod image;
@@ -33,6 +34,7 @@ use std::collections::BTreeMap;
 
 pub use canary::alone as canaries;
 pub use checks::identity;
+pub use exported::provable;
 use nodeprep_manifest::{Digest, Problem};
 pub use request::{Flags, Request, in_scope};
 use versions::Current;

@@ -3,7 +3,7 @@
 use time::OffsetDateTime;
 
 use crate::{
-    fleet::{Fleet, Group},
+    fleet::{Fleet, Group, ManagedBy},
     release::Supply,
     world::World,
 };
@@ -53,8 +53,13 @@ impl Request<'_> {
 
     /// Whether it is told to make or destroy this group by name, in the file or with `--group`.
     pub fn names(&self, group: &str) -> bool {
-        let is_in_file = self.fleet.groups.iter().any(|found| found.name == group);
+        let is_in_file = self.fleet.group(group).is_some_and(Group::is_applied);
         self.wants(group) || (self.covers(group) && (!self.scope.is_empty() || (self.destroys && is_in_file)))
+    }
+
+    /// The tool to which the file leaves this group.
+    pub fn tool(&self, group: &str) -> Option<ManagedBy> {
+        self.fleet.group(group).filter(|found| !found.is_applied()).map(|found| found.managed_by)
     }
 
     /// Whether the group is this file's to change. One without an owner is claimed only by a file that has it.
@@ -67,7 +72,8 @@ impl Request<'_> {
 
     /// Whether the whole group is to go.
     pub fn removes(&self, world: &World, group: &str) -> bool {
-        let is_asked = (self.flags.prune && self.covers(group)) || (self.destroys && self.names(group));
+        let is_pruned = self.flags.prune && self.covers(group) && self.tool(group).is_none();
+        let is_asked = is_pruned || (self.destroys && self.names(group));
         is_asked && !self.wants(group) && self.owns(world, group)
     }
 

@@ -112,7 +112,15 @@ pub(super) fn plan(world: &World, request: Request, kept: &BTreeMap<&str, Kept>,
 }
 
 fn note_left_alone(world: &World, request: Request, plan: &mut Plan) {
-    for (group, owned) in world.owned.iter().filter(|(it, _)| request.covers(it) && !request.may_change(world, it)) {
+    let is_left = |group: &str| request.covers(group) && !request.may_change(world, group);
+    for group in request.fleet.groups.iter().filter(|group| !group.is_applied() && is_left(&group.name)) {
+        let (name, tool) = (&group.name, group.managed_by);
+        plan.note(Some(name), format!("it is managed by {tool}, and is left alone; see `nodeprep export {tool}`"));
+        if world.of(name).template.is_some() && request.owns(world, name) {
+            plan.note(Some(name), format!("what `apply` made for it earlier stays, until `destroy --group {name}`"));
+        }
+    }
+    for (group, owned) in world.owned.iter().filter(|(it, _)| is_left(it) && request.tool(it).is_none()) {
         let why = match owned.owner() {
             _ if request.owns(world, group) => {
                 "it is not in the fleet file, and is left alone; `--prune` deletes it".into()

@@ -24,7 +24,8 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
         !found.members.is_empty() && found.launches.subnets.iter().any(|id| !wanted.subnets.contains(id))
     });
     let is_spent = leaves_subnet.then_some("its nodes leave a subnet");
-    let (image, current) = (image::choose(context, None)?, Current { in_use, may_hold: found.is_some(), is_spent });
+    let (image, current) =
+        (image::choose(context, None)?, Current { in_use, may_hold: found.is_some(), is_spent, release: None });
     let switch = versions::plan(context, group.clone(), &image, placed, current, plan)?;
     let (has_predecessor, no_roll) = (owned.group_refs().len() > usize::from(found.is_some()), request.flags.no_roll);
     if has_predecessor && no_roll {

@@ -2,17 +2,17 @@
 
 use serde_json::Value;
 
-use super::{Context, GroupError, Switch, history, image::Choice, placement::Placed, template, words};
+use super::{Context, GroupError, Switch, history, image, image::Choice, placement::Placed, template, words};
 use crate::{
     diff::{self, Difference},
     fleet::{Group, Kind},
     launch,
-    model::{TemplateRef, ec2::Version},
+    model::{TemplateRef, ec2::Version, eks::ImageRelease},
     names::HELD_TAG,
     plan::{Change, NewVersion, Op, Plan, Target, Verb, stored},
     release::Draft,
     user_data::Contents,
-    world::{Question, journal::Journal, version},
+    world::{Question, journal::Journal, releases::Releases, version},
 };
 
 const METADATA_TAGS: &str = "MetadataOptions.InstanceMetadataTags";
@@ -25,11 +25,13 @@ pub(super) struct Current<'a> {
     pub may_hold: bool,
     /// Why its nodes must be replaced even if it is as the file has it. A new version tells old nodes from new.
     pub is_spent: Option<&'static str>,
+    /// The release of EKS's image that its nodes have.
+    pub release: Option<&'a ImageRelease>,
 }
 
 impl<'a> Current<'a> {
     pub fn of(in_use: Option<&'a Version>) -> Self {
-        Self { in_use, may_hold: false, is_spent: None }
+        Self { in_use, may_hold: false, is_spent: None, release: None }
     }
 }
 
@@ -39,7 +41,7 @@ pub(super) fn plan<'a>(
     mut group: Group,
     image: &Choice,
     placed: Option<&Placed>,
-    Current { in_use, may_hold, is_spent }: Current<'a>,
+    Current { in_use, may_hold, is_spent, release }: Current<'a>,
     plan: &mut Plan,
 ) -> Result<Switch<'a>, GroupError> {
     let Context { owned, supply, request, .. } = context;
@@ -56,10 +58,16 @@ pub(super) fn plan<'a>(
         found.extend(is_spent.filter(|_| Some(version) == in_use).map(Into::into));
         found
     };
+    // A move to another of EKS's images gets a version of its own, so that it is in the history.
+    let new = image.from_eks.as_ref().map(|(_, new)| new.clone());
+    let releases = Releases { old: release.filter(|old| new.as_ref().is_some_and(|new| new != *old)).cloned(), new };
+    let fits = |version: &&Version| differences(version, &draft).is_empty();
     // The latest fits if an earlier apply made it and was cut off.
-    let mut to = in_use.into_iter().chain(latest).find(|version| differences(version, &draft).is_empty());
+    let mut to = in_use.into_iter().chain(latest).filter(fits).find(|it| releases.missing_from(it).is_none());
     let mut details =
         in_use.or(latest).map_or_else(|| words::first_version(&draft, &data), |it| differences(it, &draft));
+    details.extend(releases.change());
+    image::note_skew(context, image, plan);
     // A newer nodeprep's agent is no change of the group's settings.
     let is_as_file = |version: &&Version| {
         let mut draft = draft.clone();
@@ -68,7 +76,7 @@ pub(super) fn plan<'a>(
         }
         differences(version, &draft).is_empty()
     };
-    let held = owned.held().find(is_as_file).filter(|_| may_hold && !request.flags.again && to != in_use);
+    let held = owned.held().find(is_as_file).filter(|_| may_hold && !request.flags.again && !in_use.iter().any(fits));
     if let Some((bad, good)) = held.zip(in_use) {
         let (bad, number) = (bad.number, good.number);
         let note = format!(
@@ -76,7 +84,7 @@ pub(super) fn plan<'a>(
         );
         plan.note(context.name(), note);
         plan.held.insert(group.name.clone());
-        (to, details) = (in_use, Vec::new());
+        (to, details) = (in_use, Vec::from_iter(releases.change()));
         manifest = version::contents(good).and_then(|contents| contents.settings.digest).unwrap_or(manifest);
     } else {
         plan.stored.extend(stored::items(&draft, &supply.signer));
@@ -116,6 +124,7 @@ pub(super) fn plan<'a>(
             data,
             image_family: image.family.clone(),
             follows: owned.journal().and_then(Journal::last_good).or(in_use.map(|version| version.number)),
+            releases,
             draft,
             envelope,
         };

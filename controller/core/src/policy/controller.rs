@@ -7,12 +7,25 @@ use serde_json::{Value, json};
 
 use super::scope::{MOST_LISTED, Scope, equals};
 use crate::{
-    fleet::{Fleet, Group, KeySource, Kind, Placement},
-    names::{self},
+    fleet::{Fleet, Group, KeySource, Kind, ManagedBy, Placement},
+    names,
 };
 
 fn has_canary(group: &Group) -> bool {
-    group.kind != Kind::Template && group.compute.canary > 0
+    match group.is_applied() {
+        true => group.kind != Kind::Template && group.compute.canary > 0,
+        // For `nodeprep canary`.
+        false => group.compute.node_role.is_some() && group.managed_by != ManagedBy::AutoMode,
+    }
+}
+
+/// Whether `apply` makes it, and as this kind.
+fn is(group: &Group, kind: Kind) -> bool {
+    group.is_applied() && group.kind == kind
+}
+
+fn launches(group: &Group) -> bool {
+    is(group, Kind::Managed) || is(group, Kind::SelfManaged) || has_canary(group)
 }
 
 impl Scope<'_> {
@@ -37,7 +50,12 @@ impl Scope<'_> {
             self.arn("eks", &format!("access-entry/{cluster}/*")),
         ];
         self.allow("ReadCluster", &["eks DescribeAccessEntry DescribeCluster DescribeNodegroup DescribeUpdate ListAccessEntries ListAddons ListNodegroups ListUpdates"], &resources, Value::Null);
-        self.allow_ours("ReadConsoles", &["ec2 GetConsoleOutput"], &[self.arn("ec2", "instance/*")], "ResourceTag");
+        // Those of every instance of the cluster, whoever has launched it.
+        let by_name = names::CLUSTER_TAGS.map(|tag| equals(&format!("aws:ResourceTag/{tag}"), json!(cluster)));
+        let by_key = json!({ "Null": { format!("aws:ResourceTag/{}", names::membership_tag(cluster)): "false" } });
+        for condition in by_name.into_iter().chain([by_key]) {
+            self.allow("ReadConsoles", &["ec2 GetConsoleOutput"], &[self.arn("ec2", "instance/*")], condition);
+        }
         if self.any(|group| group.ami.is_none()) {
             let parameters = ["eks", "canonical", "bottlerocket"]
                 .map(|owner| format!("arn:{}:ssm:{}::parameter/aws/service/{owner}/*", self.partition, self.region));
@@ -63,7 +81,7 @@ impl Scope<'_> {
         self.allow_ours("ChangeOwnTemplates", &changes, &resources, "ResourceTag");
         let on_create = json!(["CreateLaunchTemplate", "CreatePlacementGroup", "RunInstances"]);
         self.allow("TagOnCreate", &["ec2 CreateTags"], &[self.arn("ec2", "*")], equals("ec2:CreateAction", on_create));
-        if self.any(|group| group.kind != Kind::Template) {
+        if self.any(launches) {
             // EKS and Auto Scaling try a launch with the caller's own rights. Images, snapshots and
             // shared subnets are of other accounts.
             let kinds = [
@@ -104,11 +122,11 @@ impl Scope<'_> {
         let mut creates = Vec::new();
         let mut linked = Vec::new();
         // Without the cluster's API, or with a new role, a self-managed group's canary is a node group too.
-        if self.any(|group| group.kind == Kind::Managed || has_canary(group)) {
+        if self.any(|group| is(group, Kind::Managed) || has_canary(group)) {
             creates.push("eks CreateNodegroup TagResource");
             linked.extend(["eks-nodegroup.amazonaws.com", "autoscaling.amazonaws.com"]);
         }
-        let managed = self.groups.iter().filter(|group| group.kind == Kind::Managed).map(|group| &group.name);
+        let managed = self.groups.iter().filter(|group| is(group, Kind::Managed)).map(|group| &group.name);
         // A successor has a number after the name.
         let names =
             Vec::from_iter(managed.flat_map(|name| [name.clone(), format!("{}-?", &name[..name.len().min(61)])]));
@@ -119,9 +137,9 @@ impl Scope<'_> {
             let actions = ["autoscaling CreateOrUpdateTags DeleteTags TerminateInstanceInAutoScalingGroup"];
             self.allow("TagAndShrinkManagedGroups", &actions, &scaling(self, "eks-"), condition);
         }
-        if self.any(|group| group.kind == Kind::SelfManaged) {
+        if self.any(|group| is(group, Kind::SelfManaged)) {
             creates.push("eks TagResource");
-            self.allow_entries("NodeAccess", &self.roles(&[Kind::SelfManaged]), "EC2_LINUX");
+            self.allow_entries("NodeAccess", &self.roles(|group| is(group, Kind::SelfManaged)), "EC2_LINUX");
             linked.push("autoscaling.amazonaws.com");
             self.allow_ours(
                 "CreateScalingGroups",
@@ -168,7 +186,7 @@ impl Scope<'_> {
         // Who has a role decides whether its access entry may go, also for a role that the file no longer names.
         let all = [self.arn("iam", "instance-profile/*"), self.arn("iam", "role/*")];
         self.allow("ReadProfiles", &["iam GetInstanceProfile ListInstanceProfilesForRole"], &all, Value::Null);
-        let mut roles = self.roles(&[Kind::Managed, Kind::SelfManaged]);
+        let mut roles = self.roles(launches);
         if let Some(mode) = &self.fleet.cluster.auto_mode {
             roles.extend(mode.node_role.clone());
             self.allow("AutoMode", &["eks UpdateClusterConfig"], &[the_cluster], Value::Null);

@@ -6,7 +6,7 @@ use nodeprep_manifest::region;
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::{Fleet, Group, Kind},
+    fleet::{Fleet, Group},
     json::pruned,
     names::{CLUSTER_TAG, OWNER_TAG},
 };
@@ -108,11 +108,7 @@ impl<'a> Scope<'a> {
         super::document(&self.statements)
     }
 
-    pub fn roles(&self, kinds: &[Kind]) -> Vec<String> {
-        self.groups
-            .iter()
-            .filter(|group| kinds.contains(&group.kind))
-            .filter_map(|group| group.compute.node_role.clone())
-            .collect()
+    pub fn roles(&self, of: impl Fn(&Group) -> bool) -> Vec<String> {
+        self.groups.iter().filter(|group| of(group)).filter_map(|group| group.compute.node_role.clone()).collect()
     }
 }

@@ -24,7 +24,7 @@ use nodeprep_manifest::{
     store::Address,
     text,
 };
-pub use read::read;
+pub use read::{read, read_hook};
 use serde_json::Value;
 
 /// EC2's limit, before base64.

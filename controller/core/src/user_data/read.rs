@@ -21,17 +21,27 @@ pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
     let Ok(mail) = mailparse::parse_mail(source.trim_start().as_bytes()) else { return Ok(None) };
     let bodies = |kind: &'static str| mail.parts().filter(move |part| part.ctype.mimetype == kind).filter_map(body);
     let Some(hook) = bodies("text/cloud-boothook").find(|body| body.contains(MARK)) else { return Ok(None) };
+    let node_config =
+        bodies(NODE_CONFIG_TYPE).find_map(|body| serde_json::from_slice(&unwrapped(body.as_bytes())).ok());
+    Ok(read_hook(&hook)?.map(|contents| Contents { node_config, ..contents }))
+}
+
+/// The same for the boothook alone, or for a command that was made of it.
+pub fn read_hook(hook: &str) -> Result<Option<Contents>, Problem> {
+    if !hook.contains(MARK) {
+        return Ok(None);
+    }
     let damaged = |why: String| Problem::new(format!("the user data is damaged: {why}"), "build it again");
-    let file = |path: &str| delivered(&hook, path).ok_or_else(|| damaged(format!("it does not deliver {path}")));
+    let file = |path: &str| delivered(hook, path).ok_or_else(|| damaged(format!("it does not deliver {path}")));
     Ok(Some(Contents {
         settings: toml::from_str(&file(paths::SETTINGS)?).map_err(|error| damaged(error.message().into()))?,
         keys: PublicKey::read_all(file(paths::DELIVERED_KEYS)?.as_bytes()).map_err(|problem| damaged(problem.what))?,
-        envelope: delivered(&hook, paths::DELIVERED_MANIFEST),
-        pull: pull(&hook),
-        fetch_ca: delivered(&hook, paths::FETCH_CA),
+        envelope: delivered(hook, paths::DELIVERED_MANIFEST),
+        pull: pull(hook),
+        fetch_ca: delivered(hook, paths::FETCH_CA),
         proxies_eks_part: hook.contains("\nfile=/etc/systemd/system/cloud-final.service.d/"),
         bottlerocket: None,
-        node_config: bodies(NODE_CONFIG_TYPE).find_map(|body| serde_json::from_slice(&unwrapped(body.as_bytes())).ok()),
+        node_config: None,
     }))
 }
 

@@ -3,6 +3,7 @@
 pub mod journal;
 mod owned;
 mod question;
+pub mod releases;
 mod sorting;
 pub mod version;
 

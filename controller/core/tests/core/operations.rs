@@ -215,7 +215,7 @@ impl Run<'_> {
         let (name, draft, mut data) = (&wanted.template_name, &wanted.draft, wanted.data.clone());
         data["UserData"] = text::base64(draft.sign(&KEY).unwrap().user_data).into();
         let description = version::description(draft.digest, &data, wanted.image_family.as_deref())
-            + &history::note_of(wanted.follows);
+            + &history::note_of(wanted.follows, &wanted.releases);
         let id = format!("lt-{name}");
         if self.world.of(group).template.as_ref().is_none_or(|found| found.id != id) {
             self.world.add_template(Template {

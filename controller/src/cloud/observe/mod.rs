@@ -1,6 +1,7 @@
 //! Reads all that a plan rests on into plain values. Calls that do not depend on each other run at once.
 
 mod answers;
+mod inventory;
 mod pool;
 mod referred;
 
@@ -8,10 +9,15 @@ use std::collections::BTreeSet;
 
 pub use answers::answer;
 use futures_util::future::{join_all, try_join_all};
+pub use inventory::inventory;
 use nodeprep_aws::Aws;
 use nodeprep_core::{
     Error, Result,
-    model::{ec2::Version, eks::Cluster, kubernetes::Right},
+    model::{
+        ec2::{Image, Version},
+        eks::Cluster,
+        kubernetes::Right,
+    },
     names::CLUSTER_TAG,
     world::{Found, Inside, World, version},
 };
@@ -56,6 +62,11 @@ pub async fn manifests(aws: &Aws, versions: impl Iterator<Item = &Version>) -> F
         versions.filter_map(|version| version::contents(version)?.settings.manifest).collect();
     let read = async |place: String| Some((place.clone(), stored(aws, &place.parse().ok()?).await.ok()??));
     join_all(places.into_iter().map(read)).await.into_iter().flatten().collect()
+}
+
+/// Those of these images that can be read.
+pub async fn images(aws: &Aws, ids: impl IntoIterator<Item = impl ToString>) -> Found<Image> {
+    look_up(ids, async |id| Ok(aws.image(id).await.ok().flatten())).await.unwrap_or_default()
 }
 
 /// The cluster and what is in it, without what that refers to.

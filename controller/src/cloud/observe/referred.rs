@@ -33,12 +33,14 @@ pub async fn world(aws: &Aws, fleet: &Fleet, groups: &[&Group]) -> Result<World>
     let routes = look_up(vpcs, async |vpc| Ok(aws.routes(vpc).await.ok())).await?;
     let is_public = |(id, subnet): &(&String, &Subnet)| routes.get(&subnet.vpc).is_some_and(|vpc| vpc.is_public(id));
     world.referred.stranding_subnets = unmapped.filter(is_public).map(|(id, _)| id.clone()).collect();
-    // Which image a group needs depends on its instance types.
+    // Which image a group needs depends on its instance types, and on the Kubernetes version of the one that it has.
+    let named = groups.iter().filter_map(|group| group.ami.clone().or_else(|| image::earlier(&world, group)));
+    world.referred.images = look_up(named, async |id| aws.image(id).await).await?;
     let parameters = groups.iter().flat_map(|group| image::parameters(&world, group));
     world.referred.parameters = look_up(parameters, async |name| aws.parameter(name).await).await?;
-    let looked_up = world.referred.parameters.values().filter(|value| value.starts_with("ami-")).cloned();
-    let named = groups.iter().filter_map(|group| group.ami.clone().or_else(|| image::kept(&world, group)));
-    world.referred.images = look_up(named.chain(looked_up), async |id| aws.image(id).await).await?;
+    let is_new = |value: &&String| value.starts_with("ami-") && !world.referred.images.contains_key(*value);
+    let looked_up = look_up(world.referred.parameters.values().filter(is_new), async |id| aws.image(id).await).await?;
+    world.referred.images.extend(looked_up);
     Ok(world)
 }
 

@@ -19,12 +19,19 @@ impl Session<'_> {
         let names = self.names(&world)?;
         let pairs = names.iter().flat_map(|group| history::latest(&world, group, limit));
         let versions = pairs.flat_map(|(version, earlier)| earlier.into_iter().chain([version]));
-        world.referred.manifests = observe::manifests(self.aws, versions).await;
+        let versions = Vec::from_iter(versions);
+        let images = observe::images(self.aws, versions.iter().filter_map(|version| version.data["ImageId"].as_str()));
+        (world.referred.manifests, world.referred.images) =
+            tokio::join!(observe::manifests(self.aws, versions.iter().copied()), images);
 
         let (mut texts, mut groups) = (Vec::new(), Vec::new());
         for name in &names {
             let entries = history::entries(&world, name, limit);
+            let is_exported = self.fleet.group(name).is_some_and(|group| !group.is_applied());
             let body = match world.of(name).versions.len() - entries.len() {
+                _ if entries.is_empty() && is_exported => {
+                    "Another tool launches it, so its history is that of its export.\n".into()
+                }
                 _ if entries.is_empty() => "It has no launch template of nodeprep's yet.\n".into(),
                 0 => rows(&entries),
                 more => format!("{}and {more} earlier; see `--limit`\n", rows(&entries)),

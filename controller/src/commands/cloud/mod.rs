@@ -3,6 +3,7 @@
 mod change;
 mod diagnose;
 mod history;
+pub mod import;
 mod planning;
 mod publish;
 mod session;
@@ -15,11 +16,12 @@ use std::{path::PathBuf, time::Duration};
 
 use super::load_at;
 use nodeprep_core::{
-    Result, fleet,
-    fleet::{Group, Kind},
-    planner::{Flags, in_scope},
+    Error, Result,
+    diagnostics::Diagnostics,
+    fleet::{self, Fleet, Group, ManagedBy},
+    planner::{self, Flags, in_scope},
 };
-use nodeprep_manifest::text::count;
+use nodeprep_manifest::{rules, text::count};
 use planning::Goal;
 use session::Session;
 use time::OffsetDateTime;
@@ -80,7 +82,7 @@ pub enum Cloud {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Show each group's nodes, health, drift and placement
+    /// Show every node of the cluster by group: its manifest, image, health and drift
     Status(Key),
     /// List each group's versions, and what changed in each
     History {
@@ -89,10 +91,7 @@ pub enum Cloud {
         limit: std::num::NonZeroUsize,
     },
     /// Say why instances have not joined, from their consoles and from AWS
-    Diagnose {
-        /// One instance's id; by default all that nodeprep's templates have launched
-        instance: Option<String>,
-    },
+    Diagnose(diagnose::Diagnose),
     /// Upload the agent and manifests that `build`'s user data refers to, and nothing else
     Publish {
         #[command(flatten)]
@@ -171,6 +170,10 @@ impl Cloud {
             matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish { .. } | Self::Canary { .. });
         let (mut fleet, mut found) = match self {
             _ if builds => load(common, true)?,
+            Self::Diagnose(diagnose::Diagnose { cluster: Some(name), .. }) => {
+                rules::cluster_name(name.trim()).map_err(Error::Invalid)?;
+                (Fleet::of_cluster(name.trim()), Diagnostics::default())
+            }
             // Nothing has to be unexpired to be deleted.
             Self::Destroy { .. } => load_at(common, OffsetDateTime::UNIX_EPOCH, false)?,
             _ => {
@@ -178,21 +181,36 @@ impl Cloud {
                 fleet::load_leniently(&common.file, common.options(OffsetDateTime::now_utc(), with_trust))?
             }
         };
-        if let Self::Canary { .. } = self {
-            fleet.groups.iter_mut().for_each(make_provable);
-        }
         // A file that only sets Auto Mode does not mean a group called `default`.
         let has_auto_mode = fleet.cluster.auto_mode.is_some();
         fleet.groups.retain(|group| !(group.is_implied && has_auto_mode && group.compute.instance_types.is_empty()));
         let returning: Vec<Group> = common.groups.iter().map(|name| fleet.group_or_blank(name)).collect();
+        let provable: Vec<Group>;
         let mut groups = match self {
             Self::Destroy { .. } | Self::Unlock { .. } => Vec::new(),
             Self::Rollback { .. } if !returning.is_empty() => returning.iter().collect(),
-            Self::Publish { .. } | Self::Canary { .. } => fleet.select(&common.groups)?,
+            Self::Publish { .. } => fleet.select(&common.groups)?,
+            Self::Canary { .. } => {
+                let chosen = fleet.select(&common.groups)?.into_iter();
+                let chosen = chosen.filter(|group| group.managed_by != ManagedBy::AutoMode);
+                provable = chosen.map(|group| planner::provable(&fleet, group)).collect();
+                if provable.is_empty() {
+                    return Err(Error::invalid(
+                        "there is no group to prove",
+                        "Auto Mode runs no agent, so name another",
+                    ));
+                }
+                provable.iter().collect()
+            }
             Self::Plan { args, .. } | Self::Apply { args, .. } if !args.prune => fleet.select(&common.groups)?,
             // These also know groups that are only on AWS.
             _ => fleet.groups.iter().filter(|group| in_scope(&common.groups, &group.name)).collect(),
         };
+        if let Some(group) = groups.iter().find(|group| !group.is_applied() && matches!(self, Self::Rollback { .. })) {
+            let what = format!("group `{}` is managed by {}", group.name, group.managed_by);
+            return Err(Error::invalid(what, "revert the fleet file, export it, and give that to the tool"));
+        }
+        groups.retain(|group| group.is_applied() || matches!(self, Self::Publish { .. } | Self::Canary { .. }));
         groups.sort_by_key(|group| common.groups.iter().position(|name| *name == group.name));
         let is_sound = found.errors() == 0;
         if builds {
@@ -224,19 +242,11 @@ impl Cloud {
                 Self::Plan { args, exit_code } => return session.plan(args, *exit_code).await,
                 Self::Status(key) => return session.status(key).await,
                 Self::History { limit } => return session.history(limit.get()).await,
-                Self::Diagnose { instance } => return session.diagnose(instance.as_deref()).await,
+                Self::Diagnose(args) => return session.diagnose(args).await,
                 Self::Publish { key, out } => return session.publish(key, out.as_deref()).await,
                 Self::Unlock { yes } => return session.unlock(*yes).await,
             };
             session.change(goal, &consent).await
         }))
-    }
-}
-
-/// A canary that is asked for by name has at least one node. A mere template's is a managed group, with the same manifest.
-fn make_provable(group: &mut Group) {
-    group.compute.canary = group.compute.canary.max(1);
-    if group.kind == Kind::Template {
-        (group.kind, group.compute.instance_profile) = (Kind::Managed, None);
     }
 }

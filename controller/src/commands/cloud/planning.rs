@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nodeprep_core::{
-    Error, Result,
+    Error, Result, export,
     fleet::Kind,
     plan::{Plan, show},
     planner::{
@@ -118,14 +118,17 @@ impl Session<'_> {
     fn supply(&self, goal: Goal<'_>, signer: PublicKey, world: &World) -> Result<Supply> {
         let mut cluster = self.fleet.cluster.completed(&world.region, &world.cluster);
         // A canary that is asked for by name proves what `build` and `export` sign, and they look nothing up unasked.
-        if matches!(goal, Goal::Canary(_)) && self.fleet.missing_for(self.groups).is_none() {
+        let signed = Vec::from_iter(
+            self.groups.iter().flat_map(|it| self.fleet.group(&it.name)).flat_map(|it| export::needs(self.fleet, it)),
+        );
+        if matches!(goal, Goal::Canary(_)) && self.fleet.missing_for(&Vec::from_iter(&signed)).is_none() {
             cluster.private_endpoint = self.fleet.cluster.private_endpoint;
         }
         Ok(Supply { cluster, ..Supply::new(self.fleet, self.groups, signer).map_err(Error::Invalid)? })
     }
 
     fn differs_from_apply(&self, supply: &Supply, world: &World) -> bool {
-        let has_proxy = self.groups.iter().any(|group| group.manifest.proxy.is_some());
+        let has_proxy = self.groups.iter().any(|group| group.is_applied() && group.manifest.proxy.is_some());
         has_proxy && supply.cluster.private_endpoint.is_none() && world.cluster.has_private_endpoint
     }
 

@@ -7,6 +7,7 @@ use nodeprep_core::{
     Error, Result,
     diagnostics::suggest,
     fleet::{Fleet, Group, KeySource},
+    inventory::Host,
     planner::in_scope,
     signer,
     world::World,
@@ -40,17 +41,22 @@ impl Session<'_> {
 
     /// The groups in scope: those of the file, and those that are only on AWS.
     pub fn names(&self, world: &World) -> Result<Vec<String>> {
-        let all = self.fleet.groups.iter().map(|group| &group.name).chain(world.owned.keys());
-        let names: BTreeSet<&String> = all.filter(|name| in_scope(&self.common.groups, name)).collect();
-        if let Some(unknown) = self.common.groups.iter().find(|name| !names.contains(name)) {
-            let known = self.fleet.groups.iter().map(|group| &group.name).chain(world.owned.keys()).map(String::as_str);
-            let remedy = suggest(unknown, &Vec::from_iter(known.collect::<BTreeSet<_>>()));
+        self.names_with(world, &[])
+    }
+
+    /// The same, and those that only running `hosts` name.
+    pub fn names_with(&self, world: &World, hosts: &[Host]) -> Result<Vec<String>> {
+        let known = self.fleet.groups.iter().map(|group| &group.name).chain(world.owned.keys()).map(String::as_str);
+        let of_hosts = hosts.iter().filter(|host| host.is_running()).filter_map(|host| host.group(world, self.fleet));
+        let names: BTreeSet<&str> = known.chain(of_hosts).collect();
+        if let Some(unknown) = self.common.groups.iter().find(|name| !names.contains(name.as_str())) {
+            let remedy = suggest(unknown, &Vec::from_iter(names));
             return Err(Error::invalid(
                 format!("neither the fleet file nor the cluster has a group `{unknown}`"),
                 remedy,
             ));
         }
-        Ok(names.into_iter().cloned().collect())
+        Ok(names.into_iter().filter(|name| in_scope(&self.common.groups, name)).map(Into::into).collect())
     }
 
     /// The signer. A pull request's pipeline has no private key; but with one trusted key, that is known anyway.

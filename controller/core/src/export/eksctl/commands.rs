@@ -3,6 +3,8 @@
 //! eksctl runs commands once, at the end of the first boot. What the boothook writes persists, the
 //! gate and the agent's unit included, so later boots need no user data.
 
+use std::collections::BTreeSet;
+
 use nodeprep_manifest::{image::Join, layout::paths, text};
 use serde_json::{Value, json};
 
@@ -67,10 +69,15 @@ fn bottlerocket(group: &Group, user_data: &str, findings: &mut Findings) -> Valu
             "it sets that itself",
         );
     }
+    // It refuses the setting for a self-managed group, and the field for a managed one with `ami`.
+    let max_pods = (group.kind == Kind::SelfManaged).then(|| take("max-pods"));
     if group.kind != Kind::SelfManaged && group.ami.is_some() && !group.registration.taints.is_empty() {
         let what =
             "eksctl leaves a custom Bottlerocket image's `taints` to EKS, which sets them only after a node has joined";
         findings.warn(group, what, "make the group self-managed if no other pod may land there first");
     }
-    json!({ "labels": take("node-labels"), "bottlerocket": { "settings": document["settings"] } })
+    let keys = BTreeSet::from_iter(group.registration.taints.iter().map(|taint| &taint.key));
+    let loses_taint = group.kind == Kind::SelfManaged && keys.len() < group.registration.taints.len();
+    findings.cannot_carry(loses_taint, group, "taints", "it gives Bottlerocket one taint for each key");
+    json!({ "labels": take("node-labels"), "maxPodsPerNode": max_pods, "bottlerocket": { "settings": document["settings"] } })
 }

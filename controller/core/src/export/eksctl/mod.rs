@@ -16,7 +16,7 @@ use super::{
     },
 };
 use crate::{
-    fleet::{Capacity, Group, Kind, Strategy, Volume},
+    fleet::{Capacity, Fleet, Group, Kind, Strategy, Volume},
     json::{merge, pruned},
     launch::{
         dated, {self},
@@ -41,7 +41,7 @@ const NOTES: Notes = &[
 ];
 
 /// eksctl finds its nodes by two labels, which it cannot set where the agent calls `bootstrap.sh`.
-fn adapt(group: &Group) -> Group {
+fn adapt(_: &Fleet, group: &Group, _: bool) -> Group {
     if !agent_bootstraps(group) {
         return joined_by_others(group);
     }
@@ -81,6 +81,10 @@ fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
     });
     if let Some(mode) = cluster.auto_mode.as_ref().filter(|_| job.is_whole) {
         top["autoModeConfig"] = pruned(json!({ "enabled": mode.enabled, "nodeRoleARN": mode.node_role }));
+        let what = "`eksctl create nodegroup` does not apply `cluster.auto_mode`";
+        findings
+            .diagnostics()
+            .warn(cluster.at, Problem::new(what, "also run `eksctl update auto-mode-config -f cluster.yaml`"));
         // Without the list, eksctl would make both pools.
         mode.enabled.then(|| top["autoModeConfig"]["nodePools"] = json!(mode.node_pools));
     }
@@ -95,7 +99,12 @@ fn refuse(group: &Group, findings: &mut Findings) {
     findings.need_ubuntu_image(group);
     findings.no_canary(group);
     findings.no_raw_template(group);
-    findings.no_strategy(!is_managed, group, "it replaces no instance of a self-managed group");
+    findings.no_own_roll(group);
+    findings.no_own_version(group);
+    for (name, _) in compute.volumes.iter().filter(|(_, volume)| volume.size_gib.is_none()) {
+        let remedy = "it would ask for 80 GiB whatever the snapshot holds, so give the size";
+        findings.need(true, group, &format!("volumes.{name}.size_gib"), remedy);
+    }
     if !made_of(&group.name, "-") {
         findings.error(group.at, group, "eksctl takes only letters, digits and `-` in a name", "rename the group");
     }
@@ -153,7 +162,7 @@ fn node_group(job: &Job, group: &Group, findings: &mut Findings) -> Value {
         "tags": compute.tags,
         "asgSuspendProcesses": (group.kind == Kind::SelfManaged).then_some(["AZRebalance"]),
     });
-    merge(&mut entry, &volume(None, &compute.root_volume));
+    merge(&mut entry, &volume(None, &findings.no_fast_root(group)));
     merge(&mut entry, &purchase(group));
     merge(&mut entry, &commands::of(group, &job.release(group).user_data, findings));
     pruned(entry)

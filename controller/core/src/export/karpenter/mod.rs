@@ -1,27 +1,28 @@
 //! Karpenter's EC2NodeClass and NodePool.
 
 mod bottlerocket;
+pub mod kubelet;
 pub mod pool;
 pub mod raw;
 
 use nodeprep_manifest::{
-    MaxPods, Os,
+    Os,
     kubelet::{Effect, Taint},
 };
 use raw::{Object, Raw};
 use serde_json::{Value, json};
 
 use super::{
-    Findings, Format, IMAGE_GIB, Job, agent_bootstraps,
+    Findings, Format, IMAGE_GIB, Job, agent_bootstraps, counts_instance_store,
     findings::comment,
     folder::{File, PATCH},
-    instance_store, joined_by_others,
+    joined_by_others,
     yaml::{
         Notes, {self},
     },
 };
 use crate::{
-    fleet::{Group, Kind, Volume},
+    fleet::{Fleet, Group, Kind, Volume},
     json::{merge, pruned},
     launch::{
         dated, {self},
@@ -37,22 +38,6 @@ pub const FORMAT: Format = Format {
     write,
 };
 
-/// What Karpenter must know of kubelet's settings to tell what fits on a node. Its own values would win.
-const KUBELET_FIELDS: [&str; 12] = [
-    "clusterDNS",
-    "cpuCFSQuota",
-    "evictionHard",
-    "evictionMaxPodGracePeriod",
-    "evictionSoft",
-    "evictionSoftGracePeriod",
-    "imageGCHighThresholdPercent",
-    "imageGCLowThresholdPercent",
-    "kubeReserved",
-    "maxPods",
-    "podsPerCore",
-    "systemReserved",
-];
-
 const NOTES: Notes = &[
     ("annotations.kustomize.toolkit.fluxcd.io/substitute", "The user data's variables are the node's, not Flux's."),
     ("spec.securityGroupSelectorTerms", "EKS tags the cluster's own security group with its name."),
@@ -63,7 +48,7 @@ const NOTES: Notes = &[
 ];
 
 /// Where the agent calls `bootstrap.sh`, Karpenter must add nothing, and then expects its taint from us.
-fn adapt(group: &Group) -> Group {
+fn adapt(_: &Fleet, group: &Group, _: bool) -> Group {
     if !agent_bootstraps(group) {
         return joined_by_others(group);
     }
@@ -93,13 +78,16 @@ fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
         }
         let usage = format!("kubectl patch ec2nodeclass NAME --type merge --patch-file {}/{PATCH}", group.name);
         let opening = [
-            findings.opening(&["For a class of your own, whose userData it replaces:", &usage]),
+            findings.opening(&[
+                "For a class of your own, whose userData, kubelet and instanceStorePolicy it replaces:",
+                &usage,
+            ]),
             findings.introduction(job, group),
         ];
         files.push(File::of_group(
             group,
             PATCH,
-            comment("#", &opening.concat()) + &yaml::write(&json!({ "spec": patch }), NOTES),
+            comment("#", &opening.concat()) + &yaml::write(&json!({ "spec": merge_patch(job, group, patch) }), NOTES),
         ));
     }
     files
@@ -108,25 +96,7 @@ fn write(job: &Job, findings: &mut Findings) -> Vec<File> {
 /// The part of a class that the user data depends on.
 fn patch(job: &Job, group: &Group, findings: &mut Findings) -> Value {
     let (manifest, Release { user_data, contents, .. }) = (&group.manifest, job.release(group));
-    // The user data has the escape hatches' values too.
-    let of_nodeadm = contents.node_config.as_ref().map_or(&Value::Null, |document| &document["spec"]["kubelet"]);
-    let mut kubelet = of_nodeadm["config"].as_object().unwrap_or(&manifest.kubelet.config).clone();
-    kubelet.retain(|key, _| KUBELET_FIELDS.contains(&key.as_str()));
-    if let Some(MaxPods::Count(count)) = manifest.kubelet.max_pods {
-        kubelet.insert("maxPods".into(), json!(count));
-    }
-    let of_bottlerocket = contents.bottlerocket.as_ref().and_then(|settings| settings["kubernetes"].get("max-pods"));
-    kubelet.extend(of_bottlerocket.map(|count| ("maxPods".into(), count.clone())));
-    let why = "it always sets a number, which wins over an expression";
-    let is_expression = of_nodeadm["maxPodsExpression"].as_str().is_some_and(|text| text.parse::<u32>().is_err());
-    findings.cannot_carry(is_expression, group, "node.kubelet.max_pods", why);
-    if manifest.hugepages.values().any(|count| *count > 0) {
-        let what = "Karpenter does not know that its nodes will have huge pages, and launches none for a pod that asks for them";
-        findings.warn(group, what, "declare them as `capacity` in a NodeOverlay");
-    }
-    // Without kubelet's directory on it, the array is no ephemeral storage.
-    let is_counted =
-        instance_store(group).is_some_and(|(_, disk)| disk.bind.iter().any(|path| path == "/var/lib/kubelet"));
+    let (kubelet, is_counted) = (kubelet::settings(group, contents, findings), counts_instance_store(group));
     let family = match manifest.os {
         Os::Al2023 => "AL2023",
         Os::Bottlerocket => "Bottlerocket",
@@ -147,9 +117,24 @@ fn patch(job: &Job, group: &Group, findings: &mut Findings) -> Value {
     }))
 }
 
+/// A merge patch keeps whatever it does not name, so what the file has dropped is named with a null.
+fn merge_patch(job: &Job, group: &Group, mut patch: Value) -> Value {
+    patch["kubelet"] = kubelet::with_nulls(&patch["kubelet"]);
+    patch["instanceStorePolicy"] = patch["instanceStorePolicy"].take();
+    // A class's volumes are its owner's, until a patch has once replaced them.
+    let earlier = std::fs::read_to_string(job.out.join(&group.name).join(PATCH)).unwrap_or_default();
+    if earlier.lines().any(|line| line == "  blockDeviceMappings:") {
+        patch["blockDeviceMappings"] = pruned(mappings(group).into());
+    }
+    patch
+}
+
 fn class(job: &Job, group: &Group, patch: &Value, raw: &Raw, findings: &mut Findings) -> Value {
     let compute = &group.compute;
     let mut spec = pool::class_spec(group, compute.node_role.as_deref(), raw, findings);
+    let (has_terms, why) = (raw.has("amiSelectorTerms"), "`raw.karpenter.amiSelectorTerms` chooses the image");
+    findings.cannot_carry(has_terms && compute.release.is_some(), group, "release", why);
+    findings.cannot_carry(has_terms && compute.kubernetes_version.is_some(), group, "kubernetes_version", why);
     merge(&mut spec, patch);
     let own = json!({
         "amiSelectorTerms": (!raw.has("amiSelectorTerms")).then(|| [image(group, findings)]),
@@ -188,6 +173,7 @@ fn image(group: &Group, findings: &mut Findings) -> Value {
         "ami",
         "EKS has no Ubuntu image, so name one of Canonical's or your own",
     );
+    findings.no_own_version(group);
     if group.compute.release.is_none() {
         let what = "Karpenter will replace its nodes whenever AWS publishes a new image";
         findings.warn(group, what, "pin one with `ami` or `release`, or say `release = \"latest\"`");

@@ -102,15 +102,47 @@ pub fn node_pool(group: &Group, class: &Value, api: &str, raw: &Raw, findings: &
         let what = "a NodePool keeps no nodes that no pod needs, so `size.min` and `size.desired` have no effect there";
         findings.warn(group, what, "set `size.min = 0`, or a fixed `raw.karpenter.replicas`");
     }
+    let replicas = raw.of(Object::NodePool)["replicas"].as_i64().map(|count| count.min(100_000) as i32);
+    // A static pool starts a node before it ends one, and the limit counts both.
+    let least_limit = replicas.map(|count| count + compute.max_unavailable.of(count));
+    if let Some(count) = replicas {
+        check_static(group, count, raw, findings);
+    }
     let mut labels = group.registration.labels.clone();
     labels.insert(GROUP_LABEL.into(), group.name.clone());
     let mut spec = json!({
         "disruption": { "consolidateAfter": "0s", "budgets": [{ "nodes": compute.max_unavailable.to_string() }] },
-        "limits": { "nodes": is_sized.then_some(max) },
+        "limits": { "nodes": is_sized.then_some(max.max(least_limit.unwrap_or(0))) },
         "template": { "metadata": { "labels": labels }, "spec": node },
     });
     merge(&mut spec, &raw.of(Object::NodePool));
     pruned(
         json!({ "apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": { "name": name(&group.name) }, "spec": spec }),
     )
+}
+
+/// A pool with `replicas`.
+fn check_static(group: &Group, replicas: i32, raw: &Raw, findings: &mut Findings) {
+    let what =
+        "`raw.karpenter.replicas` works only with Karpenter's feature gate StaticCapacity, which is off by default";
+    findings.warn(group, what, "set `settings.featureGates.staticCapacity` in its Helm chart");
+    let limits = &raw.of(Object::NodePool)["limits"];
+    let limit = limits["nodes"].as_i64().or(limits["nodes"].as_str().and_then(|digits| digits.parse().ok()));
+    let has_others = limits.as_object().is_some_and(|all| all.keys().any(|key| key != "nodes"));
+    for (is_wrong, what, remedy) in [
+        (
+            raw.has("weight") || has_others,
+            "a pool with `replicas` takes no `weight`, and no limit but `nodes`",
+            "remove those",
+        ),
+        (
+            limit.is_some_and(|limit| limit <= replicas.into()),
+            "`limits.nodes` leaves no room to replace a node",
+            "raise it above `replicas`",
+        ),
+    ] {
+        if is_wrong {
+            findings.error(group.at, group, what, remedy);
+        }
+    }
 }

@@ -3,15 +3,17 @@
 //! A resource's arguments are JSON in Terraform's spelling, with [`Link`]s for what is known only
 //! when the tool runs.
 
+mod image;
 mod resources;
 mod template;
 
-pub use resources::stack;
+pub use resources::{adapt, stack};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::fleet::Group;
+use crate::{fleet::Group, json::pruned};
 
+const CLUSTER: &str = "this";
 /// The one key of a link's JSON. No key from a fleet file that gets here can be this.
 const LINK: &str = "\0";
 
@@ -19,6 +21,8 @@ const LINK: &str = "\0";
 pub enum Type {
     Cluster,
     Parameter,
+    /// Keeps the value that it was made with.
+    Pin,
     AccessEntry,
     Profile,
     PlacementGroup,
@@ -56,14 +60,22 @@ pub enum Link {
     Attribute(Type, String, String),
     /// Text, with a link's value between its two ends.
     Within(String, Box<Link>, String),
-    /// A file of the export, in base64.
-    File(String),
+    /// A group's user data, in base64.
+    UserData(String),
 }
 
 impl Link {
     fn value(&self) -> Value {
         json!({ LINK: self })
     }
+}
+
+fn resource(kind: Type, name: &str, arguments: Value) -> Resource {
+    Resource { kind, name: name.into(), arguments: pruned(arguments), comment: None, ignored: None }
+}
+
+fn link(kind: Type, name: &str, attribute: &str) -> Link {
+    Link::Attribute(kind, name.into(), attribute.into())
 }
 
 /// How an argument is written.

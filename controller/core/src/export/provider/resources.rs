@@ -10,19 +10,23 @@ use nodeprep_manifest::{
 };
 use serde_json::{Value, json};
 
-use super::{Link, Resource, Stack, Type, template};
+use super::{CLUSTER, Link, Resource, Stack, Type, image, image::Image, link, resource, template};
 use crate::{
-    export::{Findings, Job, folder::USER_DATA, role_name},
-    fleet::{Capacity, Group, Kind, Placement, Strategy},
-    json::pruned,
+    export::{Findings, Job, placeholders, role_name},
+    fleet::{Capacity, Fleet, Group, Kind, Placement, Strategy},
     launch::{
-        Hardware, Known, Processors, dated, minor_version, {self},
+        Hardware, Known, Processors, {self},
     },
 };
 
-const CLUSTER: &str = "this";
 /// How many instances a rack-level spread group runs in one zone.
 const SPREAD_PER_ZONE: i32 = 7;
+
+/// The group whose user data these resources launch. A template of the user's own has an image only with `ami`.
+pub fn adapt(fleet: &Fleet, group: &Group, user_data_only: bool) -> Group {
+    let is_pinned_by_export = !user_data_only && image::needs_pin(group);
+    placeholders::leave_open(fleet, Group { is_pinned_by_export, ..group.clone() })
+}
 
 /// `or` is the format's way out for a group that lacks a key.
 pub fn stack<'a>(job: &Job<'a>, findings: &mut Findings, or: &str) -> Stack<'a> {
@@ -42,18 +46,10 @@ pub fn stack<'a>(job: &Job<'a>, findings: &mut Findings, or: &str) -> Stack<'a> 
     }
     stack.groups.extend(job.groups.iter().map(|&group| (group, of_group(job, group, findings, or))));
     let all = stack.shared.iter_mut().chain(stack.groups.iter_mut().flat_map(|(_, resources)| resources));
-    for resource in all.filter(|resource| resource.kind != Type::Profile) {
+    for resource in all.filter(|resource| !matches!(resource.kind, Type::Profile | Type::Pin)) {
         cluster.region.iter().for_each(|region| resource.arguments["region"] = json!(region));
     }
     stack
-}
-
-fn resource(kind: Type, name: &str, arguments: Value) -> Resource {
-    Resource { kind, name: name.into(), arguments: pruned(arguments), comment: None, ignored: None }
-}
-
-fn link(kind: Type, name: &str, attribute: &str) -> Link {
-    Link::Attribute(kind, name.into(), attribute.into())
 }
 
 /// The provider keeps a map's length under `%`, and passes over every key that starts so.
@@ -97,23 +93,10 @@ fn of_group(job: &Job, group: &Group, findings: &mut Findings, or: &str) -> Vec<
             "name",
         )
     });
-    let mut look_up = |parameter: String| {
-        let name_link = parameter.split_once("{}").map(|(before, after)| {
-            Link::Within(before.into(), link(Type::Cluster, CLUSTER, "version").into(), after.into()).value()
-        });
-        add(resource(Type::Parameter, name, json!({ "name": name_link.unwrap_or(json!(parameter)) })), "insecure_value")
-    };
-    let parameter = hardware.parameter("{}", dated(group));
-    let (image, release) = match (&group.ami, group.kind, &compute.release) {
-        (None, Kind::SelfManaged, _) => (look_up(parameter), Value::Null),
-        (None, Kind::Managed, Some(_)) if dated(group).is_none() => {
-            (Value::Null, look_up(launch::release_parameter(&parameter)))
-        }
-        _ => (json!(group.ami), json!(dated(group))),
-    };
+    let image = image::plan(group, hardware, &mut resources, findings);
 
     let known = Known {
-        image,
+        image: image.id.clone(),
         root_device: group.manifest.os.image().root_device.into(),
         root_gib: None,
         other_devices: Vec::from_iter((group.manifest.os == Os::Bottlerocket).then(|| "/dev/xvda".into())),
@@ -125,12 +108,12 @@ fn of_group(job: &Job, group: &Group, findings: &mut Findings, or: &str) -> Vec<
         tags: tags(group),
     };
     let mut arguments = template::arguments(&launch::data(group, known));
-    let user_data = Link::File(format!("{name}/{USER_DATA}")).value();
+    let user_data = Link::UserData(name.clone()).value();
     let own = json!({ "name": launch::name(group), "update_default_version": true, "user_data": user_data, "tags": tags(group) });
     crate::json::merge(&mut arguments, &own);
     resources.push(resource(Type::Template, name, arguments));
     match group.kind {
-        Kind::Managed => resources.push(node_group(group, hardware, release)),
+        Kind::Managed => resources.push(node_group(group, hardware, image)),
         Kind::SelfManaged => resources.push(scaling_group(group)),
         Kind::Template => {}
     }
@@ -144,7 +127,7 @@ fn check(group: &Group, findings: &mut Findings, or: &str) {
     }
     findings.need_ubuntu_image(group);
     findings.no_canary(group);
-    findings.no_strategy(group.kind == Kind::SelfManaged, group, "it replaces no instance of a self-managed group");
+    findings.no_own_roll(group);
     for key in compute.tags.keys() {
         findings.cannot_carry(
             is_lost(key),
@@ -166,13 +149,6 @@ fn check(group: &Group, findings: &mut Findings, or: &str) {
         let what = "`efa` gets one interface, since an export does not look up how many network cards a type has";
         findings.warn(group, what, "for a type with more, list them in `raw.launch_template.NetworkInterfaces`");
     }
-    if group.kind == Kind::SelfManaged && group.ami.is_none() && compute.release.is_none() {
-        findings.warn(
-            group,
-            "its template will follow the newest image",
-            "pin one with `ami` or `release`, or say `release = \"latest\"`",
-        );
-    }
     if spread_room(group).is_some_and(|room| compute.size.max > room) {
         let what = "spread placement holds 7 instances for each zone, which is too few for `size.max`";
         findings.error(group.at, group, what, "lower it, add subnets in more zones, or use `partition`");
@@ -191,7 +167,7 @@ fn template_links(group: &Group) -> [Value; 2] {
     ["id", "latest_version"].map(|attribute| link(Type::Template, &group.name, attribute).value())
 }
 
-fn node_group(group: &Group, hardware: Hardware, release: Value) -> Resource {
+fn node_group(group: &Group, hardware: Hardware, image: Image) -> Resource {
     let (compute, [id, version]) = (&group.compute, template_links(group));
     let taint = |taint: &Taint| json!({ "key": taint.key, "value": (!taint.value.is_empty()).then_some(&taint.value), "effect": launch::eks_effect(taint.effect) });
     let is_full = spread_room(group).is_some_and(|room| {
@@ -202,12 +178,6 @@ fn node_group(group: &Group, hardware: Hardware, release: Value) -> Resource {
         Some(Strategy::Minimal) => Some("MINIMAL"),
         None => is_full.then_some("MINIMAL"),
     };
-    // A release is of one Kubernetes version. The latest is of the cluster's, and Bottlerocket's are of any.
-    let kubernetes = match dated(group) {
-        Some(release) => json!((group.manifest.os != Os::Bottlerocket).then(|| minor_version(release))),
-        None if release.is_null() => Value::Null,
-        None => link(Type::Cluster, CLUSTER, "version").value(),
-    };
     let arguments = json!({
         "cluster_name": group.manifest.cluster,
         "node_group_name": group.name,
@@ -215,9 +185,9 @@ fn node_group(group: &Group, hardware: Hardware, release: Value) -> Resource {
         "subnet_ids": compute.subnets,
         "instance_types": launch::own_instance_type(group).is_none().then_some(&compute.instance_types),
         "capacity_type": group.capacity.eks_name(),
-        "ami_type": group.ami.is_none().then(|| hardware.ami_type()),
-        "release_version": release,
-        "version": kubernetes,
+        "ami_type": image.id.is_null().then(|| hardware.ami_type()),
+        "release_version": image.release,
+        "version": image.kubernetes,
         "launch_template": { "id": id, "version": version },
         "scaling_config": { "min_size": compute.size.min, "max_size": compute.size.max, "desired_size": compute.size.desired },
         "update_config": {
