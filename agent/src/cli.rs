@@ -11,6 +11,7 @@ use clap::{Parser, Subcommand};
 use nix::sys::stat::{Mode, umask};
 use nodeprep_manifest::{
     layout::paths,
+    proof::State,
     report::{Code, Outcome, Report, Status},
 };
 use serde_json::{Value, json};
@@ -25,6 +26,7 @@ use crate::{
     },
     logging,
     platform::{Endpoints, Host},
+    running,
     sys::Real,
 };
 
@@ -33,7 +35,7 @@ use crate::{
 #[command(
     name = "nodeprep-agent",
     version,
-    after_help = "Exit status: 0 done, 1 a step failed, 2 invalid input, 3 not trusted, 4 `check` found a difference."
+    after_help = "Exit status: 0 done, 1 a step failed, 2 invalid input, 3 not trusted, 4 a check found a difference."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -59,6 +61,14 @@ enum Command {
     Plan(Request),
     /// Say whether the node still matches its manifest, step by step; change nothing
     Check(Request),
+    /// Check the running node, repair it if its manifest asks for that, and report on its Node; a timer runs this
+    Watch,
+    /// Take the signed updates that are requested on the Node; a service runs this
+    Listen {
+        /// Look once, and exit
+        #[arg(long)]
+        once: bool,
+    },
     /// Show the last report; exit 0 only if it says ready, and is of this boot
     Status,
     /// Exit 0 only if this boot was prepared
@@ -116,6 +126,8 @@ fn command_name(command: &Command) -> &'static str {
     match command {
         Command::Run(_) => "run",
         Command::Verify(_) | Command::Plan(_) | Command::Check(_) | Command::Bake(_) => "verify",
+        Command::Watch => "watch",
+        Command::Listen { .. } => "listen",
         Command::Status => "status",
         Command::Gate => "gate",
         Command::Install { .. } => "install",
@@ -146,6 +158,15 @@ fn answer(cli: &Cli) -> Result<Answer> {
         Command::Plan(request) => Ok(planned(host, &accept(host, request, today)?)),
         Command::Check(request) => Ok(checked(&boot::check(host, request, today)?)),
         Command::Bake(request) => Ok(Answer::from(&boot::bake(host, request, today)?)),
+        Command::Watch => {
+            let (record, words) = running::watch(host, today)?;
+            let status = if record.steps_in(State::Drifted).is_empty() { 0 } else { Code::Differs.exit_status() };
+            Ok(Answer { text: words + "\n", json: json!(record), status })
+        }
+        Command::Listen { once: false } => running::listen(host),
+        Command::Listen { once: true } => {
+            running::poll(host, today).map(|()| Answer { text: String::new(), json: json!({}), status: 0 })
+        }
         Command::Status => status(host),
         Command::Gate => {
             let open = gate::is_open(host);

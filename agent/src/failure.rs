@@ -44,6 +44,11 @@ impl Failure {
         move |problem| Self::new(code, problem.at(place).to_string())
     }
 
+    /// That of a step which has failed, under the step's name.
+    pub(crate) fn of_step(report: &StepReport) -> Self {
+        Self::new(report.code.unwrap_or(Code::NotProven), format!("{}: {}", report.name, report.detail))
+    }
+
     /// The report of the `step` that it ends.
     pub(crate) fn report(self, step: &str) -> StepReport {
         StepReport { code: Some(self.code), ..StepReport::new(step, Status::Failed, self.message) }

@@ -2,9 +2,9 @@
 //!
 //! A step declares what it needs, provides and owns, observes the node, and decides on a list of
 //! actions. The [`engine`] orders the steps, carries the lists out and proves each step. [`boot`]
-//! owns the gate.
+//! owns the gate, and [`running`] looks after a node that has joined.
 //!
-//! Imports go one way: [`sys`] < [`platform`] < [`engine`] < `steps`, `join` < [`boot`] < [`cli`].
+//! Imports go one way: [`sys`] < [`platform`] < [`engine`] < `steps`, `join` < [`boot`] < [`running`] < [`cli`].
 
 pub mod boot;
 pub mod cli;
@@ -13,6 +13,7 @@ mod failure;
 mod join;
 mod logging;
 pub mod platform;
+pub mod running;
 mod steps;
 pub mod sys;
 

@@ -26,7 +26,7 @@ pub struct Refusal {
     pub problem: Problem,
 }
 
-fn refuse(code: Code, what: impl Into<String>, remedy: &str) -> Refusal {
+pub(crate) fn refuse(code: Code, what: impl Into<String>, remedy: &str) -> Refusal {
     Refusal { code, problem: Problem::new(what, remedy) }
 }
 
@@ -49,6 +49,7 @@ struct WireSignature {
 /// A payload with its signatures. Nothing in it is trusted yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Envelope {
+    payload_type: &'static str,
     payload: Vec<u8>,
     /// Each signature with the key id that it claims.
     signatures: Vec<(String, Vec<u8>)>,
@@ -67,26 +68,45 @@ pub struct Expected {
     pub today: Option<Date>,
 }
 
-/// What DSSE signs for a payload: its pre-authentication encoding.
-pub fn signed_bytes(payload: &[u8]) -> Vec<u8> {
-    let head = format!("DSSEv1 {} {PAYLOAD_TYPE} {} ", PAYLOAD_TYPE.len(), payload.len());
-    [head.as_bytes(), payload].concat()
-}
-
 impl Envelope {
-    /// Signs a payload.
+    /// Signs a manifest's payload.
     pub fn sign(payload: Vec<u8>, key: &SigningKey) -> Result<Self, Problem> {
-        let signature = key.sign(&signed_bytes(&payload))?;
-        Ok(Self::signed_by(payload, &key.public(), signature))
+        Self::unsigned(PAYLOAD_TYPE, payload).signed(key)
     }
 
-    /// Wraps a payload whose [`signed_bytes`] were signed elsewhere.
-    pub fn signed_by(payload: Vec<u8>, signer: &PublicKey, signature: Vec<u8>) -> Self {
-        Self { payload, signatures: vec![(signer.id(), signature)] }
+    /// A payload that is yet to be signed.
+    pub fn unsigned(payload_type: &'static str, payload: Vec<u8>) -> Self {
+        Self { payload_type, payload, signatures: Vec::new() }
     }
 
-    /// Reads an envelope's JSON.
+    /// What DSSE signs: the payload's pre-authentication encoding.
+    pub fn signed_bytes(&self) -> Vec<u8> {
+        let head = format!("DSSEv1 {} {} {} ", self.payload_type.len(), self.payload_type, self.payload.len());
+        [head.as_bytes(), &self.payload].concat()
+    }
+
+    /// The same with `key`'s signature.
+    pub fn signed(self, key: &SigningKey) -> Result<Self, Problem> {
+        let signature = key.sign(&self.signed_bytes())?;
+        Ok(self.with_signature(&key.public(), signature))
+    }
+
+    /// The same with a signature of its [`Self::signed_bytes`] that was made elsewhere.
+    #[must_use]
+    pub fn with_signature(self, signer: &PublicKey, signature: Vec<u8>) -> Self {
+        Self { signatures: vec![(signer.id(), signature)], ..self }
+    }
+
+    pub(crate) fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// Reads the JSON of a manifest's envelope.
     pub fn parse(file: &[u8]) -> Result<Self, Refusal> {
+        Self::parse_as(PAYLOAD_TYPE, file)
+    }
+
+    pub(crate) fn parse_as(payload_type: &'static str, file: &[u8]) -> Result<Self, Refusal> {
         if file.len() > MAX_MANIFEST_BYTES {
             return Err(refuse(Code::ManifestInvalid, "the manifest is over the limit of 16 MiB", "inline less in it"));
         }
@@ -99,8 +119,8 @@ impl Envelope {
         };
         let json = text::decode(file).map_err(|problem| malformed(problem.what))?;
         let wire: Wire = serde_json::from_str(&json).map_err(|error| malformed(error.to_string()))?;
-        if wire.payload_type != PAYLOAD_TYPE {
-            return Err(malformed(format!("its payload type is not {PAYLOAD_TYPE}")));
+        if wire.payload_type != payload_type {
+            return Err(malformed(format!("its payload type is not {payload_type}")));
         }
         if wire.signatures.len() > MAX_SIGNATURES {
             return Err(malformed(format!("it has over {MAX_SIGNATURES} signatures")));
@@ -110,7 +130,11 @@ impl Envelope {
         };
         let signatures =
             wire.signatures.into_iter().map(|entry| Ok((entry.keyid.unwrap_or_default(), decode("sig", &entry.sig)?)));
-        Ok(Self { payload: decode("payload", &wire.payload)?, signatures: signatures.collect::<Result<_, Refusal>>()? })
+        Ok(Self {
+            payload_type,
+            payload: decode("payload", &wire.payload)?,
+            signatures: signatures.collect::<Result<_, Refusal>>()?,
+        })
     }
 
     /// The envelope as one line of ASCII JSON.
@@ -118,7 +142,7 @@ impl Envelope {
         let signatures =
             self.signatures.iter().map(|(id, sig)| WireSignature { keyid: Some(id.clone()), sig: text::base64(sig) });
         let wire = Wire {
-            payload_type: PAYLOAD_TYPE.into(),
+            payload_type: self.payload_type.into(),
             payload: text::base64(&self.payload),
             signatures: signatures.collect(),
         };
@@ -192,8 +216,8 @@ impl Envelope {
         self.signer(std::slice::from_ref(key)).is_ok()
     }
 
-    fn signer<'k>(&self, trusted: &'k [PublicKey]) -> Result<&'k PublicKey, Refusal> {
-        let message = signed_bytes(&self.payload);
+    pub(crate) fn signer<'k>(&self, trusted: &'k [PublicKey]) -> Result<&'k PublicKey, Refusal> {
+        let message = self.signed_bytes();
         if let Some(key) = trusted.iter().find(|key| self.signatures.iter().any(|(_, sig)| key.signed(&message, sig))) {
             return Ok(key);
         }

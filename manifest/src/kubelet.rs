@@ -12,6 +12,8 @@ pub const GROUP_LABEL: &str = "nodeprep/group";
 
 /// The label that holds the first 12 hex digits of a node's manifest digest.
 pub const MANIFEST_LABEL: &str = "nodeprep/manifest";
+/// On a node that takes updates: the same for the part of its manifest that its user data pins.
+pub const BASE_LABEL: &str = "nodeprep/base";
 
 crate::words! {
     /// What a taint does to pods that do not tolerate it.
@@ -97,6 +99,7 @@ pub fn flags(manifest: &Manifest, digest: Digest, registration: &Registration) -
     let mut labels = registration.labels.clone();
     labels.insert(GROUP_LABEL.into(), manifest.group.clone());
     labels.insert(MANIFEST_LABEL.into(), digest.short());
+    labels.extend(manifest.live.as_ref().map(|_| (BASE_LABEL.into(), digest.short())));
     let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let mut flags = vec![format!("--node-labels={}", labels.join(","))];
     if !registration.taints.is_empty() {

@@ -13,6 +13,7 @@ pub mod kubelet;
 pub mod layout;
 mod model;
 mod problem;
+pub mod proof;
 pub mod region;
 pub mod report;
 pub mod rules;
@@ -22,11 +23,12 @@ pub mod sections;
 pub mod settings;
 pub mod store;
 pub mod text;
+pub mod update;
 mod words;
 
 pub use digest::Digest;
 pub use image::Os;
-pub use model::{Connection, FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest, OnFailure};
+pub use model::{Connection, FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest, OnDrift, OnFailure, Watch};
 pub use problem::{Problem, Problems};
 pub use secret::{Secret, SecretService};
 pub use sections::{

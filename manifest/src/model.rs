@@ -3,7 +3,10 @@
 //! Unknown fields are refused and unused ones are left out, so an old agent takes a new
 //! controller's manifest exactly when it can honour all of it. Field order is part of the digest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +32,7 @@ use crate::{
         services::Services,
         sysctl::Sysctl,
     },
+    store::Address,
 };
 
 /// The payload format that this crate reads and writes.
@@ -103,6 +107,12 @@ pub struct Manifest {
     /// How many huge pages are reserved, by their size.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hugepages: BTreeMap<String, u32>,
+    /// How a running node keeps checking itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub watch: Watch,
+    /// The store from which its nodes take signed updates, if they do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<String>,
 }
 
 impl Manifest {
@@ -122,6 +132,8 @@ impl Manifest {
             os: _,
             bootstrap: _,
             on_failure: _,
+            watch: _,
+            live: _,
             certs,
             mirrors,
             disks,
@@ -162,6 +174,9 @@ impl Manifest {
         problems.check("group", rules::group_name(&self.group));
         problems.each("region", &self.region, rules::region);
         problems.each("expires", &self.expires, rules::day);
+        problems.each("live", &self.live, str::parse::<Address>);
+        let every = self.watch.every_seconds;
+        problems.require("watch", every.is_none_or(|it| Watch::EVERY_SECONDS.contains(&it)), "`every` is out of range");
         if let Some(connection) = &self.bootstrap {
             problems.require("bootstrap", image.join == Join::BootstrapSh, "this image has no bootstrap.sh");
             problems.check("bootstrap", rules::cluster_endpoint(&connection.endpoint));
@@ -192,6 +207,21 @@ impl Manifest {
         self.sections().iter().flat_map(|section| section.secrets()).collect()
     }
 
+    /// The part that user data pins, and that only a new node can get. Unless it is `live`, that is all of it.
+    #[must_use]
+    pub fn base(&self) -> Self {
+        let mut base = self.clone();
+        if self.live.is_some() {
+            (base.certs, base.mirrors, base.files, base.sysctl, base.expires) = Default::default();
+        }
+        base
+    }
+
+    /// The digest of its payload.
+    pub fn digest(&self) -> crate::Digest {
+        crate::Digest::of(self.payload())
+    }
+
     /// The bytes that are signed and digested. Equal manifests give equal bytes.
     pub fn payload(&self) -> Vec<u8> {
         let mut sorted = self.clone();
@@ -211,6 +241,39 @@ crate::words! {
         Hold = "hold",
         /// It powers off, so that its group replaces it.
         Poweroff = "poweroff",
+    }
+}
+
+crate::words! {
+    /// What a running node does when it no longer matches its manifest.
+    #[derive(Default)]
+    OnDrift {
+        /// It says so on its Node.
+        #[default]
+        Report = "report",
+        /// It also puts back the steps that can be run under pods.
+        Repair = "repair",
+    }
+}
+
+/// How a running node keeps checking itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Watch {
+    /// The time between checks. Without one, there are none.
+    pub every_seconds: Option<u32>,
+    /// What follows a difference.
+    pub on_drift: OnDrift,
+}
+
+impl Watch {
+    /// Each check writes to the Node object, which every controller of the cluster then reads.
+    pub const EVERY_SECONDS: RangeInclusive<u32> = 60..=86_400;
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        Self { every_seconds: Some(900), on_drift: OnDrift::Report }
     }
 }
 

@@ -51,6 +51,10 @@ crate::words! {
         WrongCluster = "wrong-cluster",
         /// It was signed for another group.
         WrongGroup = "wrong-group",
+        /// The update is not newer than the last one that this node tried.
+        NotNewer = "not-newer",
+        /// The update was made for nodes with other user data.
+        WrongBase = "wrong-base",
         /// Its last day has passed.
         Expired = "expired",
         /// The image is not of the family that the manifest needs.
@@ -129,6 +133,8 @@ impl Code {
             | Self::WrongDigest
             | Self::WrongCluster
             | Self::WrongGroup
+            | Self::NotNewer
+            | Self::WrongBase
             | Self::Expired => 3,
             Self::Differs => 4,
             _ => 1,

@@ -38,7 +38,7 @@ class Cluster:
             f"https://127.0.0.1:{network.API_PORT}{path}",
             method=method,
             data=body and json.dumps(body).encode(),
-            headers={"Content-Type": "application/json"},
+            headers={"Content-Type": f"application/{'merge-patch+' * (method == 'PATCH')}json"},
         )
         try:
             with urllib.request.urlopen(request, context=self._tls, timeout=60) as response:

@@ -81,6 +81,18 @@ def guarded(registry, folder, credentials):
 
 
 @contextmanager
+def certified_by(registry, authority, folder):
+    """The same images at GUARDED_URL, for anyone who trusts `authority`."""
+    pair = authority.issue("second", "/CN=second", HOSTS)
+    config = json.dumps(_config(registry, network.GUARDED_PORT, pair))
+    with background(
+        "docker-registry", "serve", write(folder / "c.json", config), log=folder / "log"
+    ):
+        wait_for(f"the registry (see {folder})", lambda: network.listening(network.GUARDED_PORT))
+        yield
+
+
+@contextmanager
 def serve(folder):
     registry = Registry(folder)
     pair = registry.authority.issue("registry", "/CN=registry", HOSTS)

@@ -10,16 +10,21 @@ use std::{
 use nodeprep_manifest::{
     Digest, MAX_MANIFEST_BYTES,
     envelope::{Envelope, Expected, Verified},
+    keys::PublicKey,
     kubelet::Registration,
     layout::paths,
     report::Code,
     settings::Settings,
     store::Address,
     text,
+    update::{self, Trust},
 };
 use time::Date;
 
-use super::keys;
+use super::{
+    keys,
+    updates::{Taken, Updates},
+};
 use crate::{
     Failure, Result,
     engine::Spec,
@@ -67,18 +72,46 @@ pub struct Accepted {
     pub route: Route,
     /// Its envelope, if the cache does not hold that already.
     pub to_cache: Option<String>,
+    /// What the user data pins, where `verified` is an update of that.
+    pub base: Option<Verified>,
+    /// That update.
+    pub update: Option<Taken>,
 }
 
 impl Accepted {
     /// What the node must be on a boot.
     pub fn spec(&self) -> Spec<'_> {
         let Self { verified, registration, route, .. } = self;
-        Spec { manifest: verified.manifest(), digest: verified.digest(), registration, route, is_baking: false }
+        let (manifest, digest, base) =
+            (verified.manifest(), verified.digest(), self.base.as_ref().unwrap_or(verified).digest());
+        Spec { manifest, digest, base, registration, route, is_baking: false, is_serving: false }
+    }
+
+    /// The same node with an update.
+    #[must_use]
+    pub fn updated(&self, update: Taken) -> Self {
+        let (verified, base) = (update.checked.verified.clone(), self.base.as_ref().unwrap_or(&self.verified).clone());
+        let (registration, to_cache) = (self.registration.clone(), self.to_cache.clone());
+        Self { route: route(&verified), verified, registration, to_cache, base: Some(base), update: Some(update) }
     }
 }
 
 /// Reads and checks everything. It changes nothing.
 pub fn accept(host: &Host, request: &Request, today: Date) -> Result<Accepted> {
+    let (mut accepted, keys) = pinned(host, request, today)?;
+    let base = &accepted.verified;
+    if let Some(latest) = update::address(base.manifest(), None) {
+        let trust = Trust { keys, is_baked: keys::is_baked(&host.root)?, serial: None };
+        let fetch = || download(host, &latest.to_string(), &settings(&host.root)?, "");
+        accepted = accepted.updated(Updates::of(host, base.digest())?.current(base, trust, today, fetch)?);
+    }
+    // Reading a secret hides it, before any program can print it. One that cannot be read fails the step that needs it.
+    accepted.verified.manifest().secrets().iter().for_each(|secret| drop(secrets::kept(host, secret)));
+    Ok(accepted)
+}
+
+/// The manifest that the user data or the command line names, without any update, and the keys that were trusted for it.
+pub fn pinned(host: &Host, request: &Request, today: Date) -> Result<(Accepted, Vec<PublicKey>)> {
     let root = &host.root;
     let settings = settings(root)?;
     let digest = request.digest.or(settings.digest);
@@ -96,7 +129,7 @@ pub fn accept(host: &Host, request: &Request, today: Date) -> Result<Accepted> {
     {
         match stand_in.filter(|cached| trusted.iter().any(|key| cached.is_signed_by(key))) {
             Some(cached) => cached.clone(),
-            None => Envelope::parse(&download(host, url, &settings)?)?,
+            None => Envelope::parse(&download(host, url, &settings, "")?)?,
         }
     } else {
         let source =
@@ -116,29 +149,33 @@ pub fn accept(host: &Host, request: &Request, today: Date) -> Result<Accepted> {
     };
     let verified = envelope.verify(&trusted, &expected)?;
     let to_cache = (cached.as_ref() != Some(&envelope)).then(|| envelope.to_json());
+    let (route, registration) = (route(&verified), settings.registration());
+    Ok((Accepted { verified, registration, route, to_cache, base: None, update: None }, trusted))
+}
+
+fn route(verified: &Verified) -> Route {
     let manifest = verified.manifest();
-    let route = Route {
+    Route {
         proxy: manifest.proxy.clone(),
         roots: manifest.certs.values().cloned().collect(),
         region: manifest.region.clone(),
-    };
-    // Reading a secret hides it, before any program can print it. One that cannot be read fails the step that needs it.
-    manifest.secrets().iter().for_each(|secret| drop(secrets::kept(host, secret)));
-    Ok(Accepted { verified, registration: settings.registration(), route, to_cache })
+    }
 }
 
-fn download(host: &Host, url: &str, settings: &Settings) -> Result<Vec<u8>> {
+/// Fetches from the store, by the way that the user data shows. `more_roots` are trusted too.
+pub fn download(host: &Host, url: &str, settings: &Settings, more_roots: &str) -> Result<Vec<u8>> {
     let location: Address = url.parse().map_err(Failure::rule(Code::BadSettings, "the manifest"))?;
     if !host.is_live() {
         let message = format!("`--root` calls no service, so {location} is not fetched; give a copy with `--manifest`");
         return Err(Failure::new(Code::NoManifest, message));
     }
-    let roots = settings.fetch.ca.as_ref().and_then(|path| host.root.peek(path)).unwrap_or_default();
+    let roots = settings.fetch.ca.as_ref().and_then(|path| host.root.peek(path)).unwrap_or_default() + more_roots;
     let route = Route { proxy: settings.fetch.proxy.clone(), roots, region: settings.region.clone() };
     let route = Route { proxy: host.proxy(&route), ..route };
+    let limit = if url.ends_with(".jsonl") { update::MAX_BYTES } else { MAX_MANIFEST_BYTES };
     let attempt = || {
         let mut bytes = Vec::new();
-        fetch::download(host, &route, url, FETCH_TIMEOUT, MAX_MANIFEST_BYTES as u64, &mut bytes).map(|()| bytes)
+        fetch::download(host, &route, url, FETCH_TIMEOUT, limit as u64, &mut bytes).map(|()| bytes)
     };
     fetch::with_retries(host, url, fetch::DEADLINE, attempt).map_err(|error| error.failure(url))
 }

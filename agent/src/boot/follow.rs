@@ -86,7 +86,7 @@ fn watch_for_good(host: &Host, spec: Spec, run: &mut Run, mut watch: Watch, may_
 /// Saves and prints what was seen, unless another run has had a later word. Says whether it did.
 fn tell(host: &Host, spec: Spec, run: &mut Run, seen: Seen) -> Result<bool> {
     let _lock = gate::lock(host)?;
-    if !gate::is_open_for(host, spec.digest) {
+    if !gate::is_open_for(host, spec.base) {
         return Ok(false);
     }
     let line = match &seen {

@@ -40,6 +40,11 @@ pub fn trusted(root: &Root, given: &[PathBuf], settings: &Settings) -> Result<Ve
     read_keys(&files)
 }
 
+/// Whether the image has keys of its own.
+pub fn is_baked(root: &Root) -> Result<bool> {
+    Ok(!node_files(root, paths::BAKED_KEYS)?.is_empty())
+}
+
 /// The file at the node's `path`, or the keys' files in that directory, with links kept inside the root.
 fn node_files(root: &Root, path: &str) -> Result<Vec<PathBuf>> {
     if root.metadata(path).is_some_and(|found| found.is_file()) {

@@ -1,6 +1,6 @@
 //! What the agent's commands do with the steps: a run, a bake, a plan, a check, and the hooks.
 
-mod accept;
+pub(crate) mod accept;
 mod check;
 mod follow;
 pub(crate) mod gate;
@@ -11,6 +11,8 @@ pub(crate) mod outcome;
 mod power;
 mod record;
 mod run;
+mod timers;
+pub(crate) mod updates;
 
 pub use accept::Request;
 pub(crate) use accept::{Accepted, accept};

@@ -4,9 +4,11 @@ use nodeprep_manifest::{OnFailure, layout::paths, report::Report};
 use time::Date;
 
 use super::{
-    accept::{Accepted, Request, accept, settings},
+    accept::{Accepted, Request, accept, pinned, settings},
     follow, gate, outcome, power,
     record::Run,
+    timers,
+    updates::Updates,
 };
 use crate::{
     Result,
@@ -47,6 +49,11 @@ pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
             outcome::publish(host, &mut run.report);
             drop(lock);
             follow::until_joined(host, accepted.spec(), &mut run, may_power_off)?;
+            if host.is_booted() && gate::is_open_for(host, accepted.spec().base) {
+                // A node that does not check itself is stale to `audit`, so this failure is seen.
+                timers::start(host, accepted.spec(), run.report.joined.is_some())
+                    .unwrap_or_else(|failure| tracing::error!("{failure}"));
+            }
             return Ok(run);
         }
         _ => gate::shut(host).unwrap_or_else(|failure| tracing::error!("{failure}")),
@@ -66,7 +73,7 @@ pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
 pub fn bake(host: &Host, request: &Request, today: Date) -> Result<Report> {
     let _lock = host.is_live().then(|| gate::lock(host)).transpose()?;
     let mut run = Run::begin(host);
-    let accepted = accept(host, request, today)?;
+    let (accepted, _) = pinned(host, request, today)?;
     run.verified(host, &accepted);
     // The builder may be on another network than the nodes.
     let route = &Route { proxy: None, ..accepted.route.clone() };
@@ -79,11 +86,22 @@ pub fn bake(host: &Host, request: &Request, today: Date) -> Result<Report> {
 
 /// The first changes, made only after the manifest is verified.
 fn begin(host: &Host, accepted: &Accepted, so_far: &Report) -> Result<()> {
-    if !gate::is_open_for(host, accepted.verified.digest()) {
+    if !gate::is_open_for(host, accepted.spec().base) {
         gate::shut(host)?;
     }
     host.end_orphan();
     outcome::begin(host, so_far)?;
+    if let Some(update) = &accepted.update {
+        let updates = Updates::of(host, accepted.spec().base)?;
+        if !update.is_kept {
+            updates.keep(&update.checked.package)?;
+        }
+        // The steps that follow undo the rest of it.
+        if updates.trial()?.is_some() {
+            updates.restore_secrets()?;
+            updates.abandon()?;
+        }
+    }
     match &accepted.to_cache {
         Some(envelope) => host.root.write(paths::CACHED_MANIFEST, envelope.as_bytes(), 0o600),
         None => Ok(()),
@@ -103,7 +121,7 @@ fn prepare(host: &Host, spec: Spec, run: &mut Run) {
     run.add(converge_and_prove(host, spec.route, steps::before_the_gate(spec)));
     run.opened = host.now();
     if !run.has_failed()
-        && let Err(failure) = gate::open(host, spec.digest)
+        && let Err(failure) = gate::open(host, spec.base)
     {
         run.fail("gate", failure);
     }

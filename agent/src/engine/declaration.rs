@@ -55,6 +55,10 @@ pub struct Declaration {
     pub is_optional: bool,
     /// Whether an image can hold its work.
     pub can_be_baked: bool,
+    /// Whether it may run under pods: it formats nothing, reboots nothing, runs no script and leaves kubelet running.
+    pub can_repair: bool,
+    /// Whether nothing shows if its work still holds.
+    pub is_unchecked: bool,
     /// Whether its actions prove themselves, so that it is not observed again straight after them.
     pub proves_itself: bool,
     /// Whether it only repeats an earlier step, whose proof is then its own too.

@@ -31,12 +31,16 @@ pub trait Step: Sync {
 pub struct Spec<'a> {
     pub manifest: &'a Manifest,
     pub digest: Digest,
+    /// The digest that its user data pins. That is another only on a node that takes updates.
+    pub base: Digest,
     /// Its labels and taints.
     pub registration: &'a Registration,
     /// Its way out.
     pub route: &'a Route,
     /// Whether this is the machine that builds an image, whose kernel and services are not the node's.
     pub is_baking: bool,
+    /// Whether it has pods, so that kubelet must not stop.
+    pub is_serving: bool,
 }
 
 impl Spec<'_> {
@@ -44,9 +48,14 @@ impl Spec<'_> {
         self.manifest.os.image()
     }
 
+    /// For `systemctl restart`, which would otherwise restart a kubelet that `Requires=` the unit.
+    pub fn job_mode(self) -> Option<&'static str> {
+        self.is_serving.then_some("--job-mode=ignore-requirements")
+    }
+
     /// The flags that kubelet gets from us.
     pub fn kubelet_flags(self) -> Vec<String> {
-        let mut flags = kubelet::flags(self.manifest, self.digest, self.registration);
+        let mut flags = kubelet::flags(self.manifest, self.base, self.registration);
         if self.image().join == Join::BootstrapSh && !self.manifest.kubelet.config.is_empty() {
             flags.push(format!("--config-dir={}", self.image().kubelet_config_dir));
         }

@@ -5,6 +5,7 @@ pub(crate) mod disks;
 pub(crate) mod fetch;
 mod host;
 mod identity;
+pub(crate) mod kubernetes;
 mod metadata;
 mod route;
 pub(crate) mod secrets;

@@ -16,7 +16,7 @@ fn unusable(secret: &Secret, why: impl std::fmt::Display) -> Failure {
     Failure::new(Code::SecretFailed, format!("the secret {secret} {why}"))
 }
 
-fn folder(host: &Host) -> Result<String> {
+pub fn folder(host: &Host) -> Result<String> {
     Ok(format!("{}/secrets", host.instance_state()?))
 }
 

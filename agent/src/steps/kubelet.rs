@@ -93,7 +93,7 @@ impl Step for Kubelet<'_> {
 
     fn decide(&self, facts: Facts) -> Result<Plan> {
         self.check_image(&facts)?;
-        let Spec { manifest, digest, registration, .. } = self.0;
+        let Spec { manifest, base: digest, registration, .. } = self.0;
         let mut plan = Plan { in_place: true, ..Plan::about(self.0.kubelet_flags().join(" ")) };
         let mut config = manifest.kubelet.config.clone();
         match facts.bootstrap {

@@ -38,7 +38,7 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
         Task::new(kubelet::Kubelet(spec)),
         Task::new(restart::ReloadUnits),
         Task::new(files::Files::first(spec)),
-        Task::new(restart::Restart),
+        Task::new(restart::Restart(spec)),
         Task::new(packages::Packages(spec)),
         Task::new(files::Files::again(spec)),
         Task::new(kernel_args::KernelArgs(spec)),

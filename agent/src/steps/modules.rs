@@ -31,6 +31,7 @@ impl Step for Modules<'_> {
             needs: &[Resource::Packages, Resource::Kernel],
             provides: &[Resource::Modules],
             can_be_baked: true,
+            can_repair: true,
             ..Declaration::named("modules")
         }
         .owning(modules::Modules(&self.0.manifest.modules).claims(self.0.image()), &[])

@@ -25,7 +25,7 @@ impl Step for Proxy<'_> {
 
     fn declare(&self) -> Declaration {
         let ranges = format!("{}/*/vpc-ranges", paths::INSTANCES);
-        Declaration { provides: &[Resource::UnitFiles], ..Declaration::named("proxy") }
+        Declaration { provides: &[Resource::UnitFiles], can_repair: true, ..Declaration::named("proxy") }
             .owning(Vec::new(), &[paths::PROXY_ENV, &units::drop_in("*", "proxy"), &ranges])
     }
 

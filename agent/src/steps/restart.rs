@@ -3,7 +3,7 @@
 use crate::{
     Result,
     engine::{
-        Declaration, Plan, Resource, Step,
+        Declaration, Plan, Resource, Spec, Step,
         actions::{Mark, Reload, Run},
     },
     platform::Host,
@@ -24,6 +24,7 @@ impl Step for ReloadUnits {
         Declaration {
             needs: &[Resource::UnitFiles],
             provides: &[Resource::LoadedUnits],
+            can_repair: true,
             ..Declaration::named("reload")
         }
     }
@@ -43,7 +44,7 @@ impl Step for ReloadUnits {
 }
 
 /// Restarts the image's daemons that hold old state, and starts those that were held back.
-pub struct Restart;
+pub struct Restart<'a>(pub Spec<'a>);
 
 pub struct Facts {
     needs_reload: bool,
@@ -51,7 +52,7 @@ pub struct Facts {
     held_back: Vec<String>,
 }
 
-impl Step for Restart {
+impl Step for Restart<'_> {
     type Facts = Facts;
 
     fn declare(&self) -> Declaration {
@@ -59,6 +60,7 @@ impl Step for Restart {
         Declaration {
             needs: &[ContainerdConfig, TrustStore, Mirrors, Disks, LoadedUnits, Files],
             provides: &[Resource::Daemons],
+            can_repair: true,
             ..Declaration::named("restart")
         }
     }
@@ -86,7 +88,7 @@ impl Step for Restart {
             [("restart", running.collect()), ("start", Vec::from_iter(held_back.iter().map(String::as_str)))]
         {
             if !units.is_empty() {
-                plan.push(Run::systemctl([verb].into_iter().chain(units)));
+                plan.push(Run::systemctl([verb].into_iter().chain(self.0.job_mode()).chain(units)));
             }
         }
         let restarted = stale.into_iter().map(|(name, _)| Pending::DaemonRestart(name));

@@ -16,7 +16,7 @@ impl Step for Secrets<'_> {
 
     /// It comes first, so that no script finds what another instance left in the image.
     fn declare(&self) -> Declaration {
-        Declaration { barrier: Some(Barrier::First), ..Declaration::named("secrets") }
+        Declaration { barrier: Some(Barrier::First), can_repair: true, ..Declaration::named("secrets") }
             .owning(Vec::new(), &[&format!("{}/*/secrets", paths::INSTANCES)])
     }
 

@@ -3,7 +3,7 @@
 //! A file in `sysctl.d` can lose to the image's `/etc/sysctl.conf`, so each boot also writes
 //! `/proc/sys` and reads it back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_manifest::{
     layout::HEADER,
@@ -15,7 +15,10 @@ use nodeprep_manifest::{
 
 use crate::{
     Failure, Result,
-    engine::{Action, Context, Declaration, Plan, Resource, Spec, Step, actions::display},
+    engine::{
+        Action, Context, Declaration, Plan, Resource, Spec, Step,
+        actions::{Mark, display},
+    },
     platform::Host,
     sys::{Access, FileState, kernel},
 };
@@ -29,6 +32,8 @@ pub struct Facts {
     file: FileState,
     /// The running kernel's value of each parameter, if there is such a kernel and parameter.
     values: Vec<Option<String>>,
+    /// Where updates can drop a parameter: the file of the values from before ours, and those values.
+    originals: Option<(String, BTreeMap<String, String>)>,
 }
 
 impl Step for Sysctl<'_> {
@@ -39,6 +44,7 @@ impl Step for Sysctl<'_> {
             needs: &[Resource::Modules],
             provides: &[Resource::Sysctl],
             can_be_baked: true,
+            can_repair: true,
             ..Declaration::named("sysctl")
         }
         .owning(sysctl::Sysctl(&self.0.manifest.sysctl).claims(self.0.image()), &[])
@@ -54,7 +60,14 @@ impl Step for Sysctl<'_> {
             let message = format!("{name} cannot be read back, so it cannot be proven; set it from a script");
             kernel::get(&host.root, &path).map(Some).ok_or(Failure::new(Code::NotProven, message))
         };
+        let mut originals = None;
+        if self.0.manifest.live.is_some() && host.is_booted() && !self.0.is_baking {
+            let path = format!("{}/sysctl.json", host.instance_state()?);
+            let values = host.root.peek(&path).and_then(|json| serde_json::from_str(&json).ok());
+            originals = Some((path, values.unwrap_or_default()));
+        }
         Ok(Facts {
+            originals,
             file: host.root.observe(FILE)?,
             values: self.0.manifest.sysctl.keys().map(read).collect::<Result<_>>()?,
         })
@@ -62,12 +75,24 @@ impl Step for Sysctl<'_> {
 
     fn decide(&self, facts: Facts) -> Result<Plan> {
         let wanted = &self.0.manifest.sysctl;
+        let mut plan = Plan::default();
+        if let Some((path, before)) = facts.originals {
+            let mut originals = before.clone();
+            for (name, value) in originals.extract_if(.., |name, _| !wanted.contains_key(name)) {
+                plan.push(Set { name, value });
+            }
+            for (name, found) in wanted.keys().zip(&facts.values).filter_map(|(name, it)| Some((name, it.clone()?))) {
+                originals.entry(name.clone()).or_insert(found);
+            }
+            if originals != before {
+                plan.push(Mark::Note(path, serde_json::json!(originals).to_string()));
+            }
+        }
         if wanted.is_empty() {
-            let mut plan = Plan::default();
             plan.file(&facts.file, None);
             return Ok(plan);
         }
-        let mut plan = Plan::about(count(wanted.len(), "kernel parameter"));
+        plan.summary = count(wanted.len(), "kernel parameter");
         let lasting = wanted.iter().filter(|(name, _)| *name != RESERVED_PORTS);
         let lines: String = lasting.map(|(name, value)| format!("{name} = {value}\n")).collect();
         plan.file(&facts.file, Some(&format!("{HEADER}{lines}")));

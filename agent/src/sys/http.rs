@@ -37,6 +37,15 @@ pub enum Via<'a> {
         /// PEM certificates to trust, whether or not the system does yet.
         roots: &'a str,
     },
+    /// The way to the cluster's API server.
+    Cluster {
+        /// As for `Route`, but the environment's is never used.
+        proxy: Option<&'a Proxy>,
+        /// The cluster's CA, which alone is trusted.
+        authority: &'a [u8],
+        /// The client's certificate and key as PEM, unless it has a token.
+        identity: Option<&'a str>,
+    },
 }
 
 impl<'a> Request<'a> {

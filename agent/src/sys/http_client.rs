@@ -3,7 +3,7 @@
 use std::{error::Error, io::Write, time::Duration};
 
 use nodeprep_manifest::{report::Code, rules};
-use reqwest::{Certificate, Client, ClientBuilder, NoProxy, RequestBuilder, Response, redirect::Policy};
+use reqwest::{Certificate, Client, ClientBuilder, Identity, NoProxy, RequestBuilder, Response, redirect::Policy};
 use time::OffsetDateTime;
 
 use super::{
@@ -19,6 +19,11 @@ const SILENCE: Duration = Duration::from_secs(30);
 pub fn prepare(request: &Request) -> Result<RequestBuilder, FetchError> {
     let client = match request.via {
         Via::Direct => builder(request)?.no_proxy().tls_certs_only([]).build()?,
+        Via::Cluster { authority, identity, .. } => {
+            let client = builder(request)?.tls_certs_only(Certificate::from_pem_bundle(authority)?);
+            let identity = identity.map(|pem| Identity::from_pem(pem.as_bytes())).transpose()?;
+            identity.into_iter().fold(client, ClientBuilder::identity).build()?
+        }
         Via::Route { roots, .. } => {
             let roots = Certificate::from_pem_bundle(roots.as_bytes())?;
             // The first fails on an image that has no CA bundle.
@@ -42,7 +47,10 @@ fn builder(request: &Request) -> Result<ClientBuilder, FetchError> {
         .timeout(request.timeout)
         .redirect(if request.redirects == 0 { Policy::none() } else { Policy::limited(request.redirects) })
         .pool_max_idle_per_host(0);
-    if let Via::Route { proxy: Some(proxy), .. } = request.via {
+    if matches!(request.via, Via::Cluster { .. }) {
+        builder = builder.no_proxy();
+    }
+    if let Via::Route { proxy: Some(proxy), .. } | Via::Cluster { proxy: Some(proxy), .. } = request.via {
         let https = proxy.https.as_ref().map(reqwest::Proxy::https);
         builder = builder.no_proxy();
         for scheme in https.into_iter().chain(proxy.http.as_ref().map(reqwest::Proxy::http)) {

@@ -9,8 +9,16 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// A module may import from those on earlier lines alone.
-const LAYERS: [&[&str]; 7] =
-    [&["failure", "logging"], &["sys"], &["platform"], &["engine"], &["steps", "join"], &["boot"], &["cli"]];
+const LAYERS: [&[&str]; 8] = [
+    &["failure", "logging"],
+    &["sys"],
+    &["platform"],
+    &["engine"],
+    &["steps", "join"],
+    &["boot"],
+    &["running"],
+    &["cli"],
+];
 
 type Module = Vec<String>;
 

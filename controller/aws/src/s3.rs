@@ -1,4 +1,4 @@
-//! Objects that are written once and never overwritten.
+//! The objects of the store.
 
 use aws_sdk_s3::primitives::ByteStream;
 
@@ -57,6 +57,12 @@ impl Aws {
             Err(error) if lost(&error) => Ok(false),
             other => other.map(|_| true),
         }
+    }
+
+    /// Writes the object over any that is there.
+    pub async fn replace_object(&self, bucket: &str, key: &str, content: &[u8]) -> Result<()> {
+        let request = self.s3.put_object().bucket(bucket).key(key).body(ByteStream::from(content.to_vec()));
+        call!(self, "s3:PutObject", &format!("s3://{bucket}/{key}"), request).map(drop)
     }
 
     /// Deletes the object if it is still the one with this ETag.

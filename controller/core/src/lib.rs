@@ -6,6 +6,7 @@
 
 #![allow(missing_docs, reason = "only nodeprep's own crates use it, and a name that says all needs no comment")]
 
+pub mod audit;
 mod credentials;
 pub mod diagnosis;
 pub mod diagnostics;

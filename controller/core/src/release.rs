@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use nodeprep_manifest::{
     Connection, Digest, MAX_MANIFEST_BYTES, Manifest, Problem, Proxy,
-    envelope::Envelope,
+    envelope::{Envelope, PAYLOAD_TYPE},
     image::Join,
     keys::{Algorithm, PublicKey, SigningKey},
     kubelet::{
@@ -134,6 +134,8 @@ pub struct Draft {
     pub manifest: Manifest,
     /// Its digest.
     pub digest: Digest,
+    /// The whole manifest, where the payload is only the base of a `live` one.
+    pub live: Option<Manifest>,
     /// The cluster, where EKS does not supply it.
     pub connection: Option<Connection>,
     /// Where the envelope goes, if it does not fit in the user data.
@@ -162,13 +164,14 @@ impl Draft {
     }
 
     fn unplaced(supply: &Supply, group: &Group) -> Result<Self, Problem> {
-        let (manifest, connection) = manifest(&supply.cluster, group)?;
+        let (whole, connection) = manifest(&supply.cluster, group)?;
+        let (manifest, live) = if whole.live.is_some() { (whole.base(), Some(whole)) } else { (whole, None) };
         let (digest, registration) = (Digest::of(manifest.payload()), registration(group));
         if !manifest.os.image().runs_agent() {
             let mut settings = bottlerocket::settings(&manifest, digest, &registration, connection.as_ref());
             group.raw_bottlerocket.iter().for_each(|raw| merge(&mut settings, raw));
             let contents = bottlerocket::contents(digest, settings);
-            return Ok(Self { manifest, digest, connection, stored_at: None, contents });
+            return Ok(Self { manifest, digest, live, connection, stored_at: None, contents });
         }
         let pull = (group.delivery == Some(Delivery::Pulled))
             .then(|| supply.store("a pulled agent needs a store"))
@@ -196,8 +199,11 @@ impl Draft {
             manifest.proxy.is_some() && manifest.os.image().join == Join::BootstrapSh && connection.is_none();
         let keys = supply.trust.clone();
         let contents = Contents { settings, keys, node_config, pull, proxies_eks_part, ..Contents::default() };
-        let mut draft = Self { manifest, digest, connection, stored_at: None, contents };
-        if draft.contents.pull.is_some() {
+        let mut draft = Self { manifest, digest, live, connection, stored_at: None, contents };
+        if draft.live.is_some() {
+            draft.contents.settings.region = supply.store("`live` needs a store")?.1;
+        }
+        if draft.contents.pull.is_some() || draft.live.is_some() {
             draft.show_the_way(group);
         }
         Ok(draft)
@@ -219,7 +225,7 @@ impl Draft {
             return self.user_data(None).map(|_| self);
         }
         let stand_in: Vec<u8> = ["a", "b", "c"].iter().flat_map(|seed| *Digest::of(seed).as_bytes()).take(72).collect();
-        let envelope = Envelope::signed_by(self.manifest.payload(), &supply.signer, stand_in).to_json();
+        let envelope = self.unsigned().with_signature(&supply.signer, stand_in).to_json();
         if envelope.len() > MAX_MANIFEST_BYTES {
             return Err(Problem::new(
                 format!("the manifest is {} bytes, over the limit of 16 MiB", envelope.len()),
@@ -245,6 +251,24 @@ impl Draft {
 
     fn reserved_bytes(&self) -> usize {
         if self.connection.is_none() { user_data::EKS_PART_BYTES } else { 0 }
+    }
+
+    /// Its envelope, still to be signed.
+    pub fn unsigned(&self) -> Envelope {
+        Envelope::unsigned(PAYLOAD_TYPE, self.manifest.payload())
+    }
+
+    /// Has a `live` group's user data stay as it was made with earlier `keys`, from which its updates lead to the
+    /// present ones. Gives the envelope of that time, unless `json` is not of this payload and those keys.
+    pub fn keep_keys(&mut self, json: &[u8], keys: Vec<PublicKey>, signer: &PublicKey) -> Option<Envelope> {
+        self.live.as_ref()?;
+        let (envelope, key) = keys.iter().find_map(|key| Some((self.reusable(json, key)?, key)))?;
+        if let Some(place) = &mut self.stored_at {
+            *place = place.to_string().replace(&signer.id(), &key.id()).parse().ok()?;
+            self.contents.settings.manifest = Some(place.to_string());
+        }
+        self.contents.keys = keys;
+        Some(envelope)
     }
 
     /// Signs it.

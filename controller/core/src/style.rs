@@ -32,3 +32,8 @@ pub fn not_checked(what: impl std::fmt::Display) -> String {
 pub fn span(duration: Duration) -> impl std::fmt::Display {
     humantime::format_duration(Duration::from_secs(duration.as_secs()))
 }
+
+/// Seconds since 1970 as `2026-01-31T12:00:00Z`.
+pub fn utc(seconds: i64) -> Option<String> {
+    time::OffsetDateTime::from_unix_timestamp(seconds).ok()?.format(&time::format_description::well_known::Rfc3339).ok()
+}

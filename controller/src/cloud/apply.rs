@@ -17,7 +17,7 @@ use nodeprep_manifest::{Digest, Problem, text};
 use super::{
     applier::Applier,
     progress,
-    rollout::{active, canary, drain, groups, roll, shrink},
+    rollout::{active, canary, drain, groups, push, roll, shrink},
     signing::Signer,
     store,
     wait::{
@@ -82,6 +82,7 @@ impl Applier<'_> {
             async || self.checked(target.as_ref().expect("a group's template is planned before what uses it")).await;
         match op {
             Op::Upload(place, item) => store::upload(item, aws, place, self.building().0, self.building().1).await,
+            Op::Push(planned) => push::run(self, self.building(), planned).await,
             Op::SetAutoMode(mode) => groups::await_update(self, None, &aws.set_auto_mode(cluster, mode).await?).await,
             Op::CreatePlacementGroup(wanted) => {
                 let read = async || {
@@ -242,7 +243,7 @@ impl Applier<'_> {
         let envelope = match wanted.envelope.clone() {
             Some(envelope) => Some(envelope),
             None if draft.stored_at.is_some() => None,
-            None => Some(self.building().1.sign(aws, draft).await?),
+            None => Some(self.building().1.sign(aws, draft.unsigned()).await?),
         };
         data["UserData"] = text::base64(draft.user_data(envelope.as_ref()).map_err(Error::Invalid)?).into();
         let description = version::description(draft.digest, &data, wanted.image_family.as_deref())

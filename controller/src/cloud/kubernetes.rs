@@ -17,7 +17,7 @@ use nodeprep_core::{
     world::World,
 };
 use nodeprep_kube::{Client, Eviction, Route};
-use nodeprep_manifest::{Problem, certs, text};
+use nodeprep_manifest::{Problem, certs, text, update};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -222,6 +222,11 @@ impl<'a> Kubernetes<'a> {
 
     async fn patch(&self, node: &Node, patch: serde_json::Value) -> Result<()> {
         self.call(async |client| client.patch_node(&node.name, &patch).await).await
+    }
+
+    /// Only a hint: the node goes by the update's signature.
+    pub async fn request_update(&self, node: &Node, serial: u64) -> Result<()> {
+        self.patch(node, json!({ "metadata": { "annotations": { update::REQUEST: serial.to_string() } } })).await
     }
 
     fn drain<T>(&self, node: &Node, with: impl FnOnce(&mut Drain) -> T) -> T {

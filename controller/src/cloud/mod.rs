@@ -16,6 +16,7 @@ mod rollout;
 pub mod signing;
 pub mod status;
 pub mod store;
+pub mod updates;
 mod wait;
 mod web_store;
 

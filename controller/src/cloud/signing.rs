@@ -1,10 +1,10 @@
 //! A key that signs manifests: in a file, or in KMS.
 
 use nodeprep_aws::Aws;
-use nodeprep_core::{Error, Result, fleet::KeySource, release::Draft, signer};
+use nodeprep_core::{Error, Result, fleet::KeySource, signer};
 use nodeprep_manifest::{
     Digest,
-    envelope::{Envelope, signed_bytes},
+    envelope::Envelope,
     keys::{Algorithm, PublicKey, SigningKey},
 };
 
@@ -40,13 +40,12 @@ impl Signer {
         }
     }
 
-    pub async fn sign(&self, aws: &Aws, draft: &Draft) -> Result<Envelope> {
-        let payload = draft.manifest.payload();
+    pub async fn sign(&self, aws: &Aws, unsigned: Envelope) -> Result<Envelope> {
         match self {
-            Self::File(key) => Envelope::sign(payload, key).map_err(Error::Failed),
+            Self::File(key) => unsigned.signed(key).map_err(Error::Failed),
             Self::Kms { key, public } => {
-                let signature = aws.sign_digest(key, Digest::of(signed_bytes(&payload)).as_bytes()).await?;
-                let envelope = Envelope::signed_by(payload, public, signature);
+                let signature = aws.sign_digest(key, Digest::of(unsigned.signed_bytes()).as_bytes()).await?;
+                let envelope = unsigned.with_signature(public, signature);
                 let moved = || {
                     Error::failed(
                         format!("the signature from {key} does not match its public key"),

@@ -37,7 +37,7 @@ fn is(item: &Item, found: Option<&[u8]>, place: &str) -> Result<bool> {
 async fn content(item: &Item, aws: &Aws, supply: &Supply, signer: &Signer) -> Result<Vec<u8>> {
     Ok(match item {
         Item::Agent(name, _) => supply.agents[name].content.clone(),
-        Item::Manifest(draft, _) => signer.sign(aws, draft).await?.to_json().into(),
+        Item::Manifest(draft, _) => signer.sign(aws, draft.unsigned()).await?.to_json().into(),
     })
 }
 
@@ -47,7 +47,7 @@ pub async fn upload(item: &Item, aws: &Aws, place: &Address, supply: &Supply, si
     for _ in 0..3 {
         let is_sure = match place {
             Address::S3(place) => aws.create_object(&place.bucket, &place.key, &content).await?,
-            Address::Web(url) => web_store::put(url, &content).await.map(|()| false)?,
+            Address::Web(url) => web_store::put(url, &content, false).await.map(|()| false)?,
         };
         if is_sure || is_at(item, aws, place).await? {
             return Ok(());

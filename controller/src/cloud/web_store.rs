@@ -32,10 +32,11 @@ pub async fn get(url: &str) -> Result<Option<Vec<u8>>> {
     Ok(Some(content))
 }
 
-/// Writes an object, unless there is one.
-pub async fn put(url: &str, content: &[u8]) -> Result<()> {
+/// Writes an object. One that is there stays, unless this `replaces` it.
+pub async fn put(url: &str, content: &[u8], replaces: bool) -> Result<()> {
     let request = |client: Client| {
-        let request = client.put(url).header("If-None-Match", "*").body(content.to_vec());
+        let request = client.put(url).body(content.to_vec());
+        let request = if replaces { request } else { request.header("If-None-Match", "*") };
         std::env::var(AUTHORIZATION)
             .into_iter()
             .fold(request, |request, value| request.header("Authorization", value.trim()))

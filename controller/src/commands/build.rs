@@ -8,7 +8,7 @@ use std::{
 use nodeprep_core::{
     Error, Result,
     diagnostics::Diagnostics,
-    export::folder::MANIFEST,
+    export::folder::{KEYS, MANIFEST},
     files,
     fleet::{Fleet, Group, KeySource},
     release::{Draft, Release, Supply},
@@ -16,7 +16,7 @@ use nodeprep_core::{
     style::{BOLD, DIM},
     user_data,
 };
-use nodeprep_manifest::{Problem, envelope::Envelope, keys::PublicKey};
+use nodeprep_manifest::{Problem, envelope::Envelope, keys::PublicKey, update};
 use serde_json::json;
 
 use super::{Answer, Common, load, settle};
@@ -58,7 +58,7 @@ pub struct Signed {
 
 impl Signed {
     pub fn refers_to_store(&self) -> bool {
-        self.draft.stored_at.is_some() || self.draft.contents.pull.is_some()
+        self.draft.stored_at.is_some() || self.draft.contents.pull.is_some() || self.draft.live.is_some()
     }
 }
 
@@ -84,10 +84,19 @@ impl Signer<'_> {
         if found.errors() > 0 {
             settle(found)?;
         }
-        let signed = |draft: Draft| {
-            let earlier = fs::read(self.out.join(&draft.manifest.group).join(MANIFEST))
-                .ok()
-                .and_then(|json| draft.reusable(&json, &supply.signer));
+        let signed = |mut draft: Draft| {
+            let dir = self.out.join(&draft.manifest.group);
+            let [json, keys] = [MANIFEST, KEYS].map(|name| fs::read(dir.join(name)).unwrap_or_default());
+            let kept = draft.keep_keys(&json, PublicKey::read_all(&keys).unwrap_or_default(), &supply.signer);
+            if kept.is_some() && draft.contents.keys != supply.trust {
+                let (name, ids) = (&draft.manifest.group, update::ids(&draft.contents.keys).join(", "));
+                let what =
+                    format!("the user data of group `{name}` stays as it is, so a new node starts from the keys {ids}");
+                let remedy =
+                    format!("if one of those has leaked, delete {} and run this again", dir.join(KEYS).display());
+                found.warn(fleet.cluster.at, Problem::new(what, remedy));
+            }
+            let earlier = kept.or_else(|| draft.reusable(&json, &supply.signer));
             let release = draft.wrap(earlier.map_or_else(|| sign(&draft), Ok)?).map_err(Error::Invalid)?;
             Ok(Signed { draft, release })
         };
@@ -109,6 +118,9 @@ impl Build {
             let (manifest, user_data, size) = (dir.join(MANIFEST), dir.join("user-data"), release.user_data.len());
             files::replace(&manifest, release.envelope.to_json())?;
             files::replace(&user_data, &release.user_data)?;
+            if draft.live.is_some() {
+                files::replace(&dir.join(KEYS), release.contents.keys_pem())?;
+            }
             text += &format!("{BOLD}{}{BOLD:#}  {}\n  {}\n", group.name, draft.digest, manifest.display());
             text += &format!("  {}  {DIM}{size} of {} bytes{DIM:#}\n", user_data.display(), user_data::MAX_BYTES);
             built.push(json!({
@@ -139,7 +151,7 @@ fn signing(fleet: &Fleet, source: &KeySource) -> Result<Signing> {
             let runtime = cloud::runtime()?;
             let aws = runtime.block_on(cloud::connect(fleet))?;
             let signer = runtime.block_on(cloud::signing::Signer::open(&aws, source))?;
-            Ok((signer.public(), Box::new(move |draft| runtime.block_on(signer.sign(&aws, draft)))))
+            Ok((signer.public(), Box::new(move |draft| runtime.block_on(signer.sign(&aws, draft.unsigned())))))
         }
         #[cfg(not(feature = "aws"))]
         KeySource::Kms(_) => Err(Error::invalid(

@@ -82,6 +82,9 @@ delivery.certs = ['a'] | .agent = 'pulled' | .node.certs.a.file = 'ca.pem'
 .raw.bottlerocket.motd = 'a' | .os = 'bottlerocket'
 .raw.karpenter.weight = 5
 .node.on_failure = 'poweroff'
+.node.watch.every = '5m'
+.node.watch.on_drift = 'repair'
+.node.live = true
 .node.certs.a.file = 'ca.pem'
 .node.certs.a.pem = '''@PEM@'''
 .node.mirrors.'a.io'.endpoints = ['https://m.corp']
@@ -136,7 +139,7 @@ delivery.certs = ['a'] | .agent = 'pulled' | .node.certs.a.file = 'ca.pem'
 .node.services = ['chronyd']
 "#;
 
-/// Keys that describe no node: they lay the file out, or steer nodeprep's own commands. `node` and `groups` repeat `defaults`.
+/// Keys that describe no node: they lay the file out, or steer nodeprep's own commands, as `controls` does. `node` and `groups` repeat `defaults`.
 const NOT_OF_NODES: [&str; 9] = [
     "version",
     "include",
@@ -268,7 +271,9 @@ fn every_key_changes_each_export_or_is_named_by_it() {
     let mut all = BTreeSet::new();
     keys(&fleet::schema(), "", &mut all);
     let is_of_nodes = |key: &&String| {
-        !key.is_empty() && !NOT_OF_NODES.iter().any(|it| format!("{key}.").starts_with(&format!("{it}.")))
+        !key.is_empty()
+            && !key.contains(".controls")
+            && !NOT_OF_NODES.iter().any(|it| format!("{key}.").starts_with(&format!("{it}.")))
     };
     let untried =
         all.iter().filter(is_of_nodes).filter(|key| !changes.iter().any(|it| has(it, &Vec::from_iter(key.split('.')))));

@@ -37,6 +37,13 @@ pub const CONTAINERD_HOOK: &str = include_str!("../../systemd/containerd-hook.co
 /// The same before kubelet.
 pub const KUBELET_HOOK: &str = include_str!("../../systemd/kubelet-hook.conf");
 
+/// One check of a running node.
+pub const WATCH: (&str, &str) = ("nodeprep-watch.service", include_str!("../../systemd/nodeprep-watch.service"));
+/// Its timer.
+pub const WATCH_TIMER: (&str, &str) = ("nodeprep-watch.timer", include_str!("../../systemd/nodeprep-watch.timer"));
+/// Takes signed updates.
+pub const UPDATES: (&str, &str) = ("nodeprep-updates.service", include_str!("../../systemd/nodeprep-updates.service"));
+
 /// The path of one of our drop-ins. It sorts last, so that no other drop-in can reset it.
 pub fn drop_in(unit: &str, purpose: &str) -> String {
     format!("{DIR}/{unit}.d/zz-nodeprep-{purpose}.conf")

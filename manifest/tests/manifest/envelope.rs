@@ -2,7 +2,7 @@
 
 use nodeprep_manifest::{
     Digest, MAX_MANIFEST_BYTES, Manifest, Os,
-    envelope::{Envelope, Expected, Refusal, Verified, signed_bytes},
+    envelope::{Envelope, Expected, PAYLOAD_TYPE, Refusal, Verified},
     keys::{Algorithm, SigningKey},
     text,
 };
@@ -48,7 +48,10 @@ fn a_manifest_that_meets_every_expectation_is_accepted() {
 
 #[test]
 fn the_signed_bytes_are_those_of_dsse() {
-    assert_eq!(signed_bytes("é".as_bytes()), "DSSEv1 41 application/vnd.nodeprep.manifest.v1+json 2 é".as_bytes());
+    assert_eq!(
+        Envelope::unsigned(PAYLOAD_TYPE, "é".into()).signed_bytes(),
+        "DSSEv1 41 application/vnd.nodeprep.manifest.v1+json 2 é".as_bytes()
+    );
 }
 
 #[test]

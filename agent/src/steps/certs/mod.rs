@@ -46,8 +46,13 @@ impl Step for Certs<'_> {
     type Facts = Option<Facts>;
 
     fn declare(&self) -> Declaration {
-        Declaration { provides: &[Resource::TrustStore], can_be_baked: true, ..Declaration::named("certs") }
-            .owning(certs::Certs(&self.0.manifest.certs).claims(self.0.image()), &[debian::LINKS])
+        Declaration {
+            provides: &[Resource::TrustStore],
+            can_be_baked: true,
+            can_repair: true,
+            ..Declaration::named("certs")
+        }
+        .owning(certs::Certs(&self.0.manifest.certs).claims(self.0.image()), &[debian::LINKS])
     }
 
     fn observe(&self, host: &Host) -> Result<Option<Facts>> {

@@ -46,8 +46,12 @@ impl Step for Containerd<'_> {
 
     fn declare(&self) -> Declaration {
         let claims = containerd::Containerd(self.0.manifest.containerd.as_ref()).claims(self.0.image());
-        Declaration { provides: &[Resource::ContainerdConfig, Resource::UnitFiles], ..Declaration::named("containerd") }
-            .owning(claims, &[HOOK_DATA, &drop_in()])
+        Declaration {
+            provides: &[Resource::ContainerdConfig, Resource::UnitFiles],
+            can_repair: true,
+            ..Declaration::named("containerd")
+        }
+        .owning(claims, &[HOOK_DATA, &drop_in()])
     }
 
     fn observe(&self, host: &Host) -> Result<Facts> {

@@ -72,7 +72,8 @@ impl Step for Files<'_> {
             Declaration { needs, provides: &[Files], ..Declaration::named("files") }
         };
         let claims = files::Files(&self.spec.manifest.files).claims(self.spec.image());
-        Declaration { can_be_baked: true, is_repeat: self.is_again, ..declaration }.owning(claims, &[LEDGER])
+        Declaration { can_be_baked: true, can_repair: true, is_repeat: self.is_again, ..declaration }
+            .owning(claims, &[LEDGER])
     }
 
     fn observe(&self, host: &Host) -> Result<Option<Facts>> {

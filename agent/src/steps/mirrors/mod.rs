@@ -53,6 +53,7 @@ impl Step for Mirrors<'_> {
             needs: &[Resource::ContainerdConfig],
             provides: &[Resource::Mirrors, Resource::UnitFiles],
             can_be_baked: true,
+            can_repair: true,
             ..Declaration::named("mirrors")
         }
         .owning(

@@ -39,6 +39,7 @@ impl Step for Packages<'_> {
             needs: &[Resource::TrustStore, Resource::Files, Resource::Daemons],
             provides: &[Resource::Packages],
             can_be_baked: true,
+            can_repair: true,
             ..Declaration::named("packages")
         }
     }

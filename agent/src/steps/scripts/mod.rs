@@ -55,6 +55,7 @@ impl Step for ScriptStep<'_> {
             is_optional: *optional,
             can_be_baked: *phase == Phase::Bake,
             proves_itself: true,
+            is_unchecked: self.script.check.is_none(),
             ..Declaration::named(format!("script:{name}"))
         }
     }

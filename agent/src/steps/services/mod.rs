@@ -45,6 +45,7 @@ impl Step for Services<'_> {
             needs: &[Daemons, Packages, KernelArgs, Hugepages, Sysctl, Scripts, Labels],
             provides: &[Resource::Services],
             can_be_baked: true,
+            can_repair: true,
             ..Declaration::named("services")
         }
         .owning(Vec::new(), &[&units::drop_in("*", "mounts")])
@@ -83,7 +84,7 @@ impl Step for Services<'_> {
         }
         let running: Vec<&str> = facts.stale.iter().filter(|(_, unit)| unit.running()).map(|it| &*it.0).collect();
         if !running.is_empty() {
-            plan.push(Run::systemctl(["restart"].into_iter().chain(running)));
+            plan.push(Run::systemctl(["restart"].into_iter().chain(self.0.job_mode()).chain(running)));
         }
         for (name, _) in facts.stale {
             plan.push(Mark::Clear(Pending::ServiceRestart(name).path()));

@@ -1,5 +1,6 @@
 //! Whole runs on a node that has booted, with a recording system in the place of the real one.
 
+mod cluster;
 mod disks;
 mod every_step;
 mod files;
@@ -11,7 +12,9 @@ mod packages;
 mod programs;
 mod proof;
 mod recording;
+mod running;
 mod scripts;
+mod updates;
 
 use std::{ops::Deref, sync::Arc};
 

@@ -14,7 +14,10 @@ use nodeprep_agent::sys::{Access, Command, FetchError, Finished, Lines, Request,
 use nodeprep_manifest::Filesystem;
 use serde_json::json;
 
-use super::programs;
+use super::{
+    cluster::{self, Cluster},
+    programs,
+};
 
 /// The journal ends here, so that a watch does.
 const END_OF_TIME: Duration = Duration::from_secs(3600);
@@ -40,6 +43,13 @@ pub struct State {
     pub answers: VecDeque<(&'static str, i32, &'static str)>,
     /// What a download gives on each attempt, and how many seconds that takes.
     pub downloads: VecDeque<(u64, Result<Vec<u8>, FetchError>)>,
+    pub cluster: Cluster,
+    /// The store's objects, by URL.
+    pub store: BTreeMap<String, String>,
+    /// The value of every parameter, if not the usual one.
+    pub secret: Option<&'static str>,
+    /// The agent dies once it has made this many calls.
+    pub dies_at: Option<usize>,
     pub has_metadata: bool,
     pub has_soci: bool,
     pub free_space: u64,
@@ -104,6 +114,17 @@ impl Recording {
         fs::rename(covered, target).unwrap();
     }
 
+    /// Unwinds without a panic's message, and with no lock held.
+    fn may_die(&self) {
+        let is_due = {
+            let state = self.state();
+            state.dies_at.is_some_and(|count| state.calls.len() >= count)
+        };
+        if is_due {
+            std::panic::resume_unwind(Box::new("killed"));
+        }
+    }
+
     fn inside(&self, path: &Path) -> String {
         format!("/{}", path.strip_prefix(&self.dir).unwrap().display())
     }
@@ -127,12 +148,16 @@ impl System for Recording {
     }
 
     fn run(&self, command: &Command, _: Option<&str>) -> io::Result<Finished> {
+        self.may_die();
         self.state().calls.push(command.words.join(" "));
         Ok(programs::run(self, command))
     }
 
     fn follow(&self, command: &Command) -> io::Result<Box<dyn Lines + '_>> {
         self.state().calls.push(command.words.join(" "));
+        if command.program() == cluster::PLUGIN {
+            return Ok(Box::new(cluster::Plugin::default()));
+        }
         Ok(Box::new(Reader { system: self, read: 0 }))
     }
 
@@ -217,13 +242,18 @@ impl System for Recording {
     }
 
     fn http(&self, request: &Request, sink: &mut dyn Write) -> Result<(), FetchError> {
+        self.may_die();
         let mut state = self.state();
         state.calls.push(format!("{} {}", request.method, request.url));
         let body = match request.url.strip_prefix("http://metadata.test/latest/") {
             Some(_) if !state.has_metadata => return Err(FetchError::transient("connection refused")),
             Some(item) => metadata(item).ok_or(FetchError::answered(404, None))?.into(),
+            None if request.url.starts_with(cluster::SERVER) => state.cluster.answer(request)?.to_string().into(),
+            None if request.url.starts_with("https://store.test/") => {
+                state.store.get(&request.url).cloned().ok_or(FetchError::answered(404, None))?.into()
+            }
             None if request.url.starts_with("https://ssm.") => {
-                json!({ "Parameter": { "Value": "robot:opensesame" } }).to_string().into()
+                json!({ "Parameter": { "Value": state.secret.unwrap_or("robot:opensesame") } }).to_string().into()
             }
             None => {
                 let (seconds, answer) = state.downloads.pop_front().unwrap();

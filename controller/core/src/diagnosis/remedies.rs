@@ -28,6 +28,10 @@ const REMEDIES: &[(&[&str], &str)] = &[
         "sign with a key that the node trusts: one baked into the image, or else one of `signing.trust`",
     ),
     (&["wrong-cluster", "wrong-group"], "the manifest was signed for something else; use the group's own user data"),
+    (
+        &["not-newer", "wrong-base"],
+        "that update is old, or for other user data; find out who asked for it, and push again",
+    ),
     (&["expired"], "move `signing.expires`, and apply again"),
     (&["wrong-image"], "make `os` and `ami` agree, and use an image that is made for EKS"),
     (&["io"], "the disk may be full or read-only at that path; raise `root_volume.size_gib`, or fix the image"),

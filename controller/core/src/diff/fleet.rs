@@ -23,6 +23,8 @@ words! {
         Created = "created",
         /// It replaces every node.
         Rolled = "rolled",
+        /// It sends an update to the running nodes.
+        Live = "live",
         /// It replaces no node.
         InPlace = "in-place",
         /// Another tool launches it from now on.
@@ -82,10 +84,14 @@ pub fn fleets(old: Option<&Fleet>, new: &Fleet, only: &[String]) -> Result<Compa
             (Some(old), Some(now)) if old.managed_by != now.managed_by => (Effect::Moved, differences(Some(old), now)),
             (Some(old), Some(now)) => {
                 let changes = differences(Some(old), now);
-                let rolls = is_signed_anew && now.manifest.os.image().runs_agent()
+                let is_live = now.manifest.live.is_some();
+                let has_update =
+                    is_signed_anew || earlier.trust != supply.trust || changes.iter().any(|it| it.live == Some(true));
+                let rolls = is_signed_anew && now.manifest.os.image().runs_agent() && !is_live
                     || rolls(old, now, [&earlier, &supply]).unwrap_or(true);
                 match rolls && (now.kind != Kind::Template || now.managed_by == ManagedBy::Karpenter) {
                     true => (Effect::Rolled, changes),
+                    false if is_live && has_update => (Effect::Live, changes),
                     false if changes.is_empty() => continue,
                     false => (Effect::InPlace, changes),
                 }
@@ -157,7 +163,10 @@ fn rolls(old: &Group, new: &Group, [earlier, supply]: [&Supply; 2]) -> Result<bo
         || (is_managed && (differ(&was.subnets, &now.subnets) || differ(&was.instance_types, &now.instance_types)))
         || (now.release.is_some() && now.release != was.release)
         || (now.kubernetes_version.is_some() && now.kubernetes_version != was.kubernetes_version);
-    let (before, after) = (Draft::new(earlier, old)?, Draft::new(supply, new)?);
+    let (before, mut after) = (Draft::new(earlier, old)?, Draft::new(supply, new)?);
+    if after.live.is_some() {
+        after.contents.keys.clone_from(&before.contents.keys);
+    }
     let by_user_data = before.digest != after.digest
         || before.stored_at != after.stored_at
         || !user_data::delivery(&before.contents, &after.contents, None).is_empty();

@@ -28,6 +28,9 @@ pub struct Difference {
     pub name: String,
     pub action: Action,
     pub fields: Vec<Field>,
+    /// In a `live` group: whether running nodes take it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live: Option<bool>,
 }
 
 impl Difference {
@@ -45,12 +48,13 @@ impl Difference {
             matches!(&*field.key, "" | "name") && value.is_some_and(|value| name.ends_with(&format!(" {value}")))
         };
         let fields = values::fields(old, new).into_iter().filter(|field| !is_title(field)).collect();
-        Some(Self { name: printable(name), action, fields })
+        Some(Self { name: printable(name), action, fields, live: None })
     }
 
     /// "file /etc/motd changed".
     pub fn title(&self) -> String {
-        format!("{} {}", self.name, self.action)
+        let class = self.live.map_or("", |is_live| if is_live { " (live)" } else { " (needs new nodes)" });
+        format!("{} {}{class}", self.name, self.action)
     }
 
     /// The lines under the title. Those of a line diff start with its sign, and the others with two spaces.
@@ -85,6 +89,15 @@ impl Difference {
 }
 
 pub fn manifest(old: &Manifest, new: &Manifest) -> Vec<Difference> {
+    let mut found = unclassed(old, new);
+    if old.live.is_some() && new.live.is_some() {
+        let pinned = unclassed(&old.base(), &new.base());
+        found.iter_mut().for_each(|it| it.live = Some(pinned.iter().all(|other| other.name != it.name)));
+    }
+    found
+}
+
+fn unclassed(old: &Manifest, new: &Manifest) -> Vec<Difference> {
     let (before, after) = (old.entries(), new.entries());
     let find = |entries: &'_ [Entry], title: &str| entries.iter().position(|entry| entry.title == title);
     let mut found = Vec::new();
@@ -114,6 +127,8 @@ pub fn manifest(old: &Manifest, new: &Manifest) -> Vec<Difference> {
     }
     for (name, old, new) in [
         ("`on_failure`", json!(old.on_failure), json!(new.on_failure)),
+        ("`watch`", json!(old.watch), json!(new.watch)),
+        ("the store of its updates", json!(old.live), json!(new.live)),
         ("the OS", json!(old.os), json!(new.os)),
         ("the expiry", json!(old.expires), json!(new.expires)),
         ("the cluster's name", json!(old.cluster), json!(new.cluster)),

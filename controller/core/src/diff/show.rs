@@ -20,6 +20,8 @@ fn effect(group: &GroupChange) -> String {
         (Effect::Created, _) => "is new".into(),
         (Effect::Rolled, true) => "would roll: every node is replaced".into(),
         (Effect::Rolled, false) => format!("would roll: it needs new nodes, once {tool} has the new export"),
+        (Effect::Live, true) => "changes live: `apply` or `push` updates its running nodes".into(),
+        (Effect::Live, false) => "changes live: `push` updates its running nodes".into(),
         (Effect::InPlace, _) => "changes with no roll".into(),
         (Effect::Moved, _) => format!("moves to {tool}: its present nodes stay until you remove them"),
         (Effect::Dropped, true) => "has left the file: only `--prune` deletes it".into(),

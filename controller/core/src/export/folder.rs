@@ -17,7 +17,9 @@ pub(super) const TEMPLATE: &str = "user-data.tftpl";
 pub(super) const PATCH: &str = "patch.yaml";
 pub(super) const OPEN_USER_DATA: &str = "user-data.template";
 pub const POLICY: &str = "node-policy.json";
-const OF_GROUP: [&str; 6] = [USER_DATA, TEMPLATE, OPEN_USER_DATA, PATCH, POLICY, MANIFEST];
+/// The keys in a `live` group's user data, which the next export into this folder keeps.
+pub const KEYS: &str = "launch-keys.pub";
+const OF_GROUP: [&str; 7] = [KEYS, USER_DATA, TEMPLATE, OPEN_USER_DATA, PATCH, POLICY, MANIFEST];
 
 pub struct File {
     /// Its path in the folder.
@@ -88,6 +90,8 @@ pub fn write(of: Format, job: &Job, mut files: Vec<File>) -> Result<Written> {
         files.extend(
             job.releases.get(&group.name).map(|release| File::of_group(group, MANIFEST, release.envelope.to_json())),
         );
+        let live = job.releases.get(&group.name).filter(|_| group.manifest.live.is_some());
+        files.extend(live.map(|release| File::of_group(group, KEYS, release.contents.keys_pem())));
     }
     let is_foreign = |file: &&File| {
         let path = out.join(&file.path);

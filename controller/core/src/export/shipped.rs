@@ -1,6 +1,6 @@
 //! What the exports of a group ship, for the commands that have to agree with them.
 
-use nodeprep_manifest::Digest;
+use nodeprep_manifest::Manifest;
 
 use super::{FORMATS, Format};
 use crate::{
@@ -39,21 +39,24 @@ pub fn variants(fleet: &Fleet, group: &Group) -> Vec<Group> {
     adapters.flat_map(|adapt| [false, true].map(|user_data_only| adapt(fleet, group, user_data_only))).collect()
 }
 
-/// The digests that count as the file's for a group's nodes, the likeliest first.
+/// The manifests that count as the file's for a group's nodes, the likeliest first.
 ///
 /// There are several where it is not known how the group was exported, or whether the cluster was looked up for that.
-pub fn manifests(fleet: &Fleet, world: &World, group: &Group) -> Vec<Digest> {
+pub fn manifests(fleet: &Fleet, world: &World, group: &Group) -> Vec<Manifest> {
     let completed = fleet.cluster.completed(&world.region, &world.cluster);
-    let digest =
-        |cluster, group: &Group| release::manifest(cluster, group).ok().map(|(it, _)| Digest::of(it.payload()));
+    let manifest = |cluster, group: &Group| release::manifest(cluster, group).ok().map(|(it, _)| it);
     // `apply` looks Ubuntu's image up, and so has the agent bootstrap it.
     let kind = if group.manifest.os.image().is_from_eks { group.kind } else { Kind::SelfManaged };
-    let applied = digest(&completed, &Group { kind, ..group.clone() }).filter(|_| group.is_applied());
+    let applied = manifest(&completed, &Group { kind, ..group.clone() }).filter(|_| group.is_applied());
     if group.is_applied() && !world.of(&group.name).group_refs().is_empty() {
         return Vec::from_iter(applied);
     }
     let variants = variants(fleet, group);
     let exported =
-        variants.iter().flat_map(|variant| [&fleet.cluster, &completed].map(|cluster| digest(cluster, variant)));
-    applied.into_iter().chain(exported.flatten()).collect()
+        variants.iter().flat_map(|variant| [&fleet.cluster, &completed].map(|cluster| manifest(cluster, variant)));
+    let mut all: Vec<Manifest> = Vec::new();
+    for manifest in applied.into_iter().chain(exported.flatten()) {
+        all.extend((!all.contains(&manifest)).then_some(manifest));
+    }
+    all
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nodeprep_manifest::{
-    Filesystem, OnFailure, Os, Phase, Secret, When, rules,
+    Filesystem, OnDrift, OnFailure, Os, Phase, Secret, When, rules,
     sections::{files, hugepages, kernel_args, kubelet, mirrors, modules, packages, proxy, scripts, sysctl},
     store::Address,
 };
@@ -18,12 +18,13 @@ use super::{
 use crate::model::MaxUnavailable;
 
 parsed!(String, i32, u32, Address, MaxUnavailable, Secret);
-choices!(Capacity, Delivery, Filesystem, Kind, ManagedBy, OnFailure, Os, Phase, Strategy, When);
+choices!(Capacity, Delivery, Filesystem, Kind, ManagedBy, OnDrift, OnFailure, Os, Phase, Strategy, When);
 
 type Map<T> = BTreeMap<String, T>;
 type Words = Vec<String>;
 
 const PATH: Shape = Word(values::not_empty);
+const CONTROLS: Shape = List(&Word(values::control));
 const ANY_INTEGER: Shape = Integer(i64::MIN, i64::MAX);
 const SIZE_GIB: Shape = Integer(1, 65_536);
 const IOPS: Shape = Integer(3_000, 80_000);
@@ -193,6 +194,20 @@ tables! {
         hugepages: Map<u32> = Named(hugepages::size, &Integer(0, u32::MAX as i64))
             => "Numbers of huge pages by size, such as `2Mi`";
         services: Words = Edited(&Word(rules::service)) => "Units that are enabled, started, and seen to be active";
+        watch: WatchKeys => "How a running node keeps checking itself; `false` turns that off";
+        live: bool, default false => "Whether running nodes take signed updates from the store";
+        controls: ControlKeys => "For `audit`: the controls of the steps that are not tables";
+    }
+    WatchKeys {
+        every: String = Word(values::interval), default "15m" => "The time between checks, from 1m to 24h";
+        on_drift: OnDrift, default "report" => "Whether a node only reports a difference, or also puts it back";
+    }
+    ControlKeys {
+        sysctl: Words = CONTROLS => "Those that the kernel parameters serve";
+        kernel_args: Words = CONTROLS => "Those that the kernel's arguments serve";
+        hugepages: Words = CONTROLS => "Those that the huge pages serve";
+        packages: Words = CONTROLS => "Those that the packages serve";
+        services: Words = CONTROLS => "Those that the services serve";
     }
 
     ReferenceKeys {
@@ -202,6 +217,7 @@ tables! {
     CertKeys {
         file: String = PATH, instead_of pem => "A file of PEM, DER or PKCS#7, with one certificate or many";
         pem: String = Text(values::not_empty), instead_of file => "The same, inline";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 
     MirrorKeys {
@@ -214,6 +230,7 @@ tables! {
         client_cert_pem: String = Text(values::not_empty), instead_of client_cert => "The same, inline";
         client_key: ReferenceKeys => "A secret that holds that certificate's key, in PEM";
         credentials: ReferenceKeys => "A secret that holds `user:password`";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 
     DiskKeys {
@@ -227,6 +244,7 @@ tables! {
         required: bool, default true => "Whether a node without such disks stays out";
         format: String = Choice(&["if-blank", "never"]), default "if-blank"
             => "`never` mounts the file system of a volume's snapshot";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 
     KubeletKeys {
@@ -234,6 +252,7 @@ tables! {
             => "A number, or on AL2023 a CEL expression";
         config: Value => "Part of a KubeletConfiguration";
         flags: Words = Edited(&Word(kubelet::flag)) => "Flags, each `--name=value`";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 
     ScriptKeys {
@@ -251,6 +270,7 @@ tables! {
         env: Map<ReferenceKeys> = Named(scripts::env_name, &Either(&[Line(rules::plain_text), ReferenceKeys::SHAPE]))
             => "Environment variables";
         reboot: bool, default false => "Whether the node reboots after it, once, with the gate shut";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 
     ProxyKeys {
@@ -259,10 +279,12 @@ tables! {
         no_proxy: Words = Edited(&Word(proxy::no_proxy))
             => "What is reached directly, beside what an EKS node always needs";
         credentials: ReferenceKeys => "A secret that holds `user:password`";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 
     ContainerdKeys {
         config: String = Text(rules::plain_text) => "TOML, merged over the image's own";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 
     NodeFileKeys {
@@ -279,10 +301,12 @@ tables! {
         owner: String = Word(files::owner)
             => "`user` or `user:group`; by default that of the file that it replaces, or root";
         restart: Words = List(&Word(rules::service)) => "Units to restart, if they run, when it changes";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 
     ModuleKeys {
         options: Map<String> = Named(modules::word, &Either(&[ANY_INTEGER, Word(modules::option)])) => "Its parameters";
         blocked: bool, default false => "Whether it is kept from loading";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 }

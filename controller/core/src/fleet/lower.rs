@@ -15,7 +15,7 @@ use super::{
     kubelet,
     layers::Layers,
     node::NodeReader,
-    node_config, proxy,
+    node_config, proxy, running,
     tree::Setting,
 };
 use crate::{diagnostics::Diagnostics, expiry, files, json};
@@ -129,6 +129,7 @@ fn group(
     let compute = compute::read(tree, top, found);
     if let Some(node) = tree.node().if_given() {
         reader.read(node, &compute, &mut manifest, found);
+        running::read(node, top, &mut manifest, found);
     }
     let is_bottlerocket = manifest.os == Os::Bottlerocket;
     let raw_bottlerocket = tree.raw().bottlerocket().given();
@@ -153,6 +154,7 @@ fn group(
         raw_node_config: tree.raw().node_config().given().map(|raw| node_config::read(raw, &manifest, found)),
         raw_bottlerocket: raw_bottlerocket.map(|raw| raw.get("settings").unwrap_or(raw).json()),
         fetch_certs: String::new(),
+        controls: running::controls(tree.node()),
         manifest,
         compute,
         written: written(tree.given(), tree.node().spelling),

@@ -25,6 +25,7 @@ mod node_files;
 mod owners;
 mod proxy;
 mod reference;
+mod running;
 mod scripts;
 mod secrets;
 mod shape;
@@ -43,6 +44,7 @@ use keys::FileKeys;
 use nodeprep_manifest::{
     Connection, Kubelet, Manifest, Problem, keys::PublicKey, kubelet::Registration, store::Address, words,
 };
+pub use running::Controls;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
@@ -110,6 +112,8 @@ pub struct Group {
     pub registration: Registration,
     /// Its manifest, still without the cluster's connection.
     pub manifest: Manifest,
+    /// What its steps serve.
+    pub controls: Controls,
     /// The certificates that its nodes need on the way to the store, as PEM.
     pub fetch_certs: String,
     /// `raw.node_config`: part of a NodeConfig's `spec`.
@@ -140,6 +144,12 @@ impl Group {
     /// Whether the agent runs on its nodes.
     pub fn runs_agent(&self) -> bool {
         self.manifest.os.image().runs_agent() && self.managed_by != ManagedBy::AutoMode
+    }
+
+    /// The same with its whole manifest in the user data, for a trial that has no store to take updates from.
+    #[must_use]
+    pub fn without_updates(&self) -> Self {
+        Self { manifest: Manifest { live: None, ..self.manifest.clone() }, ..self.clone() }
     }
 
     /// Whether `apply` makes it.

@@ -38,7 +38,14 @@ pub fn fetch_certs(group: &Group, tree: Field<GroupKeys>, top: Field<FileKeys>, 
     let certs = &group.manifest.certs;
     if !top.delivery().certs().is_given() {
         let is_web = matches!(top.delivery().store().get(), Some(Address::Web(_)));
-        return certs.values().filter(|_| is_web || group.manifest.proxy.is_some()).cloned().collect();
+        let may_need = !certs.is_empty() && (is_web || group.manifest.proxy.is_some());
+        if may_need && group.manifest.live.is_some() {
+            let what = "the way to the store may need one of `node.certs`, and user data that has it is not live";
+            let remedy =
+                "name those that the proxy or the store needs in `delivery.certs`, or write `certs = []` there";
+            found.error(tree.node().live().at(), Problem::new(what, remedy));
+        }
+        return certs.values().filter(|_| may_need).cloned().collect();
     }
     let known: Vec<&str> = tree.node().certs().entries().map(|(name, _)| name.as_str()).collect();
     for item in top.delivery().certs().items() {
@@ -65,7 +72,11 @@ pub fn check(group: &Group, tree: Field<GroupKeys>, top: Field<FileKeys>, found:
     }
     let Some(secret) = &proxy.credentials else { return };
     let keeper = service_host(secret.service.as_str(), secret.region().unwrap_or(region));
-    let store = top.delivery().store().get().filter(|_| group.delivery == Some(Delivery::Pulled));
+    let store = top
+        .delivery()
+        .store()
+        .get()
+        .filter(|_| group.delivery == Some(Delivery::Pulled) || group.manifest.live.is_some());
     for host in store.map(|store| store.host(region)).into_iter().chain([keeper]).filter(|host| !proxy.is_direct(host))
     {
         let what = format!("a node must reach {host} before it has the proxy's credentials");

@@ -82,6 +82,16 @@ pub fn seconds(text: &str) -> Result<u32, Problem> {
         })
 }
 
+pub fn interval(text: &str) -> Verdict {
+    let holds = seconds(text).is_ok_and(|seconds| nodeprep_manifest::Watch::EVERY_SECONDS.contains(&seconds));
+    nodeprep_manifest::rules::expect(holds, text, "a time from 1m to 24h", "write it like \"15m\"")
+}
+
+pub fn control(text: &str) -> Verdict {
+    let holds = (1..=64).contains(&text.chars().count()) && !text.contains(char::is_control);
+    nodeprep_manifest::rules::expect(holds, text, "the name of a control", "write up to 64 characters, like \"CM-6\"")
+}
+
 pub fn timeout(text: &str) -> Verdict {
     seconds(text).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use nodeprep_manifest::{
     Connection, Digest, Disk, File, MAX_MANIFEST_BYTES, Manifest, Mirror, Module, OnFailure, Phase, Problem, Proxy,
-    Script, Secret, Source,
+    Script, Secret, Source, Watch,
     envelope::Envelope,
     kubelet::{self, GROUP_LABEL, MANIFEST_LABEL},
     rules,
@@ -97,6 +97,7 @@ pub fn carry(
     sheet.cluster.set("region", manifest.region.clone());
     sheet.top.set("signing.expires", manifest.expires.clone());
     delivery(&contents, sheet, table);
+    sheet.delivery.set("store", manifest.live.clone());
 
     let registration = contents.settings.registration();
     for (key, value) in registration.labels.iter().filter(|(key, _)| *key != GROUP_LABEL) {
@@ -204,6 +205,8 @@ fn node(manifest: &Manifest, table: &mut Table) {
         on_failure,
         kernel_args,
         hugepages,
+        watch,
+        live,
     } = manifest;
     let mut entry =
         |section: &str, name: &str, fields| table.set_fields(&Table::path(&format!("node.{section}"), name), fields);
@@ -247,6 +250,19 @@ fn node(manifest: &Manifest, table: &mut Table) {
     table.set("node.kubelet.max_pods", json!(kubelet.max_pods));
     table.set("node.containerd.config", containerd.clone());
     table.set("node.on_failure", (*on_failure != OnFailure::default()).then(|| on_failure.as_str()));
+    match watch.every_seconds {
+        _ if *watch == Watch::default() => {}
+        Some(seconds) => {
+            table.set_fields("node.watch", json!({ "every": format!("{seconds}s"), "on_drift": watch.on_drift }))
+        }
+        None => table.set("node.watch", false),
+    }
+    if live.is_some() {
+        table.set("node.live", true);
+        table.leave_out(
+            "its certificates, mirrors, files and sysctl, which are in its updates and not in its user data".to_owned(),
+        );
+    }
     scripts.iter().for_each(|it| script(it, table));
 }
 

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use nodeprep_manifest::words;
+use nodeprep_manifest::{
+    proof::{ANNOTATION, Record},
+    words,
+};
 use serde::{Deserialize, Serialize};
 
 /// On a node that nodeprep is draining. Its value says whether someone had cordoned the node before.
@@ -33,6 +36,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Its agent's last check, if it has written one that can be read.
+    pub fn record(&self) -> Option<Record> {
+        serde_json::from_str(self.annotations.get(ANNOTATION)?).ok()
+    }
+
     /// Whether nodeprep has cordoned it.
     pub fn is_draining(&self) -> bool {
         self.is_cordoned && self.annotations.contains_key(DRAINING)

@@ -8,8 +8,8 @@ pub mod stored;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use impact::Impact;
-use nodeprep_manifest::{Problem, store::Address, words};
-pub use op::{CanaryCheck, How, Managed, NewVersion, Op, Retag, Roll, SelfManaged};
+use nodeprep_manifest::{Manifest, Problem, store::Address, words};
+pub use op::{CanaryCheck, How, Managed, NewVersion, Op, Push, Retag, Roll, SelfManaged};
 use serde::Serialize;
 use stored::Item;
 
@@ -29,7 +29,7 @@ pub struct Plan {
     pub problems: Vec<Problem>,
     /// Why `apply` would stop before its first write, although the plan is sound: it lacks the Kubernetes API.
     pub blocker: Option<String>,
-    /// The groups that stay on a version that `rollback` took them to.
+    /// The groups that stay on a version or an update that `rollback` took them to.
     pub held: BTreeSet<String>,
     /// What it has no answer to, and why if that is known.
     pub questions: BTreeMap<Question, Option<String>>,
@@ -39,6 +39,8 @@ pub struct Plan {
     pub targets: BTreeMap<String, Target>,
     /// Everything that the groups' user data refers to.
     pub stored: BTreeMap<Address, Item>,
+    /// The whole manifests of the `live` groups among those, which their nodes fetch as updates.
+    pub live: Vec<Manifest>,
 }
 
 /// A template version, and the newest one that the template is known to have.

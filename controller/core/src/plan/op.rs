@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeprep_manifest::{Digest, envelope::Envelope, store::Address};
+use nodeprep_manifest::{Digest, Manifest, envelope::Envelope, store::Address, update::Package};
 use serde_json::Value;
 
 use super::stored::Item;
@@ -25,6 +25,7 @@ use crate::{
 #[derive(Debug, Clone)]
 pub enum Op {
     Upload(Address, Item),
+    Push(Box<Push>),
     SetAutoMode(AutoMode),
     CreatePlacementGroup(PlacementGroup),
     NewVersion(Box<NewVersion>),
@@ -102,6 +103,24 @@ pub struct NewVersion {
     pub draft: Draft,
     /// A valid envelope that exists already.
     pub envelope: Option<Envelope>,
+}
+
+/// An update to sign, to store, and to take running nodes to.
+#[derive(Debug, Clone)]
+pub struct Push {
+    pub manifest: Manifest,
+    /// What the store has for new nodes, verified or not.
+    pub latest: Option<Package>,
+    /// The manifest that a person is going back from.
+    pub undoes: Option<Digest>,
+    /// The manifest to return to if it fails, or why there is none.
+    pub rollback_to: Result<Manifest, &'static str>,
+    /// Whether there are nodes to deliver it to.
+    pub has_nodes: bool,
+    /// The most nodes of one wave.
+    pub widest: usize,
+    pub soak: Duration,
+    pub judge: Option<Judge>,
 }
 
 /// A change of tags.

@@ -51,7 +51,7 @@ pub fn grant(world: &World, caller: &str) -> String {
 }
 
 /// Blocks the plan if it needs a right that the caller is not seen to have.
-pub(super) fn check(world: &World, plan: &mut Plan) {
+pub fn check(world: &World, plan: &mut Plan) {
     let none = BTreeSet::new();
     let rights = world.kubernetes.as_ref().map_or(&none, |inside| &inside.rights);
     let blocked = || plan.changes.iter().filter(|change| !change.needs.is_subset(rights));

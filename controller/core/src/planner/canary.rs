@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// Longer than the 50 s after which Kubernetes notices a silent kubelet. Without the cluster it would show nothing.
-const DEFAULT_SOAK: Duration = Duration::from_secs(60);
+pub(super) const DEFAULT_SOAK: Duration = Duration::from_secs(60);
 
 /// Adds the change that starts and judges the group's canary, unless that is turned off. The caller removes it.
 pub(super) fn plan(context: Context, image: &Choice, plan: &mut Plan) -> Result<bool, GroupError> {
@@ -45,6 +45,7 @@ pub(super) fn plan(context: Context, image: &Choice, plan: &mut Plan) -> Result<
     let mut draft = Draft::new(supply, &booting).map_err(GroupError::Named)?;
     exported::align(context, &booting, &mut draft, plan)?;
     plan.stored.extend(stored::items(&draft, &supply.signer));
+    plan.live.extend(draft.live.clone());
     let placement = own_placement(context, &name)?;
     let data = data(Context { group: &marked, ..context }, image, &group_ref, placement.as_ref());
 

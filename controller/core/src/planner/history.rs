@@ -2,7 +2,6 @@
 
 use nodeprep_manifest::{Digest, envelope::Envelope};
 use serde::Serialize;
-use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use super::words;
 use crate::{
@@ -100,7 +99,7 @@ pub fn entries(world: &World, group: &str, limit: usize) -> Vec<Entry> {
             version: version.number,
             manifest: carried.as_ref().and_then(|contents| contents.settings.digest),
             signer: carried.as_ref().and_then(|contents| signer(world, contents)),
-            created: created.and_then(|time| OffsetDateTime::from_unix_timestamp(time).ok()?.format(&Rfc3339).ok()),
+            created: created.and_then(crate::style::utc),
             image: Releases::of(version).new.map(|it| it.release).or(version.data["ImageId"].as_str().map(Into::into)),
             author: version.author.clone(),
             in_use: world.of(group).in_use().contains(&version),

@@ -15,6 +15,7 @@ pub mod fitness;
 pub mod history;
 pub mod image;
 mod in_place;
+pub mod live;
 mod managed;
 pub mod placement;
 mod preflight;

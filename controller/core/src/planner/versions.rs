@@ -88,6 +88,7 @@ pub(super) fn plan<'a>(
         manifest = version::contents(good).and_then(|contents| contents.settings.digest).unwrap_or(manifest);
     } else {
         plan.stored.extend(stored::items(&draft, &supply.signer));
+        plan.live.extend(draft.live.clone());
     }
     if let Some(version) = to.filter(|_| held.is_none()) {
         note_postponed(context, version, &data, image, plan);
@@ -185,7 +186,13 @@ fn note_postponed(context: Context, version: &Version, data: &Value, image: &Cho
 }
 
 fn user_data_differences(context: Context, old: &Contents, draft: &Draft, image: &Choice) -> Vec<String> {
-    let (new, signer) = (&draft.contents, &context.supply.signer);
+    // Updates lead from the keys of a live group's user data to the present ones.
+    let keeps_keys = draft.live.is_some() && old.settings.digest == Some(draft.digest);
+    let mut new = draft.contents.clone();
+    if keeps_keys {
+        (new.keys, new.settings.manifest) = (old.keys.clone(), old.settings.manifest.clone());
+    }
+    let (new, signer) = (&new, &context.supply.signer);
     let envelope = history::envelope(context.world, old);
     let mut found = Vec::new();
     if old.settings.digest != Some(draft.digest) {
@@ -202,7 +209,7 @@ fn user_data_differences(context: Context, old: &Contents, draft: &Draft, image:
             draft.digest.short()
         ));
     }
-    if let Some(envelope) = envelope.filter(|envelope| !envelope.is_signed_by(signer)) {
+    if let Some(envelope) = envelope.filter(|envelope| !keeps_keys && !envelope.is_signed_by(signer)) {
         found.push(format!("signer {} -> {}", envelope.claimed_signers().join(", "), signer.id()));
     }
     if found.is_empty() && old.settings.manifest != new.settings.manifest {

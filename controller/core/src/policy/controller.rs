@@ -208,8 +208,9 @@ impl Scope<'_> {
     fn store_and_key(&mut self) {
         if let Some(store) = self.fleet.store.as_ref().and_then(Address::s3) {
             let under = |name: &str| self.arn("s3", &format!("{}/{}", store.bucket, store.join(name).key));
+            let updates = self.any(|group| group.manifest.live.is_some()).then_some("updates/*");
             let (objects, lock) = (
-                [under("agents/*"), under("manifests/*")],
+                Vec::from_iter(["agents/*", "manifests/*"].into_iter().chain(updates).map(under)),
                 [under(&format!("locks/{}.json", self.fleet.cluster.name))],
             );
             self.allow("Publish", &["s3 GetObject PutObject"], &objects, Value::Null);

@@ -18,6 +18,7 @@ pub fn node(fleet: &Fleet, groups: &[&Group]) -> (Option<Value>, Vec<String>) {
         .map(|name| format!("arn:{}:iam::aws:policy/{name}", scope.partition));
     let mut folders = vec!["manifests/*"];
     folders.extend(scope.any(|group| group.delivery == Some(Delivery::Pulled)).then_some("agents/*"));
+    folders.extend(scope.any(|group| group.manifest.live.is_some()).then_some("updates/*"));
     let stored =
         fleet.store.iter().filter_map(Address::s3).flat_map(|store| folders.iter().map(|folder| store.join(folder)));
     let files = groups.iter().flat_map(|group| group.manifest.files.values()).filter_map(|file| match &file.source {

@@ -1,6 +1,9 @@
 //! One group's instances beside their nodes, at one moment.
 
-use nodeprep_manifest::{Digest, kubelet::MANIFEST_LABEL};
+use nodeprep_manifest::{
+    Digest,
+    kubelet::{BASE_LABEL, MANIFEST_LABEL},
+};
 
 use crate::model::{
     autoscaling::{Member, ScalingGroup},
@@ -34,8 +37,10 @@ impl Machine {
         self.node.as_ref().is_some_and(Node::is_draining)
     }
 
+    /// The manifest that it was launched with, whatever update it has taken since.
     pub fn manifest(&self) -> Option<&str> {
-        self.node.as_ref()?.labels.get(MANIFEST_LABEL).map(String::as_str)
+        let labels = &self.node.as_ref()?.labels;
+        labels.get(BASE_LABEL).or(labels.get(MANIFEST_LABEL)).map(String::as_str)
     }
 
     /// Whether it is Ready, and with the label of `manifest` if one is given.

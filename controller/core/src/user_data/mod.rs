@@ -95,10 +95,14 @@ impl Pull {
 }
 
 impl Contents {
+    pub fn keys_pem(&self) -> String {
+        self.keys.iter().map(PublicKey::pem).collect()
+    }
+
     /// The files that a node gets, by path.
     pub fn files(&self) -> Vec<(&'static str, String)> {
         let mut files = vec![
-            (paths::DELIVERED_KEYS, self.keys.iter().map(PublicKey::pem).collect()),
+            (paths::DELIVERED_KEYS, self.keys_pem()),
             (paths::SETTINGS, toml::to_string(&self.settings).expect("settings are strings, lists and one table")),
         ];
         files.extend(self.fetch_ca.clone().map(|pem| (paths::FETCH_CA, pem)));

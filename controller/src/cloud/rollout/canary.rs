@@ -1,27 +1,17 @@
 //! Judges a canary that has been started, and removes one.
 
-use std::process::Stdio;
-
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
-};
 use nodeprep_core::{
     Error, Result,
-    fleet::Judge,
     plan::CanaryCheck,
-    rollout::{
-        pool::{Machine, Pool},
-        verdict,
-    },
+    rollout::{pool::Machine, verdict},
     style::span,
 };
-use nodeprep_manifest::{Problem, text::count};
+use nodeprep_manifest::text::count;
 
 use super::{
     Stop, drain,
     explain::{explain, kept_out},
-    groups,
+    groups, judge,
 };
 use crate::cloud::{
     applier::Applier,
@@ -66,47 +56,13 @@ pub async fn judge(applier: &Applier<'_>, group: &str, check: &CanaryCheck) -> R
     }
     drop(waiting);
     if let Some(judge) = &check.judge {
-        run(applier, judge, group, check, &start).await?;
+        let nodes = Vec::from_iter(start.machines.iter().filter_map(|it| Some(it.node.as_ref()?.name.as_str())));
+        let instances = Vec::from_iter(start.machines.iter().filter_map(Machine::instance));
+        judge::run(applier, judge, group, *manifest, &nodes, &instances).await?;
         look().await?;
     }
     progress::report(format_args!("the canary passed: {}, {how}", count(start.desired(), "node")));
     Ok(())
-}
-
-/// Ends the judge with all that it has started, however the wait for it ends.
-struct ProcessGroup(Pid);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        let _ = killpg(self.0, Signal::SIGKILL);
-    }
-}
-
-/// Runs the user's command. Its output goes to stderr, since stdout may be for JSON.
-async fn run(applier: &Applier<'_>, judge: &Judge, group: &str, check: &CanaryCheck, pool: &Pool) -> Result<(), Stop> {
-    let nodes: Vec<&str> = pool.machines.iter().filter_map(|it| Some(it.node.as_ref()?.name.as_str())).collect();
-    let instances: Vec<&str> = pool.machines.iter().filter_map(Machine::instance).collect();
-    progress::report("running the judge");
-    let mut command = tokio::process::Command::new("bash");
-    command.args(["-eo", "pipefail", "-c", &judge.command]).current_dir(&judge.dir).envs([
-        ("NODEPREP_CLUSTER", applier.cluster),
-        ("NODEPREP_GROUP", group),
-        ("NODEPREP_MANIFEST", &check.manifest.to_string()),
-        ("NODEPREP_NODES", &nodes.join(" ")),
-        ("NODEPREP_INSTANCES", &instances.join(" ")),
-    ]);
-    let ended = async {
-        let mut child = command.stdin(Stdio::null()).stdout(std::io::stderr()).process_group(0).spawn()?;
-        let _group = child.id().map(|id| ProcessGroup(Pid::from_raw(id.cast_signed())));
-        child.wait().await
-    };
-    let how = match tokio::time::timeout(applier.timeout, ended).await {
-        Ok(Ok(status)) if status.success() => return Ok(()),
-        Ok(Ok(status)) => format!("ended with {status}"),
-        Ok(Err(error)) => return Err(Error::failed(format!("cannot run the judge: {error}"), "install bash").into()),
-        Err(_) => format!("did not end within {}", span(applier.timeout)),
-    };
-    Err(Stop::Nodes(Problem::new(format!("`rollout.judge` {how}"), "go by its output above")))
 }
 
 /// Drains and deletes whatever there is of a group's canary; given a `sum`, only if that is the canary's.

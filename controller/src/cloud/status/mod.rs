@@ -83,7 +83,7 @@ impl Survey<'_> {
         }
         let current =
             self.fleet.zip(group).map(|(fleet, group)| export::manifests(fleet, world, group)).unwrap_or_default();
-        let current = Vec::from_iter(current.iter().map(|digest| digest.short()));
+        let current = Vec::from_iter(current.iter().map(|manifest| manifest.digest().short()));
         let (instances, failures) = nodes::members(aws, hosts, &pools, &current, self.sees_nodes).await;
         let mut status = Status {
             name: name.into(),

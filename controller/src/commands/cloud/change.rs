@@ -60,8 +60,14 @@ impl Session<'_> {
         is_locked: &Cell<bool>,
     ) -> Result<Answer> {
         let signer = match goal {
-            Goal::Apply(super::PlanArgs { key, .. }) | Goal::Canary(key) => self.signer(key).await?,
-            Goal::Destroy(_) | Goal::Rollback(_) => None,
+            Goal::Apply(super::PlanArgs { key, .. }) | Goal::Canary(key) | Goal::Push(key, ..) => {
+                self.signer(key).await?
+            }
+            // Going back to an update is a new update.
+            Goal::Rollback(_, key) if self.groups.iter().any(|group| group.manifest.live.is_some()) => {
+                self.signer(key).await?
+            }
+            Goal::Destroy(_) | Goal::Rollback(..) => None,
         };
         let (aws, cluster, access) = (self.aws, self.fleet.cluster.name.as_str(), &self.access);
         let take_lock = async || match lock {

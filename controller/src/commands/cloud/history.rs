@@ -2,16 +2,19 @@
 
 use nodeprep_core::{
     Result,
-    planner::{history, history::Entry},
-    style::BOLD,
+    planner::{history, history::Entry, live::Stored},
+    style::{BOLD, not_checked, utc},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     session::Session,
     table::{cell, table},
 };
-use crate::{cloud::observe, commands::Answer};
+use crate::{
+    cloud::{observe, updates},
+    commands::Answer,
+};
 
 impl Session<'_> {
     pub async fn history(&self, limit: usize) -> Result<Answer> {
@@ -36,8 +39,15 @@ impl Session<'_> {
                 0 => rows(&entries),
                 more => format!("{}and {more} earlier; see `--limit`\n", rows(&entries)),
             };
-            texts.push(format!("{BOLD}group {name}{BOLD:#}\n{body}"));
-            groups.push(json!({ "name": name, "versions": entries }));
+            let mut stored = Vec::new();
+            if let Some(group) = self.fleet.group(name)
+                && let Some((manifest, _)) = self.published(&world, group).await?.first()
+            {
+                stored = updates::history(self.aws, manifest, limit.saturating_add(1)).await?;
+            }
+            let (more, updates) = self::updates(&stored, limit);
+            texts.push(format!("{BOLD}group {name}{BOLD:#}\n{body}{more}"));
+            groups.push(json!({ "name": name, "versions": entries, "updates": updates }));
         }
         Ok(Answer::new(texts.join("\n"), json!({ "cluster": world.name, "groups": groups })))
     }
@@ -57,4 +67,22 @@ fn rows(entries: &[Entry]) -> String {
         ]
     };
     table(&["VERSION", "MANIFEST", "SIGNER", "MADE", "CHANGES"], entries.iter().map(row))
+}
+
+/// A live group's updates, for people and for programs.
+fn updates(stored: &[Stored], limit: usize) -> (String, Vec<Value>) {
+    let (mut rows, mut all) = (Vec::new(), Vec::new());
+    for (at, it) in stored.iter().enumerate().take(limit) {
+        let (serial, signer) = (it.update.serial, it.package.update.claimed_signers().join(", "));
+        let (changes, created) = (it.changes(stored.get(at + 1)), utc(serial.cast_signed()));
+        let name = format!("{serial}{}", if at == 0 { " (in use)" } else { "" });
+        rows.push(vec![name, it.update.manifest.short(), signer.clone(), cell(created.as_ref()), changes.join("\n")]);
+        all.push(json!({
+            "serial": serial, "manifest": it.update.manifest, "signer": signer, "created": created,
+            "in_use": at == 0, "changes": changes,
+        }));
+    }
+    let text =
+        table(&["UPDATE", "MANIFEST", "SIGNER", "MADE", "CHANGES"], rows) + &not_checked("the updates' signatures");
+    (if all.is_empty() { String::new() } else { text }, all)
 }

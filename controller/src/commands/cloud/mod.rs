@@ -1,9 +1,11 @@
 //! The commands that talk to AWS.
 
+mod audit;
 mod change;
 mod diagnose;
 mod history;
 pub mod import;
+mod live;
 mod planning;
 mod publish;
 mod session;
@@ -74,9 +76,29 @@ pub enum Cloud {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Take a group back to an earlier version
+    /// Take the running nodes of `live` groups to the fleet file's manifest, and replace none
+    Push {
+        #[command(flatten)]
+        key: Key,
+        /// Have nodes fetch their secrets again, even if the file has not changed
+        #[arg(long)]
+        secrets: bool,
+        /// Push a manifest that the group was rolled back from
+        #[arg(long)]
+        again: bool,
+        /// Leave an update that fails as it stands
+        #[arg(long)]
+        no_rollback: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// List every node as proven, drifted, stale, on another manifest or without nodeprep; exit 4 unless all are proven
+    Audit(audit::Audit),
+    /// Take a group back to an earlier version or update
     Rollback {
-        /// A version's number or manifest, as `history` lists them; by default the one before the present one
+        #[command(flatten)]
+        key: Key,
+        /// A number or a manifest that `history` lists; by default the one before the present one
         #[arg(long, value_name = "VERSION")]
         to: Option<String>,
         #[command(flatten)]
@@ -166,16 +188,18 @@ pub struct Consent {
 
 impl Cloud {
     pub fn run(&self, common: &Common) -> Result<Answer> {
-        let builds =
-            matches!(self, Self::Plan { .. } | Self::Apply { .. } | Self::Publish { .. } | Self::Canary { .. });
+        let builds = matches!(
+            self,
+            Self::Plan { .. } | Self::Apply { .. } | Self::Publish { .. } | Self::Canary { .. } | Self::Push { .. }
+        );
         let (mut fleet, mut found) = match self {
             _ if builds => load(common, true)?,
             Self::Diagnose(diagnose::Diagnose { cluster: Some(name), .. }) => {
                 rules::cluster_name(name.trim()).map_err(Error::Invalid)?;
                 (Fleet::of_cluster(name.trim()), Diagnostics::default())
             }
-            // Nothing has to be unexpired to be deleted.
-            Self::Destroy { .. } => load_at(common, OffsetDateTime::UNIX_EPOCH, false)?,
+            // Nothing has to be unexpired to be deleted, or to be compared with.
+            Self::Destroy { .. } | Self::Audit(_) => load_at(common, OffsetDateTime::UNIX_EPOCH, false)?,
             _ => {
                 let with_trust = matches!(self, Self::Rollback { .. } | Self::Status(_));
                 fleet::load_leniently(&common.file, common.options(OffsetDateTime::now_utc(), with_trust))?
@@ -190,6 +214,15 @@ impl Cloud {
             Self::Destroy { .. } | Self::Unlock { .. } => Vec::new(),
             Self::Rollback { .. } if !returning.is_empty() => returning.iter().collect(),
             Self::Publish { .. } => fleet.select(&common.groups)?,
+            Self::Push { .. } => {
+                let (live, others): (Vec<_>, Vec<_>) =
+                    fleet.select(&common.groups)?.into_iter().partition(|group| group.manifest.live.is_some());
+                if let Some(group) = others.first().filter(|_| live.is_empty() || !common.groups.is_empty()) {
+                    let remedy = "set `node.live = true`, which takes one replacement of its nodes";
+                    return Err(Error::invalid(format!("group `{}` takes no updates", group.name), remedy));
+                }
+                live
+            }
             Self::Canary { .. } => {
                 let chosen = fleet.select(&common.groups)?.into_iter();
                 let chosen = chosen.filter(|group| group.managed_by != ManagedBy::AutoMode);
@@ -206,11 +239,16 @@ impl Cloud {
             // These also know groups that are only on AWS.
             _ => fleet.groups.iter().filter(|group| in_scope(&common.groups, &group.name)).collect(),
         };
-        if let Some(group) = groups.iter().find(|group| !group.is_applied() && matches!(self, Self::Rollback { .. })) {
+        let is_reached = |group: &&Group| match self {
+            Self::Publish { .. } | Self::Canary { .. } | Self::Push { .. } => true,
+            Self::Rollback { .. } => group.is_applied() || group.manifest.live.is_some(),
+            _ => group.is_applied(),
+        };
+        if let Some(group) = groups.iter().find(|group| !is_reached(group) && matches!(self, Self::Rollback { .. })) {
             let what = format!("group `{}` is managed by {}", group.name, group.managed_by);
             return Err(Error::invalid(what, "revert the fleet file, export it, and give that to the tool"));
         }
-        groups.retain(|group| group.is_applied() || matches!(self, Self::Publish { .. } | Self::Canary { .. }));
+        groups.retain(is_reached);
         groups.sort_by_key(|group| common.groups.iter().position(|name| *name == group.name));
         let is_sound = found.errors() == 0;
         if builds {
@@ -238,7 +276,12 @@ impl Cloud {
                 }
                 // It leaves nothing changed, so it does not ask.
                 Self::Canary { key, consent } => (Goal::Canary(key), Consent { yes: true, ..*consent }),
-                Self::Rollback { to, consent } => (Goal::Rollback(to.as_deref()), *consent),
+                Self::Rollback { to, key, consent } => (Goal::Rollback(to.as_deref(), key), *consent),
+                Self::Push { key, secrets, again, no_rollback, consent } => (
+                    Goal::Push(key, Flags { again: *again, no_rollback: *no_rollback, ..Flags::default() }, *secrets),
+                    *consent,
+                ),
+                Self::Audit(args) => return session.audit(args).await,
                 Self::Plan { args, exit_code } => return session.plan(args, *exit_code).await,
                 Self::Status(key) => return session.status(key).await,
                 Self::History { limit } => return session.history(limit.get()).await,

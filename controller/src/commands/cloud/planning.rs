@@ -31,7 +31,9 @@ pub enum Goal<'a> {
     Destroy(Flags),
     Canary(&'a Key),
     /// To the version that is named, or else to the one before.
-    Rollback(Option<&'a str>),
+    Rollback(Option<&'a str>, &'a Key),
+    /// With whether nodes fetch their secrets again.
+    Push(&'a Key, Flags, bool),
 }
 
 /// A plan, with what it was made from.
@@ -43,10 +45,22 @@ pub struct Planned {
 
 impl Session<'_> {
     pub async fn planned(&self, goal: Goal<'_>, signer: Option<PublicKey>) -> Result<Planned> {
+        match (goal, &signer) {
+            (Goal::Push(_, flags, refreshes), Some(signer)) => {
+                return self.planned_push(signer.clone(), flags, refreshes).await;
+            }
+            (Goal::Rollback(to, _), Some(signer)) => {
+                if let Some(planned) = self.planned_return(signer.clone(), to).await? {
+                    return Ok(planned);
+                }
+            }
+            _ => {}
+        }
+        let signer = signer.filter(|_| !matches!(goal, Goal::Rollback(..)));
         let (adopt, leave_out, flags) = match goal {
             Goal::Apply(args) => (&args.adopt[..], &args.leave_out[..], args.flags()),
             Goal::Destroy(flags) => (&[][..], &[][..], flags),
-            Goal::Canary(_) | Goal::Rollback(_) => Default::default(),
+            Goal::Canary(_) | Goal::Rollback(..) | Goal::Push(..) => Default::default(),
         };
         if let Some(name) = adopt
             .iter()
@@ -65,7 +79,7 @@ impl Session<'_> {
         }
         self.names(&world)?;
         let back = match goal {
-            Goal::Rollback(wanted) => Some(self.rollback_to(&mut world, wanted).await?),
+            Goal::Rollback(wanted, _) => Some(self.rollback_to(&mut world, wanted).await?),
             _ => None,
         };
         let supply = signer.map(|signer| self.supply(goal, signer, &world)).transpose()?;
@@ -81,7 +95,10 @@ impl Session<'_> {
             now: OffsetDateTime::now_utc(),
         };
         let has_nodes = self.fleet.cluster.auto_mode.is_some()
-            || self.groups.iter().any(|group| group.kind != Kind::Template && back.is_none())
+            || self
+                .groups
+                .iter()
+                .any(|group| (group.kind != Kind::Template || group.manifest.live.is_some()) && back.is_none())
             || world.owned.iter().any(|(group, owned)| request.may_change(&world, group) && owned.has_nodes());
         if has_nodes && let Some(api) = self.access.open(&world, WITHOUT_CLUSTER).await {
             world.kubernetes = Some(observe::inside(self.aws, api).await?);
@@ -110,6 +127,12 @@ impl Session<'_> {
         if supply.as_ref().is_some_and(|supply| self.differs_from_apply(supply, &world)) {
             let note = "this proves the manifest of `build` and `export`; `apply` would look `cluster.private_endpoint` up, and sign another unless that is set";
             plan.note(None, note);
+        }
+        if let Some(supply) = &supply {
+            let delivers = matches!(goal, Goal::Apply(_)) && !flags.no_roll;
+            let updates = self.live_changes(&world, supply, &mut plan, (flags, false), delivers).await?;
+            plan.changes.splice(..0, updates);
+            access::check(&world, &mut plan);
         }
         plan.changes.splice(..0, store::uploads(self.aws, &plan.stored).await?);
         Ok(Planned { world, supply, plan })

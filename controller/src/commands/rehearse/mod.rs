@@ -61,7 +61,7 @@ impl Rehearse {
     pub fn run(&self, common: &Common) -> Result<Answer> {
         let (fleet, found) = load(common, false)?;
         settle(&found)?;
-        let mut group = chosen(&fleet, &common.groups)?.clone();
+        let mut group = chosen(&fleet, &common.groups)?.without_updates();
         if self.keep {
             group.manifest.on_failure = OnFailure::Hold;
         }

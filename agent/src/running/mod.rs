@@ -1,0 +1,9 @@
+//! A node that has joined: the regular check, its repair, and signed updates. Nothing here moves the gate.
+
+mod publish;
+mod survey;
+mod update;
+mod watch;
+
+pub use update::{listen, poll};
+pub use watch::watch;

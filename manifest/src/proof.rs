@@ -1,0 +1,67 @@
+//! What a running node writes on its Node object, and `audit` reads. Root on the node can forge all of it.
+//!
+//! Readers ignore fields that they do not know, so records can grow.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+
+/// The type of the Node's condition.
+pub const CONDITION: &str = "NodeprepProven";
+/// The annotation that holds a [`Record`] as JSON.
+pub const ANNOTATION: &str = "nodeprep/proof";
+
+crate::words! {
+    /// What a check found of one step.
+    State {
+        /// It holds.
+        Proven = "proven",
+        /// It does not hold, or looking at it failed.
+        Drifted = "drifted",
+        /// Nothing can show whether it holds, as for a script without a `check`.
+        Unchecked = "unchecked",
+    }
+}
+
+/// One node's last check.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// The manifest's digest, if it could be verified.
+    pub manifest: Option<Digest>,
+    /// The id of the key that signed it.
+    pub signer: Option<String>,
+    /// The agent's version.
+    pub agent: String,
+    /// When it was made, in seconds since 1970 by the node's clock.
+    pub checked: i64,
+    /// The time until the next one.
+    pub every_seconds: Option<u32>,
+    /// Each step that the manifest uses.
+    pub steps: BTreeMap<String, State>,
+    /// The serial of the update that the node runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<u64>,
+    /// The last request for an update, if that came to nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused: Option<Refused>,
+}
+
+/// An update that a node did not take, or went back from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refused {
+    /// The serial that was asked for.
+    pub serial: u64,
+    /// The error's code.
+    pub code: String,
+    /// Why, in one line.
+    pub detail: String,
+}
+
+impl Record {
+    /// The names of the steps in this state.
+    pub fn steps_in(&self, state: State) -> Vec<&str> {
+        self.steps.iter().filter(|(_, found)| **found == state).map(|(name, _)| name.as_str()).collect()
+    }
+}

@@ -1,0 +1,63 @@
+"""Stands in for the agents of `Kubelets`' nodes, by what docs/audit.md says that they write."""
+
+import base64
+import json
+import time
+
+from aws.kubernetes import NODES
+from aws.project import PREFIX
+
+
+def statement(package):
+    """The update in one of the store's files."""
+    return json.loads(base64.b64decode(json.loads(package.splitlines()[-2])["payload"]))
+
+
+class Agents:
+    """Each answers its request ahead of nodeprep's next call. They verify nothing."""
+
+    def __init__(self, kubelets, aws):
+        self._kubelets, self._aws = kubelets, aws
+        #: `refuses(node, update)` says whether a node goes back from it.
+        self.refuses = lambda node, update: False
+        #: For each look at which some took an update: its manifest, how many, and the store's.
+        self.waves = []
+        kubelets.endpoint._before = self.sync
+
+    def updates(self, node):
+        """The store's updates for a node, by name."""
+        labels, found = node["metadata"]["labels"], {}
+        start = f"{PREFIX}/updates/prod/{labels['nodeprep/group']}/{labels['nodeprep/base']}"
+        for key in self._aws.state.buckets[self._aws.world.bucket]:
+            if key.startswith(start):
+                stored = self._aws.call("s3", "GetObject", Bucket=self._aws.world.bucket, Key=key)
+                found[key.rpartition("/")[2].removesuffix(".jsonl")] = statement(stored["Body"])
+        return found
+
+    def write(self, name, **record):
+        record = {"agent": "1", "checked": int(time.time()), "every_seconds": 900} | record
+        record.setdefault("steps", {"files": "proven"})
+        metadata = {
+            "annotations": {"nodeprep/proof": json.dumps(record)},
+            "labels": {"nodeprep/manifest": record["manifest"][7:19]},
+        }
+        self._kubelets.api("PATCH", f"{NODES}/{name}", {"metadata": metadata})
+
+    def sync(self):
+        self._kubelets.sync()
+        for name, node in self._kubelets.nodes().items():
+            if "nodeprep/base" not in node["metadata"]["labels"]:
+                continue
+            annotations, updates = node["metadata"].get("annotations", {}), self.updates(node)
+            record = json.loads(annotations.get("nodeprep/proof", "{}"))
+            update = updates.get(annotations.get("nodeprep/update") if record else "latest")
+            answered = record.get("update"), record.get("refused", {}).get("serial")
+            if not update or update["serial"] in answered:
+                continue
+            if record and self.refuses(name, update):
+                refused = {"serial": update["serial"], "code": "not-proven", "detail": "it broke"}
+                self.write(name, **record | {"refused": refused})
+                continue
+            if record:
+                self.waves.append((update["manifest"], updates["latest"]["manifest"]))
+            self.write(name, manifest=update["manifest"], update=update["serial"])

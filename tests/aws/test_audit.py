@@ -1,0 +1,86 @@
+"""`audit`, on Nodes whose records are written by hand."""
+
+import csv
+import io
+import time
+from html.parser import HTMLParser
+
+import pytest
+
+from aws.agents import Agents
+from aws.kubernetes import NODES, TEST_LABEL
+
+HOSTILE = '=cmd|"/c calc"!A1 <script>alert(1)</script>\x1b[2J\nproven'
+STEPS = {"files": "proven", "sysctl": "proven", "script:bare": "unchecked"}
+
+
+@pytest.fixture
+def nodes(project, web, kubelets, aws):
+    """Writes a record for the n-th node."""
+    web["size"] = {"desired": 5}
+    web["node"] = {
+        "files": {"/etc/motd": {"content": "a", "controls": ["AC-8", "CM-6"]}},
+        "sysctl": {"vm.swappiness": 1},
+        "controls": {"sysctl": ["CM-6"]},
+        "scripts": [{"name": "bare", "run": "true", "when": "once", "controls": ["SI-2"]}],
+    }
+    project.apply()
+    kubelets.sync()
+    agents, names = Agents(kubelets, aws), list(kubelets.nodes())
+    digest = project.run("build", "--out", "out", "--json").json["groups"][0]["digest"]
+
+    def write(number, **record):
+        agents.write(names[number], **{"manifest": digest, "signer": "k", "steps": STEPS} | record)
+
+    return write
+
+
+def test_each_kind_of_node_has_its_verdict_and_controls_count_only_proof(project, nodes, kubelets):
+    nodes(0)
+    nodes(1, steps=STEPS | {"sysctl": "drifted"})
+    nodes(2, checked=int(time.time()) - 2200, every_seconds=86400)
+    nodes(3, manifest="sha256:" + "0" * 64)
+    stranger = {"name": "stranger", "labels": {TEST_LABEL: kubelets.namespace}}
+    kubelets.api("POST", NODES, {"metadata": stranger})
+    result = project.run("audit", "--format", "json", expect=4)
+    assert result.writes == []
+    verdicts = {"proven": 1, "drifted": 1, "stale": 2, "other-manifest": 1, "without-nodeprep": 1}
+    assert result.json["summary"] == verdicts
+    counts = {
+        k: (it["proven"], it["drifted"], it["unchecked"])
+        for k, it in result.json["controls"].items()
+    }
+    assert counts == {"AC-8": (2, 0, 3), "CM-6": (1, 1, 3), "SI-2": (0, 0, 5)}
+    for number in range(5):
+        nodes(number)
+    said = project.run("audit", "--group", "web").stdout
+    assert "5 of 5 nodes proven." in said and "Not checked: script:bare" in said
+    assert "root on a node" in said
+    nodes(0, checked=int(time.time()) + 9999)
+    assert "future" in project.run("audit", "--group", "web", expect=4).stdout
+
+
+def test_a_nodes_text_stays_text(project, nodes):
+    nodes(0, signer=HOSTILE, steps={" @SUM(1)": "drifted", HOSTILE: "unchecked"})
+    said = {
+        it: project.run("audit", "--format", it, expect=4).stdout for it in ("text", "csv", "html")
+    }
+    assert not any("\x1b" in text or "\nproven" in text for text in (said["text"], said["csv"]))
+    rows = list(csv.reader(io.StringIO(said["csv"])))
+    assert len(rows) == 6
+    assert not [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))]
+    parser, tags, texts = HTMLParser(), [], []
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed(said["html"])
+    assert not [
+        tag
+        for tag, attributes in tags
+        if tag == "script" or {"src", "href"} & dict(attributes).keys()
+    ]
+    assert "<script>alert(1)</script>" in "".join(texts)
+
+
+def test_without_the_cluster_or_without_nodes_nothing_passes(project, request):
+    assert "no node was audited" in project.run("audit", expect=1).stderr
+    request.getfixturevalue("kubelets")
+    assert "0 of 0" in project.run("audit", expect=4).stdout
