@@ -27,6 +27,7 @@ build {
       "UPLOAD=${local.upload}",
       "PACKAGE=${basename(var.package)}",
       "MANIFEST=${var.manifest == "" ? "" : basename(var.manifest)}",
+      "SEALED=${var.sealed}",
       "KEYS=${join(" ", [for key in local.keys : base64encode(key)])}",
     ])
   }

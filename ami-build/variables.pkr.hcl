@@ -36,6 +36,12 @@ variable "trust" {
   }
 }
 
+variable "sealed" {
+  description = "Whether the image runs nothing from user data but what those keys signed."
+  type        = bool
+  default     = false
+}
+
 variable "manifest" {
   description = "A manifest.json from `nodeprep build`, to do its work ahead of boot."
   type        = string

@@ -6,7 +6,10 @@ set -euo pipefail
 shopt -s nullglob
 
 certificates=("$1"/*.crt)
-if ((${#certificates[@]})); then
+if [[ -d /etc/pki/ca-trust/source/anchors ]]; then
+    install -m 644 "${certificates[@]}" /etc/pki/ca-trust/source/anchors/
+    update-ca-trust extract
+elif ((${#certificates[@]})); then
     install -m 644 "${certificates[@]}" /usr/local/share/ca-certificates/
     update-ca-certificates
 fi
@@ -23,7 +26,7 @@ END
 done
 # bootstrap.sh replaces the first of these with the second.
 for config in /etc/containerd/config.toml /usr/local/share/eks/containerd-config.toml; do
-    grep -q config_path "$config" ||
+    [[ ! -e $config ]] || grep -q config_path "$config" ||
         printf '\n[plugins."io.containerd.grpc.v1.cri".registry]\nconfig_path = "/etc/containerd/certs.d"\n' >>"$config"
 done
 
@@ -44,7 +47,8 @@ mdadm --detail --scan >/.aws/mdadm.conf
 mkfs.xfs -q -K -l su=8b $array
 systemctl enable --now "$(mount_unit "UUID=$(blkid -s UUID -o value $array)" $top xfs defaults,noatime)"
 
-systemctl stop containerd
+# On AL2023 it has not started yet, and nodeadm will start it.
+[[ -e /usr/bin/nodeadm ]] || systemctl stop containerd
 binds=()
 for path in /var/lib/kubelet /var/lib/containerd /var/log/pods; do
     mkdir -p $path
@@ -52,4 +56,4 @@ for path in /var/lib/kubelet /var/lib/containerd /var/log/pods; do
     binds+=("$(mount_unit "$top/${path##*/}" $path none bind)")
 done
 systemctl enable --now "${binds[@]}"
-systemctl start containerd
+[[ -e /usr/bin/nodeadm ]] || systemctl start containerd

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cloud
 import guests
+import power_on
 import programs
 import rehearsal
 from figure import HEADER
@@ -15,7 +16,9 @@ from rig import network
 
 PARTS = {
     "prepare": guests.prepare,
-    "power-on": guests.power_on,
+    "power-on": power_on.al2023,
+    "ubuntu": power_on.ubuntu,
+    "baked-layers": power_on.baked_layers,
     "rehearse": rehearsal.rehearse,
     "verify": programs.verify,
     "memory": programs.memory,

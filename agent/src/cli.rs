@@ -13,6 +13,7 @@ use nodeprep_manifest::{
     layout::paths,
     proof::State,
     report::{Code, Outcome, Report, Status},
+    timeline,
 };
 use serde_json::{Value, json};
 use time::OffsetDateTime;
@@ -78,6 +79,9 @@ enum Command {
         /// A public key, or a directory of them; the image will accept no other signer
         #[arg(long, value_name = "FILE|DIR")]
         trust: Vec<PathBuf>,
+        /// Have the image run nothing from user data but what one of those keys signed
+        #[arg(long, requires = "trust")]
+        sealed: bool,
     },
     /// Do ahead, in an image, the steps that belong to no one instance
     Bake(Request),
@@ -145,6 +149,7 @@ fn answer(cli: &Cli) -> Result<Answer> {
         metadata: variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").unwrap_or("http://169.254.169.254".into()),
         s3: variable("AWS_ENDPOINT_URL_S3").or(variable("AWS_ENDPOINT_URL")),
         ssm: variable("AWS_ENDPOINT_URL_SSM").or(variable("AWS_ENDPOINT_URL")),
+        ecr: variable("AWS_ENDPOINT_URL_ECR").or(variable("AWS_ENDPOINT_URL")),
         secrets_manager: variable("AWS_ENDPOINT_URL_SECRETS_MANAGER").or(variable("AWS_ENDPOINT_URL")),
     };
     let host = &match &cli.root {
@@ -177,7 +182,7 @@ fn answer(cli: &Cli) -> Result<Answer> {
             };
             Ok(Answer { text: text.into(), json: json!({ "open": open }), status: (!open).into() })
         }
-        Command::Install { trust } => {
+        Command::Install { trust, sealed } => {
             let keys = read_keys(trust)?;
             if keys.is_empty() && !trust.is_empty() {
                 return Err(Failure::new(
@@ -185,12 +190,12 @@ fn answer(cli: &Cli) -> Result<Answer> {
                     "`--trust` names no key; a directory's keys end in .pub or .pem",
                 ));
             }
-            let report = install::install(host, &keys);
+            let report = install::install(host, &keys, *sealed);
             let text = report.steps.iter().map(|step| format!("{}: {}\n", step.status, step.detail)).collect();
             Ok(Answer { text, ..Answer::from(&report) })
         }
         Command::Hook { moment } => {
-            let failed = hooks::hook(host, *moment)?;
+            let failed = hooks::hook(host, *moment, today)?;
             Ok(Answer { text: String::new(), json: json!(failed), status: failed.is_some().into() })
         }
     }
@@ -215,6 +220,7 @@ fn status(host: &Host) -> Result<Answer> {
         || Failure::new(Code::Io, format!("there is no report at {}: the agent has not run here", paths::REPORT));
     let report = outcome::last(host)?.ok_or_else(none)?;
     let mut answer = Answer { status: 1, ..Answer::from(&report) };
+    answer.text.insert_str(0, &timeline::draw(&report.timeline));
     if report.result == Outcome::Failed {
         return Ok(answer);
     }

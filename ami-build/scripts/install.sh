@@ -2,6 +2,7 @@
 # Installs the package and the keys, and bakes the manifest if there is one. Packer runs it as root.
 #   UPLOAD     the folder that holds PACKAGE and MANIFEST; it is removed
 #   KEYS       each key file in base64, with spaces between
+#   SEALED     true for an image that runs nothing else from user data
 set -euo pipefail
 umask 022
 PATH=$PATH:/usr/sbin:/sbin
@@ -29,6 +30,7 @@ for key in $KEYS; do
 done
 # A key that the source image trusts, and that is no longer listed, must not live on.
 rm -rf /etc/nodeprep/trust.d
+[[ ${SEALED:-} != true ]] || trust+=(--sealed)
 nodeprep-agent install "${trust[@]}"
 
 [[ -z $MANIFEST ]] || nodeprep-agent bake --manifest "$UPLOAD/$MANIFEST"

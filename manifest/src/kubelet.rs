@@ -157,3 +157,15 @@ pub fn node_config(
     document.sort_all_objects();
     document
 }
+
+/// Ours with part of a `spec` over it. As in nodeadm's own merge, only the flags add up.
+pub fn with_raw(mut document: Value, raw: Option<&Value>) -> Value {
+    if let Some(raw) = raw {
+        let flags =
+            [&document["spec"], raw].map(|spec| spec["kubelet"]["flags"].as_array().cloned().unwrap_or_default());
+        crate::json::merge(&mut document["spec"], raw);
+        crate::json::merge(&mut document, &json!({ "spec": { "kubelet": { "flags": flags.concat() } } }));
+        document.sort_all_objects();
+    }
+    document
+}

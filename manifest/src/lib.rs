@@ -6,8 +6,10 @@
 pub mod certs;
 pub mod console;
 mod digest;
+pub mod ecr;
 pub mod envelope;
 pub mod image;
+pub mod json;
 pub mod keys;
 pub mod kubelet;
 pub mod layout;
@@ -23,17 +25,20 @@ pub mod sections;
 pub mod settings;
 pub mod store;
 pub mod text;
+pub mod timeline;
 pub mod update;
+pub mod user_data;
 mod words;
 
 pub use digest::Digest;
 pub use image::Os;
-pub use model::{Connection, FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest, OnDrift, OnFailure, Watch};
+pub use model::{Connection, FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest, OnDrift, OnFailure, Sealed, Watch};
 pub use problem::{Problem, Problems};
 pub use secret::{Secret, SecretService};
 pub use sections::{
     disks::{Disk, Filesystem, KNOWN_BINDS},
     files::{File, Source},
+    images::Pull,
     kubelet::{Kubelet, MaxPods},
     mirrors::Mirror,
     modules::Module,

@@ -22,6 +22,7 @@ use crate::{
         disks::{Disk, Disks},
         files::{File, Files},
         hugepages::Hugepages,
+        images::{Images, Pull},
         kernel_args::KernelArgs,
         kubelet::Kubelet,
         mirrors::{Mirror, Mirrors},
@@ -59,7 +60,7 @@ pub struct Manifest {
     pub expires: Option<String>,
     /// The image's family, which decides how the node joins.
     pub os: Os,
-    /// Set when the agent itself calls `bootstrap.sh`.
+    /// Set when the agent itself gives the bootstrap its cluster: to `bootstrap.sh`, or to nodeadm on a sealed image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Connection>,
     /// Certificates to trust, as PEM bundles by name.
@@ -113,6 +114,12 @@ pub struct Manifest {
     /// The store from which its nodes take signed updates, if they do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub live: Option<String>,
+    /// Container images to pull during the boot, by their names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, Pull>,
+    /// Set if its nodes must have a sealed image, which takes nothing else from user data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<Sealed>,
 }
 
 impl Manifest {
@@ -134,6 +141,8 @@ impl Manifest {
             on_failure: _,
             watch: _,
             live: _,
+            sealed: _,
+            images,
             certs,
             mirrors,
             disks,
@@ -161,6 +170,7 @@ impl Manifest {
             Box::new(Sysctl(sysctl)),
             Box::new(KernelArgs(kernel_args)),
             Box::new(Hugepages(hugepages)),
+            Box::new(Images(images)),
             Box::new(Scripts(scripts)),
             Box::new(Services(services)),
             Box::new(kubelet),
@@ -177,8 +187,13 @@ impl Manifest {
         problems.each("live", &self.live, str::parse::<Address>);
         let every = self.watch.every_seconds;
         problems.require("watch", every.is_none_or(|it| Watch::EVERY_SECONDS.contains(&it)), "`every` is out of range");
+        problems.require("sealed", self.sealed.is_none() || self.bootstrap.is_some(), "it names no cluster");
         if let Some(connection) = &self.bootstrap {
-            problems.require("bootstrap", image.join == Join::BootstrapSh, "this image has no bootstrap.sh");
+            problems.require(
+                "bootstrap",
+                image.join == Join::BootstrapSh || self.sealed.is_some(),
+                "this image has no bootstrap.sh",
+            );
             problems.check("bootstrap", rules::cluster_endpoint(&connection.endpoint));
             problems.check("bootstrap", rules::cluster_ca(&connection.certificate_authority));
             problems.check("bootstrap", rules::service_cidr(&connection.service_cidr));
@@ -228,6 +243,7 @@ impl Manifest {
         // Another crate may switch on serde_json's `preserve_order`, which must not move a digest.
         sorted.kubelet.config.sort_keys();
         sorted.kubelet.config.values_mut().for_each(serde_json::Value::sort_all_objects);
+        sorted.sealed.iter_mut().flat_map(|it| &mut it.node_config).for_each(serde_json::Value::sort_all_objects);
         serde_json::to_vec(&sorted).expect("a manifest has only string keys")
     }
 }
@@ -275,6 +291,15 @@ impl Default for Watch {
     fn default() -> Self {
         Self { every_seconds: Some(900), on_drift: OnDrift::Report }
     }
+}
+
+/// What user data would otherwise tell the bootstrap without a signature.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sealed {
+    /// Part of the `spec` of nodeadm's NodeConfig.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_config: Option<serde_json::Value>,
 }
 
 /// How a node reaches its cluster.

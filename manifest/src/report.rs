@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
+use crate::{Digest, timeline::Span};
 
 crate::words! {
     /// The stable name of a reason for failing. People read the text; programs match this.
@@ -77,6 +77,8 @@ crate::words! {
         DiskInUse = "disk-in-use",
         /// A member of the array is missing.
         ArrayIncomplete = "array-incomplete",
+        /// A container image could not be pulled.
+        PullFailed = "pull-failed",
         /// A script exited with an error.
         ScriptFailed = "script-failed",
         /// A script ran out of time.
@@ -192,6 +194,9 @@ pub struct Report {
     /// Present once kubelet has registered the Node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joined: Option<Joined>,
+    /// The parts of the boot, if this run was the boot's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Span>,
 }
 
 /// What one step did.

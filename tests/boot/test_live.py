@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 from aws import views
-from aws.project import PREFIX, Project
+from aws.project import Project
 from fake_aws import FakeAws
 from fake_aws.instance import InstanceServices
 from rig import eks, network, node
@@ -178,7 +178,7 @@ class TestRunning:
         objects = aws.state.buckets[aws.world.bucket]
         [own] = [key for key in objects if "/web/" in key and key.endswith("latest.jsonl")]
         serial = live.record()["update"] + 1000
-        objects[own.replace("latest", str(serial))] = objects[foreign[foreign.index(PREFIX) :]]
+        objects[own.replace("latest", str(serial))] = objects[foreign.split("/", 3)[3]]
         assert live.request(serial) == "wrong-group"
 
     @pytest.mark.slow

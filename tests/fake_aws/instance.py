@@ -1,8 +1,10 @@
 """AWS as an instance sees it: IMDSv2 with a role, and S3 and secrets that check signatures."""
 
+import base64
 import hashlib
 import json
 import re
+import time
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from botocore.auth import S3SigV4Auth, S3SigV4QueryAuth, SigV4Auth
@@ -15,6 +17,7 @@ from .policy import Need, allows
 from .server import Server
 from .wire import Response, write
 
+ECR_TOKEN = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken"
 SESSION = "metadata-session"
 TTL = "X-aws-ec2-metadata-token-ttl-seconds"
 ROLES = "/latest/meta-data/iam/security-credentials/"
@@ -57,6 +60,8 @@ class InstanceServices:
         self.reads = []
         #: Each request to S3: its key, "header" or "query" for how it was signed, and the outcome.
         self.fetches = []
+        #: The tokens for ECR that are still good.
+        self.ecr_tokens, self._issued = [], 0
         self._server = Server(self._answer, port)
         self.url = self._server.url
 
@@ -69,6 +74,8 @@ class InstanceServices:
     def _answer(self, request):
         if request.target.startswith("/latest/"):
             return self._metadata(request)
+        if request.headers.get("X-Amz-Target") == ECR_TOKEN:
+            return self._ecr_token(request)
         if service := secrets.SERVICES.get(request.headers.get("X-Amz-Target")):
             return self._secret(request, service)
         bucket, _, key = unquote(urlsplit(request.target).path)[1:].partition("/")
@@ -83,6 +90,18 @@ class InstanceServices:
             return write.error("s3", error)
         self.fetches.append((key, style, "ok"))
         return write.result("s3", "GetObject", found)
+
+    def _ecr_token(self, request):
+        try:
+            self._authenticate(request, "ecr", "header")
+            need = Need("ecr:GetAuthorizationToken", "*")
+            require(allows(self.policy, need), "AccessDeniedException", "not authorized")
+        except AwsError as error:
+            return secrets.response(error.status, {"__type": error.code, "message": error.message})
+        self._issued += 1
+        self.ecr_tokens.append(base64.b64encode(b"AWS:ecr-password-%d" % self._issued).decode())
+        data = {"authorizationToken": self.ecr_tokens[-1], "expiresAt": time.time() + 12 * 3600}
+        return secrets.response(200, {"authorizationData": [data]})
 
     def _secret(self, request, service):
         params = json.loads(request.body)

@@ -55,10 +55,10 @@ def calls_in(log, name):
 
 
 class Guest:
-    def __init__(self, folder, image, metadata, disks=()):
+    def __init__(self, folder, image, metadata, disks=(), cores=1):
         self.folder, self.image, self.metadata, self.disks = folder, image, metadata, list(disks)
         self.name, self.instance_id = metadata.name, metadata.instance_id
-        self._power = ExitStack()
+        self._power, self._cores = ExitStack(), cores
         self._console = folder / "console.log"
 
     def create(self, secrets):
@@ -216,7 +216,7 @@ class Guest:
         ]
         command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "Nehalem"),
-            *("-m", "2048", "-nodefaults", "-display", "none", "-no-reboot"),
+            *("-smp", self._cores, "-m", "2048", "-nodefaults", "-display", "none", "-no-reboot"),
             *("-device", "virtio-rng-pci"),
             *("-chardev", f"file,id=console,append=on,path={self._console}"),
             *("-serial", "chardev:console"),

@@ -124,9 +124,9 @@ FLAVOURS = {"al2023": _al2023, "al2": _al2, "ubuntu": _ubuntu}
 # Changes to an image. Each is a function of the tree, for Image's `changes`.
 
 
-def agent_installed(agent, trust=None):
+def agent_installed(agent, trust=None, sealed=False):
     """Bakes the agent in as a user would, with a public key if one is given."""
-    keys = ["--trust", trust] if trust else []
+    keys = (["--trust", trust] if trust else []) + ["--sealed"] * sealed
     return lambda tree: run(agent, "install", "--root", tree, *keys)
 
 

@@ -1,6 +1,7 @@
 """A real registry under a private CA. It plays every mirror and every upstream registry."""
 
 import json
+import random
 import urllib.request
 from contextlib import contextmanager
 
@@ -18,8 +19,11 @@ class Registry:
         self.authority = Authority(folder, "private-ca")
         self.log = folder / "registry.log"
 
-    def push(self, repository, tag="1"):
+    def push(self, repository, tag="1", padding=0):
+        """With `padding`, the image has a second, uncompressed layer of that many bytes."""
         manifest, blobs = oci.image(repository)
+        if padding:
+            manifest, blobs = _padded(repository, manifest, blobs, padding)
         url = f"https://127.0.0.1:{network.MIRROR_PORT}/v2/{repository}"
         for blob in blobs:
             upload = self._send("POST", f"{url}/blobs/uploads/", b"")["Location"]
@@ -42,6 +46,16 @@ class Registry:
         tls = self.authority.client_context()
         with urllib.request.urlopen(request, context=tls, timeout=60) as response:
             return response.headers
+
+
+def _padded(name, manifest, blobs, size):
+    layer = oci._tar({"padding": random.Random(name).randbytes(size)})
+    manifest, config = json.loads(manifest), json.loads(blobs[0])
+    config["rootfs"]["diff_ids"].append(oci.digest(layer))
+    config = json.dumps(config).encode()
+    manifest["config"] = oci._describe(manifest["config"]["mediaType"], config)
+    manifest["layers"].append(oci._describe(manifest["layers"][0]["mediaType"], layer))
+    return json.dumps(manifest).encode(), (config, *blobs[1:], layer)
 
 
 def mirror_url(name="mirror", path=""):
@@ -83,7 +97,7 @@ def guarded(registry, folder, credentials):
 @contextmanager
 def certified_by(registry, authority, folder):
     """The same images at GUARDED_URL, for anyone who trusts `authority`."""
-    pair = authority.issue("second", "/CN=second", HOSTS)
+    pair = authority.issue("server", "/CN=server", HOSTS)
     config = json.dumps(_config(registry, network.GUARDED_PORT, pair))
     with background(
         "docker-registry", "serve", write(folder / "c.json", config), log=folder / "log"

@@ -22,12 +22,13 @@ class Site:
         settle=True,
         authorized=True,
         instance_id=INSTANCE_ID,
+        cores=1,
     ):
         """Boots a guest that would join as node `name`, and destroys it after the block."""
         folder = self.folder / "guests" / name
         folder.mkdir(parents=True)
         metadata = Metadata(name, instance_id, self.cluster.region, user_data)
-        guest = Guest(folder, image, metadata, disks)
+        guest = Guest(folder, image, metadata, disks, cores)
         self.authorize(guest, authorized)
         guest.create({node.KUBELET_CLIENT: self.cluster.admin_pem})
         guest.start()

@@ -148,6 +148,15 @@ pub fn pinned(host: &Host, request: &Request, today: Date) -> Result<(Accepted, 
         today: (!accepted_before).then_some(today),
     };
     let verified = envelope.verify(&trusted, &expected)?;
+    let is_sealed = root.exists(paths::SEALED);
+    if host.is_booted() && request.manifest.is_none() && is_sealed != verified.manifest().sealed.is_some() {
+        let message = if is_sealed {
+            "this image is sealed, and the manifest leaves its cluster to unsigned user data; set `agent = \"sealed\"`"
+        } else {
+            "the manifest is for a sealed image, and this is none; run `nodeprep-agent install --sealed` on it"
+        };
+        return Err(Failure::new(Code::WrongImage, message));
+    }
     let to_cache = (cached.as_ref() != Some(&envelope)).then(|| envelope.to_json());
     let (route, registration) = (route(&verified), settings.registration());
     Ok((Accepted { verified, registration, route, to_cache, base: None, update: None }, trusted))

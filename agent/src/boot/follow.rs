@@ -15,6 +15,7 @@ use crate::{
     join::{Seen, Watch},
     platform::Host,
     steps,
+    sys::systemd,
 };
 
 /// How long a person waits at a terminal: enough to see a crash, or an API server that does not answer.
@@ -93,6 +94,13 @@ fn tell(host: &Host, spec: Spec, run: &mut Run, seen: Seen) -> Result<bool> {
         Seen::Joined(joined) => {
             let saved = host.root.write(paths::JOINED, serde_json::json!(joined).to_string().as_bytes(), 0o644);
             saved.unwrap_or_else(|failure| tracing::error!("{failure}"));
+            let (opened, registered) = (run.opened, Duration::from_millis(joined.after_ms));
+            let kubelet = systemd::unit(host, spec.image().kubelet_unit).ok().and_then(|unit| unit.started);
+            if let Some(started) = kubelet.filter(|started| (opened..=registered).contains(started)) {
+                run.span("bootstrap", opened, started);
+                run.span("kubelet, until joined", started, registered);
+                run.draw_up_timeline(host);
+            }
             Some(joined.to_string())
         }
         Seen::Nothing(why) => Some(format!("{MARK}{why}")),

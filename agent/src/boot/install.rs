@@ -7,7 +7,7 @@ use nodeprep_manifest::{
     text::count,
 };
 
-use super::record::Run;
+use super::{record::Run, seal};
 use crate::{
     Failure, Result,
     engine::{
@@ -18,11 +18,12 @@ use crate::{
     sys::FileState,
 };
 
-pub fn install(host: &Host, keys: &[PublicKey]) -> Report {
-    Run::of(host, vec![Task::new(Install(keys))]).report
+pub fn install(host: &Host, keys: &[PublicKey], seals: bool) -> Report {
+    Run::of(host, vec![Task::new(Install(keys, seals))]).report
 }
 
-struct Install<'a>(&'a [PublicKey]);
+/// The keys, and whether the image is sealed.
+struct Install<'a>(&'a [PublicKey], bool);
 
 struct Facts {
     /// Each file, with the content and the mode that it is to have.
@@ -35,8 +36,18 @@ impl Step for Install<'_> {
 
     fn declare(&self) -> Declaration {
         let gates = units::drop_in("*", "gate");
-        Declaration::named("install")
-            .owning(Vec::new(), &[&gates, paths::BAKED_KEYS, paths::AGENT, units::SERVICE_PATH, units::ENABLED])
+        Declaration::named("install").owning(
+            Vec::new(),
+            &[
+                &gates,
+                &units::drop_in("*", "sealed"),
+                paths::SEALED,
+                paths::BAKED_KEYS,
+                paths::AGENT,
+                units::SERVICE_PATH,
+                units::ENABLED,
+            ],
+        )
     }
 
     fn observe(&self, host: &Host) -> Result<Facts> {
@@ -51,6 +62,9 @@ impl Step for Install<'_> {
             (paths::AGENT.into(), program, 0o755),
             (units::SERVICE_PATH.into(), units::SERVICE.into(), 0o644),
         ]);
+        if self.1 {
+            wanted.extend(seal::files(host)?.into_iter().map(|(path, text)| (path, text.into(), 0o644)));
+        }
         let files = wanted.into_iter().map(|(path, content, mode)| Ok((host.root.observe(path)?, content, mode)));
         let is_enabled =
             host.root.read_link(units::ENABLED).is_some_and(|target| target.as_os_str() == units::SERVICE_PATH);
@@ -59,13 +73,20 @@ impl Step for Install<'_> {
 
     fn decide(&self, facts: Facts) -> Result<Plan> {
         let mut plan = Plan::about(format!("the agent, its unit, the gate and {}", count(self.0.len(), "trusted key")));
+        let mut is_stale = false;
         for (found, content, mode) in &facts.files {
-            plan.file_with_mode(found, Some(content), *mode);
+            // systemd reads a unit that it has never seen when that is first named.
+            let is_new_unit = found.path == units::SERVICE_PATH && !found.exists();
+            is_stale |=
+                plan.file_with_mode(found, Some(content), *mode) && found.path.starts_with(units::DIR) && !is_new_unit;
         }
         if !facts.is_enabled {
             plan.push(Link { path: units::ENABLED.into(), target: units::SERVICE_PATH.into() });
         }
-        if !plan.actions.is_empty() {
+        if self.1 {
+            plan.summary += "; the image is sealed";
+        }
+        if is_stale {
             plan.push(Reload);
         }
         Ok(plan)

@@ -2,6 +2,7 @@
 
 pub(crate) mod accept;
 mod check;
+mod early;
 mod follow;
 pub(crate) mod gate;
 pub(crate) mod hooks;
@@ -11,7 +12,8 @@ pub(crate) mod outcome;
 mod power;
 mod record;
 mod run;
-mod timers;
+mod seal;
+pub(crate) mod timers;
 pub(crate) mod updates;
 
 pub use accept::Request;

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use nodeprep_manifest::report::{Code, Outcome as Ending, Report, Status, StepReport};
+use nodeprep_manifest::{
+    report::{Code, Outcome as Ending, Report, Status, StepReport},
+    timeline::Span,
+};
 
 use super::accept::Accepted;
 use crate::{
     Failure,
     engine::{Graph, Outcome, Plan, Task},
-    platform::{Host, Route},
+    platform::{Host, Route, stages::Stage},
 };
 
 /// What a run did.
@@ -22,6 +25,8 @@ pub struct Run {
     start: Duration,
     /// When it opened the gate.
     pub(super) opened: Duration,
+    /// The steps that acted or took time, and what came after them.
+    spans: Vec<Span>,
 }
 
 impl Run {
@@ -45,6 +50,7 @@ impl Run {
         (self.report.manifest, self.report.signer) = (Some(digest), Some(signer));
         let step = StepReport::new("verify", Status::Unchanged, detail);
         self.push(StepReport { duration_ms: host.millis_since(self.start), ..step });
+        self.span("verify", self.start, host.now());
     }
 
     pub(super) fn push(&mut self, step: StepReport) {
@@ -59,6 +65,10 @@ impl Run {
             self.report.failed_step.get_or_insert_with(|| cause.report.name.clone());
         }
         for outcome in outcomes.into_iter().filter(|outcome| !outcome.is_blank()) {
+            let StepReport { name, status, duration_ms, .. } = &outcome.report;
+            if *status != Status::Skipped && !outcome.started.is_zero() {
+                self.span(name, outcome.started, outcome.started + Duration::from_millis(*duration_ms));
+            }
             self.report.steps.push(outcome.report);
             self.plans.push(outcome.plan);
         }
@@ -68,6 +78,24 @@ impl Run {
         tracing::error!(step, code = failure.code.as_str(), "{step} failed: {failure}");
         self.report.failed_step = Some(step.into());
         self.push(failure.report(step));
+    }
+
+    pub(super) fn span(&mut self, name: &str, start: Duration, end: Duration) {
+        let [start_ms, end_ms] = [start, end].map(|time| time.as_millis() as u64);
+        self.spans.push(Span { name: name.into(), start_ms, end_ms });
+    }
+
+    /// Puts the spans so far into the report, after those of the image's own boot.
+    pub(super) fn draw_up_timeline(&mut self, host: &Host) {
+        let mut start_ms = 0;
+        let span = |stage: Stage| {
+            let end_ms = stage.reached(host)?;
+            Some(Span { name: stage.name().into(), start_ms: std::mem::replace(&mut start_ms, end_ms), end_ms })
+        };
+        if host.is_unit() {
+            self.report.timeline = Stage::ALL.into_iter().filter_map(span).chain(self.spans.clone()).collect();
+            self.report.timeline.sort_by_key(|span| span.start_ms);
+        }
     }
 
     pub(super) fn has_failed(&self) -> bool {

@@ -1,6 +1,8 @@
 //! One run, from the signature to the hand-over. Only this module opens the gate.
 
-use nodeprep_manifest::{OnFailure, layout::paths, report::Report};
+use std::time::Duration;
+
+use nodeprep_manifest::{Mirror, OnFailure, layout::paths, report::Report};
 use time::Date;
 
 use super::{
@@ -14,7 +16,10 @@ use crate::{
     Result,
     engine::{Graph, Outcome, Spec, Task, converge, prove},
     join::HandOver,
-    platform::{Host, Route},
+    platform::{
+        Host, Route, ecr,
+        stages::{EARLY, Stage},
+    },
     steps,
 };
 
@@ -22,6 +27,9 @@ use crate::{
 ///
 /// A failure of any of those is in the report. An error means that the run could not begin.
 pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
+    if !host.root.exists(EARLY) {
+        Stage::Booted.wait(host)?;
+    }
     let lock = gate::lock(host)?;
     let (mut run, was_open) = (Run::begin(host), gate::is_open(host));
     let accepted = accept(host, request, today);
@@ -42,6 +50,10 @@ pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
         Err(failure) => run.fail("verify", failure.clone()),
     }
     run.conclude(host);
+    run.draw_up_timeline(host);
+    if !run.report.timeline.is_empty() {
+        tracing::info!("timeline {}", serde_json::json!(run.report.timeline));
+    }
     match &accepted {
         // A refusal is the node's own news only while it waits for a manifest.
         Err(_) if was_open || (!request.is_default() && host.root.exists(paths::REPORT)) => return Ok(run),
@@ -79,7 +91,7 @@ pub fn bake(host: &Host, request: &Request, today: Date) -> Result<Report> {
     let route = &Route { proxy: None, ..accepted.route.clone() };
     let tasks = steps::before_the_gate(Spec { route, is_baking: true, ..accepted.spec() });
     let tasks = tasks.into_iter().map(|task| if task.declaration.can_be_baked { task } else { task.idle() });
-    run.add(converge_and_prove(host, route, tasks.collect()));
+    converge_and_prove(host, route, tasks.collect(), &mut run);
     run.conclude(host);
     Ok(run.report)
 }
@@ -108,17 +120,30 @@ fn begin(host: &Host, accepted: &Accepted, so_far: &Report) -> Result<()> {
     }
 }
 
-fn converge_and_prove(host: &Host, route: &Route, tasks: Vec<Task>) -> Vec<Outcome> {
+fn converge_and_prove(host: &Host, route: &Route, tasks: Vec<Task>, run: &mut Run) {
     let graph = Graph::new(tasks);
     let mut outcomes = graph.run(host, route);
     if !outcomes.iter().any(Outcome::blocks) {
+        let start = host.now();
         prove(host, route, &graph, &mut outcomes);
+        run.span("proof, and the gate", start, host.now());
     }
-    outcomes
+    run.add(outcomes);
+}
+
+/// Renews those of the mirrors' tokens that are due. The mirrors' step fetches one that is missing.
+pub(super) fn renew_tokens(host: &Host, spec: Spec, deadline: Duration) -> Result<()> {
+    let registries = spec.manifest.mirrors.values().flat_map(Mirror::ecr_endpoints).map(|(_, registry)| registry);
+    let due = registries.filter(|registry| host.is_live() && ecr::kept(host, registry).is_some_and(|it| it.is_due()));
+    Vec::from_iter(due.map(|registry| ecr::renew(host, spec.route, &registry, deadline).map(drop)))
+        .into_iter()
+        .collect()
 }
 
 fn prepare(host: &Host, spec: Spec, run: &mut Run) {
-    run.add(converge_and_prove(host, spec.route, steps::before_the_gate(spec)));
+    // One attempt, after a long stop. The timer tries again, so this needs no network.
+    renew_tokens(host, spec, Duration::ZERO).unwrap_or_else(|failure| tracing::warn!("{failure}"));
+    converge_and_prove(host, spec.route, steps::before_the_gate(spec), run);
     run.opened = host.now();
     if !run.has_failed()
         && let Err(failure) = gate::open(host, spec.base)

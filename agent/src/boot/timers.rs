@@ -9,7 +9,6 @@ use crate::{
     sys::systemd::{self, systemctl},
 };
 
-const DIR: &str = "/run/systemd/system";
 const STEP: &str = "watch";
 
 /// With `has_joined`, the first check comes at once.
@@ -22,13 +21,16 @@ pub fn start(host: &Host, spec: Spec, has_joined: bool) -> Result<()> {
             .replace("@OFFSET@", &(1 + spread % every).to_string())
             .replace("@EVERY@", &every.to_string())
     };
+    let has_ecr = spec.manifest.mirrors.values().any(|mirror| mirror.ecr_endpoints().next().is_some());
     let (mut stale, mut starts) = (Vec::new(), Vec::new());
     for (name, text, is_due) in [
         (units::WATCH.0, every.map(|_| systemd::hook(host, units::WATCH.1)), has_joined),
         (units::WATCH_TIMER.0, every.map(timer), true),
+        (units::ECR.0, has_ecr.then(|| systemd::hook(host, units::ECR.1)), false),
+        (units::ECR_TIMER.0, has_ecr.then(|| units::ECR_TIMER.1.into()), true),
         (units::UPDATES.0, spec.manifest.live.as_ref().map(|_| systemd::hook(host, units::UPDATES.1)), true),
     ] {
-        let found = host.root.observe(format!("{DIR}/{name}"))?;
+        let found = host.root.observe(systemd::runtime_path(name))?;
         if !found.matches(text.as_deref().map(str::as_bytes), 0o644) {
             stale.extend(found.exists().then_some(name));
             match &text {
@@ -38,7 +40,6 @@ pub fn start(host: &Host, spec: Spec, has_joined: bool) -> Result<()> {
         }
         starts.extend((text.is_some() && is_due).then_some(name));
     }
-    // systemd reads a new unit when it is first named, so a boot needs no reload for these.
     if !stale.is_empty() {
         host.succeed(&systemctl(["stop"]).args(stale), Some(STEP))?;
         systemd::reload(host, STEP)?;

@@ -5,6 +5,7 @@ use std::fmt;
 use super::action::{Action, Context, Effect, Subject};
 use crate::{
     Failure, Result,
+    platform::stages::Stage,
     sys::{Access, Command, backup, pending::Pending, systemd},
 };
 
@@ -151,6 +152,21 @@ impl Action for Reload {
 
     fn access(&self) -> Access {
         Access::Booted
+    }
+}
+
+/// Waits for the image's own boot.
+pub struct Await(pub Stage);
+
+display!(Await, |Self(stage)| "wait for {}", stage.name());
+
+impl Action for Await {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        self.0.wait(context.host)
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Bookkeeping
     }
 }
 

@@ -23,13 +23,14 @@ pub struct Outcome {
     /// The plan that it started from.
     pub plan: Plan,
     pub is_optional: bool,
+    pub started: std::time::Duration,
     /// How many steps had ended before it.
     pub(super) turn: usize,
 }
 
 impl Outcome {
     pub(super) fn new(task: &Task, report: StepReport, plan: Plan) -> Self {
-        Self { report, plan, is_optional: task.declaration.is_optional, turn: 0 }
+        Self { report, plan, is_optional: task.declaration.is_optional, started: Default::default(), turn: 0 }
     }
 
     /// A step that was not run since `failed` failed. It is left out of the report if it had nothing to do.
@@ -56,10 +57,11 @@ impl Outcome {
 
 /// Plans, acts and proves. `provide` is told of a plan's milestone.
 pub fn converge(host: &Host, route: &Route, task: &Task, provide: &dyn Fn(Resource)) -> Outcome {
+    let reached = task.declaration.stage.wait(host);
     let (start, step) = (host.now(), task.name());
     let context = Context { host, route, step, output: String::new() };
     let mut progress = Progress { context, task, provide, actions: Vec::new() };
-    let (plan, result) = match task.plan(host) {
+    let (plan, result) = match reached.and_then(|()| task.plan(host)) {
         Ok(plan) => {
             let result = progress.finish(&plan);
             (plan, result)
@@ -77,7 +79,7 @@ pub fn converge(host: &Host, route: &Route, task: &Task, provide: &dyn Fn(Resour
         None if plan.is_blank() => {}
         None => tracing::info!(step, duration_ms = report.duration_ms, "{step} {}: {}", report.status, plan.summary),
     }
-    Outcome::new(task, report, plan)
+    Outcome { started: start, ..Outcome::new(task, report, plan) }
 }
 
 struct Progress<'a> {

@@ -2,6 +2,8 @@
 
 use nodeprep_manifest::section::Claim;
 
+use crate::platform::stages::Stage;
+
 /// What one step provides and another needs. A step runs after all that provide something that it needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Resource {
@@ -51,6 +53,10 @@ pub struct Declaration {
     /// The files and directories that it may change. A `*` stands for any name.
     pub owns: Vec<String>,
     pub barrier: Option<Barrier>,
+    /// How far the image's own boot must have come. By default that is all the way.
+    pub stage: Stage,
+    /// Whether scripts run beside it, and not after it.
+    pub runs_aside: bool,
     /// Whether the node may join without it.
     pub is_optional: bool,
     /// Whether an image can hold its work.

@@ -115,7 +115,7 @@ fn edges(steps: &[&Declaration]) -> Vec<Vec<(usize, Option<Resource>)>> {
         let waits = match (steps[at].barrier, steps[other].barrier) {
             (Some(own), Some(others)) if own == others => other < at,
             (_, Some(Barrier::First)) => true,
-            (Some(Barrier::Last), _) => !is_late[other],
+            (Some(Barrier::Last), _) => !is_late[other] && !steps[other].runs_aside,
             _ => false,
         };
         if waits {

@@ -16,7 +16,7 @@ use crate::{
         Action, Context, Declaration, Plan, ProxyEnvironment, Spec, Step, Subject,
         actions::{Mark, Run, display},
     },
-    platform::{Host, state},
+    platform::{Host, stages::EARLY, state},
     sys::{
         Access, Command, journal,
         pending::Pending,
@@ -29,6 +29,8 @@ const BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(420);
 
 /// Where cloud-init keeps the shell parts of the user data.
 const SHELL_PARTS: &str = "/var/lib/cloud/instance/scripts";
+/// With this, Amazon's cloud-init reboots at the end of its last stage.
+const SELINUX_REBOOT: &str = "/run/cloud-init-selinux-reboot";
 
 pub struct HandOver<'a>(pub Spec<'a>);
 
@@ -40,8 +42,8 @@ pub struct Facts {
 }
 
 enum Bootstrap {
-    /// With the state of `nodeadm-run`.
-    Nodeadm(Unit),
+    /// With the state of `nodeadm-run`, and whether it waits for nothing but an idle last stage of cloud-init.
+    Nodeadm(Unit, bool),
     /// `bootstrap.sh` has run on this instance.
     Done,
     Due(Due),
@@ -72,7 +74,15 @@ impl Step for HandOver<'_> {
         let [kubelet, nodeadm] =
             systemd::units(host, &[image.kubelet_unit, units::NODEADM_RUN])?.try_into().unwrap_or_default();
         let bootstrap = if image.join == Join::Nodeadm {
-            Bootstrap::Nodeadm(nodeadm)
+            let is_queued = nodeadm.has_job
+                && !nodeadm.running()
+                && host.is_unit()
+                && root.exists(EARLY)
+                && !root.exists(SELINUX_REBOOT);
+            let mut others = if is_queued { systemd::predecessors(host, units::NODEADM_RUN)? } else { Vec::new() };
+            others.retain(|unit| ![units::CLOUD_FINAL, "nodeprep.service"].contains(&unit.as_str()));
+            let may_start = is_queued && !systemd::units(host, &others)?.iter().any(|unit| unit.has_job);
+            Bootstrap::Nodeadm(nodeadm, may_start)
         } else if root.exists(&state::bootstrapped(host)?) {
             Bootstrap::Done
         } else {
@@ -108,12 +118,19 @@ impl Step for HandOver<'_> {
             plan.push(Mark::Clear(Pending::KubeletRestart.path()));
         }
         match bootstrap {
-            Bootstrap::Nodeadm(run) => {
+            Bootstrap::Nodeadm(run, may_start) => {
                 plan.summary = "the open gate lets nodeadm-run start containerd and kubelet".into();
                 // It is also given up, without failing, when nodeadm-config has failed.
                 let was_dropped = run.exists && run.started.is_none() && !run.has_job && !kubelet.running();
                 if run.failed() || was_dropped {
                     plan.push(Run::systemctl(["start", "--no-block", units::NODEADM_RUN]));
+                } else if may_start {
+                    plan.push(Run::systemctl([
+                        "start",
+                        "--no-block",
+                        "--job-mode=ignore-dependencies",
+                        units::NODEADM_RUN,
+                    ]));
                 }
             }
             Bootstrap::Done => {

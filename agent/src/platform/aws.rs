@@ -1,8 +1,8 @@
-//! Requests to S3, Parameter Store and Secrets Manager, signed with the instance's role.
+//! Requests to S3, ECR, Parameter Store and Secrets Manager, signed with the instance's role.
 
 use std::time::Duration;
 
-use nodeprep_manifest::{Secret, SecretService, region::service_host, report::Code, store::Location, text};
+use nodeprep_manifest::{Secret, SecretService, ecr, region::service_host, report::Code, store::Location, text};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -54,17 +54,40 @@ pub fn secret(host: &Host, route: &Route, secret: &Secret) -> Result<Vec<u8>, Fe
             (&host.endpoints.secrets_manager, "secretsmanager.GetSecretValue", json!({ "SecretId": secret.id }))
         }
     };
-    let (service, body) = (secret.service.as_str(), body.to_string());
+    let service = secret.service.as_str();
     let region = secret.region().map_or_else(|| region(host, route), |region| Ok(region.into()))?;
     let url = endpoint.clone().unwrap_or_else(|| format!("https://{}", service_host(service, &region)));
-    let headers = vec![("content-type", "application/x-amz-json-1.1".into()), ("x-amz-target", target.into())];
-    let request = Request::get(url, route.via(), SECRET_TIMEOUT, SECRET_ANSWER_BYTES);
-    let (mut request, mut answer) = (Request { method: Method::POST, headers, body, ..request }, Vec::new());
-    sigv4::sign(&mut request, &credentials(host)?, &region, service)?;
-    host.http(&request, &mut answer)?;
-
-    let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
+    let answer = call(host, route, url, (service, &region), target, &body)?;
     let string = answer["Parameter"]["Value"].as_str().or(answer["SecretString"].as_str());
     let value = string.map(Into::into).or_else(|| text::from_base64(answer["SecretBinary"].as_str()?));
     value.ok_or_else(|| FetchError::transient("the answer holds no value"))
+}
+
+/// One attempt to get a token for ECR: base64 of `user:password`, and when it expires.
+pub fn ecr_token(host: &Host, route: &Route, registry: &ecr::Registry) -> Result<(String, i64), FetchError> {
+    let url = host.endpoints.ecr.clone().unwrap_or_else(|| format!("https://{}", registry.api_host()));
+    let target = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken";
+    let answer = call(host, route, url, ("ecr", &registry.region), target, &json!({}))?;
+    let found = &answer["authorizationData"][0];
+    let token = found["authorizationToken"].as_str().filter(|token| text::from_base64(token).is_some());
+    let both = token.zip(found["expiresAt"].as_f64()).map(|(token, expiry)| (token.into(), expiry as i64));
+    both.ok_or_else(|| FetchError::transient("the answer holds no token"))
+}
+
+/// A call in AWS's JSON protocol.
+fn call(
+    host: &Host,
+    route: &Route,
+    url: String,
+    (service, region): (&str, &str),
+    target: &str,
+    body: &Value,
+) -> Result<Value, FetchError> {
+    let headers = vec![("content-type", "application/x-amz-json-1.1".into()), ("x-amz-target", target.into())];
+    let request = Request::get(url, route.via(), SECRET_TIMEOUT, SECRET_ANSWER_BYTES);
+    let (mut request, mut answer) =
+        (Request { method: Method::POST, headers, body: body.to_string().into(), ..request }, Vec::new());
+    sigv4::sign(&mut request, &credentials(host)?, region, service)?;
+    host.http(&request, &mut answer)?;
+    Ok(serde_json::from_slice(&answer).unwrap_or_default())
 }

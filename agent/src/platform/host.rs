@@ -25,6 +25,8 @@ pub struct Endpoints {
     pub ssm: Option<String>,
     /// The same for Secrets Manager.
     pub secrets_manager: Option<String>,
+    /// The same for ECR's API.
+    pub ecr: Option<String>,
 }
 
 /// A real node, or something that stands for one.
@@ -58,6 +60,11 @@ impl Host {
 
     pub(super) fn metadata(&self) -> Metadata<'_> {
         Metadata { machine: &self.machine, url: &self.endpoints.metadata }
+    }
+
+    /// The instance's user data, if it has any and the metadata service answers.
+    pub(crate) fn user_data(&self) -> Option<Vec<u8>> {
+        self.metadata().read("user-data").ok()
     }
 
     pub(crate) fn instance_id(&self) -> Result<&str> {

@@ -115,7 +115,7 @@ impl<'a> Api<'a> {
         let request = Request {
             method,
             headers: [("content-type", kind.into())].into_iter().chain(bearer).collect(),
-            body: body.map(Value::to_string).unwrap_or_default(),
+            body: body.map(Value::to_string).unwrap_or_default().into(),
             ..Request::get(format!("{}/{path}", self.server.trim_end_matches('/')), via, TIMEOUT, MAX_BYTES)
         };
         let mut answer = Vec::new();

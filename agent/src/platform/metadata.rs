@@ -11,8 +11,8 @@ use crate::sys::{FetchError, Machine, Request, Via};
 const TIMEOUT: Duration = Duration::from_secs(2);
 const ATTEMPTS: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
-/// The largest answer that is needed is a role's credentials.
-const MAX_BYTES: u64 = 16 << 10;
+/// The largest answer is user data, which EKS may have added to.
+const MAX_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Metadata<'a> {
@@ -23,21 +23,26 @@ pub struct Metadata<'a> {
 impl Metadata<'_> {
     /// An item under `meta-data/`.
     pub fn get(self, item: &str) -> Result<String, FetchError> {
+        Ok(String::from_utf8_lossy(&self.read(&format!("meta-data/{item}"))?).trim().into())
+    }
+
+    /// What is at a path under `latest/`.
+    pub fn read(self, path: &str) -> Result<Vec<u8>, FetchError> {
         let attempt = || {
             let token = self.ask(Method::PUT, "api/token", ("X-aws-ec2-metadata-token-ttl-seconds", "60".into()))?;
-            self.ask(Method::GET, &format!("meta-data/{item}"), ("X-aws-ec2-metadata-token", token))
+            self.ask(Method::GET, path, ("X-aws-ec2-metadata-token", String::from_utf8_lossy(&token).trim().into()))
         };
         self.machine.retry("the metadata service", FIRST_PAUSE, attempt, |error, attempts| {
             attempts.failed < ATTEMPTS && !error.retry_for.is_zero() && error.status != Some(StatusCode::NOT_FOUND)
         })
     }
 
-    fn ask(self, method: Method, path: &str, header: (&'static str, String)) -> Result<String, FetchError> {
+    fn ask(self, method: Method, path: &str, header: (&'static str, String)) -> Result<Vec<u8>, FetchError> {
         let url = format!("{}/latest/{path}", self.url.trim_end_matches('/'));
         let request = Request { method, headers: vec![header], ..Request::get(url, Via::Direct, TIMEOUT, MAX_BYTES) };
         let mut answer = Vec::new();
         self.machine.http(&request, &mut answer)?;
-        Ok(String::from_utf8_lossy(&answer).trim().into())
+        Ok(answer)
     }
 
     /// Every address range of the instance's VPC.

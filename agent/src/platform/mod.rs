@@ -1,7 +1,9 @@
 //! What the node runs on: its identity, its credentials, the services that it may ask, and its local disks. That is EC2, or a local VM that answers as it does.
 
 mod aws;
+pub(crate) mod cri;
 pub(crate) mod disks;
+pub(crate) mod ecr;
 pub(crate) mod fetch;
 mod host;
 mod identity;
@@ -10,6 +12,7 @@ mod metadata;
 mod route;
 pub(crate) mod secrets;
 mod sigv4;
+pub(crate) mod stages;
 pub(crate) mod state;
 
 pub use host::{Endpoints, Host};

@@ -21,7 +21,7 @@ use crate::{
     boot::{
         Accepted, Request, accept,
         accept::{download, settings},
-        gate,
+        gate, timers,
         updates::{Taken, Updates},
     },
     platform::{Host, kubernetes::Api, secrets},
@@ -126,6 +126,8 @@ fn try_out(host: &Host, node: &Accepted, checked: Checked) -> Result<(Accepted, 
     }
     still_serves(host, &next)?;
     updates.commit()?;
+    // A new mirror may need its tokens renewed.
+    timers::start(host, next.spec(), false).unwrap_or_else(|failure| tracing::error!("{failure}"));
     Ok((next, after))
 }
 

@@ -14,6 +14,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Failure, Result,
     engine::{Declaration, Plan, Resource, Spec, Step, actions::Remove},
+    platform::stages::Stage,
     platform::{
         Host,
         state::{self, EksPart, KUBELET_HOOK, KubeletHook},
@@ -56,7 +57,8 @@ impl Step for Kubelet<'_> {
 
     fn declare(&self) -> Declaration {
         let (image, settings) = (self.0.image(), &self.0.manifest.kubelet);
-        let mut declaration = Declaration { provides: &[Resource::UnitFiles], ..Declaration::named("kubelet") };
+        let mut declaration =
+            Declaration { provides: &[Resource::UnitFiles], stage: Stage::Configured, ..Declaration::named("kubelet") };
         if image.join == Join::BootstrapSh {
             declaration.owns = vec![KUBELET_HOOK.into(), units::drop_in(image.kubelet_unit, "hook")];
         }

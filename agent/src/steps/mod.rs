@@ -5,6 +5,7 @@ mod containerd;
 mod disks;
 mod files;
 mod hugepages;
+mod images;
 mod joined;
 mod kernel_args;
 mod kernel_defaults;
@@ -20,6 +21,7 @@ mod secrets;
 mod services;
 mod sysctl;
 
+pub use images::pull_others;
 use nodeprep_manifest::Phase;
 
 use crate::engine::{Spec, Task};
@@ -39,6 +41,8 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
         Task::new(restart::ReloadUnits),
         Task::new(files::Files::first(spec)),
         Task::new(restart::Restart(spec)),
+        Task::new(images::Images { spec, are_required: true }),
+        Task::new(images::Images { spec, are_required: false }),
         Task::new(packages::Packages(spec)),
         Task::new(files::Files::again(spec)),
         Task::new(kernel_args::KernelArgs(spec)),
@@ -65,4 +69,9 @@ pub fn after_the_join(spec: Spec<'_>) -> Vec<Task<'_>> {
 /// What is put right before each start of containerd, since EKS's bootstrap rewrites its configuration.
 pub fn before_containerd() -> Vec<Task<'static>> {
     vec![Task::new(containerd::Hook), Task::new(mirrors::Hook)]
+}
+
+/// Gives the mirrors the tokens that were just renewed. containerd reads them for each pull.
+pub fn after_renewal() -> Vec<Task<'static>> {
+    vec![Task::new(mirrors::Hook)]
 }

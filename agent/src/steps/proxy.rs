@@ -6,6 +6,7 @@ use crate::{
     Result,
     engine::{Declaration, Plan, ProxyEnvironment, Resource, Spec, Step},
     platform::Host,
+    platform::stages::Stage,
     sys::{FileState, pending::Pending},
 };
 
@@ -25,8 +26,13 @@ impl Step for Proxy<'_> {
 
     fn declare(&self) -> Declaration {
         let ranges = format!("{}/*/vpc-ranges", paths::INSTANCES);
-        Declaration { provides: &[Resource::UnitFiles], can_repair: true, ..Declaration::named("proxy") }
-            .owning(Vec::new(), &[paths::PROXY_ENV, &units::drop_in("*", "proxy"), &ranges])
+        Declaration {
+            provides: &[Resource::UnitFiles],
+            can_repair: true,
+            stage: Stage::Network,
+            ..Declaration::named("proxy")
+        }
+        .owning(Vec::new(), &[paths::PROXY_ENV, &units::drop_in("*", "proxy"), &ranges])
     }
 
     fn observe(&self, host: &Host) -> Result<Facts> {

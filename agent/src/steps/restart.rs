@@ -7,6 +7,7 @@ use crate::{
         actions::{Mark, Reload, Run},
     },
     platform::Host,
+    platform::stages::Stage,
     sys::{
         pending::Pending,
         systemd::{self, Unit},
@@ -25,6 +26,7 @@ impl Step for ReloadUnits {
             needs: &[Resource::UnitFiles],
             provides: &[Resource::LoadedUnits],
             can_repair: true,
+            stage: Stage::Network,
             ..Declaration::named("reload")
         }
     }
@@ -61,6 +63,7 @@ impl Step for Restart<'_> {
             needs: &[ContainerdConfig, TrustStore, Mirrors, Disks, LoadedUnits, Files],
             provides: &[Resource::Daemons],
             can_repair: true,
+            stage: Stage::Configured,
             ..Declaration::named("restart")
         }
     }

@@ -5,6 +5,7 @@ use nodeprep_manifest::layout::paths;
 use crate::{
     Result,
     engine::{Barrier, Declaration, Plan, Spec, Step, actions::Remove},
+    platform::stages::Stage,
     platform::{Host, secrets},
 };
 
@@ -16,8 +17,13 @@ impl Step for Secrets<'_> {
 
     /// It comes first, so that no script finds what another instance left in the image.
     fn declare(&self) -> Declaration {
-        Declaration { barrier: Some(Barrier::First), can_repair: true, ..Declaration::named("secrets") }
-            .owning(Vec::new(), &[&format!("{}/*/secrets", paths::INSTANCES)])
+        Declaration {
+            barrier: Some(Barrier::First),
+            can_repair: true,
+            stage: Stage::Network,
+            ..Declaration::named("secrets")
+        }
+        .owning(Vec::new(), &[&format!("{}/*/secrets", paths::INSTANCES)])
     }
 
     fn observe(&self, host: &Host) -> Result<Vec<String>> {

@@ -14,7 +14,7 @@ pub struct Request<'a> {
     /// Its headers.
     pub headers: Vec<(&'static str, String)>,
     /// Its body.
-    pub body: String,
+    pub body: Vec<u8>,
     /// How it leaves the node.
     pub via: Via<'a>,
     /// How many redirects are followed.
@@ -30,6 +30,8 @@ pub struct Request<'a> {
 pub enum Via<'a> {
     /// Plain HTTP, and never through a proxy.
     Direct,
+    /// gRPC on this Unix socket.
+    Grpc(&'a str),
     /// The way to anything outside the instance.
     Route {
         /// The proxy, with any credentials in its URLs. Without one, the environment's is used.

@@ -3,12 +3,14 @@
 use std::{error::Error, io::Write, time::Duration};
 
 use nodeprep_manifest::{report::Code, rules};
+use percent_encoding::percent_decode;
 use reqwest::{Certificate, Client, ClientBuilder, Identity, NoProxy, RequestBuilder, Response, redirect::Policy};
 use time::OffsetDateTime;
 
 use super::{
     fetch_error::FetchError,
     http::{Request, Via},
+    redact,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,6 +21,11 @@ const SILENCE: Duration = Duration::from_secs(30);
 pub fn prepare(request: &Request) -> Result<RequestBuilder, FetchError> {
     let client = match request.via {
         Via::Direct => builder(request)?.no_proxy().tls_certs_only([]).build()?,
+        // A pull says nothing until it has ended.
+        Via::Grpc(socket) => {
+            let client = Client::builder().timeout(request.timeout).no_proxy().tls_certs_only([]);
+            client.unix_socket(socket).http2_prior_knowledge().build()?
+        }
         Via::Cluster { authority, identity, .. } => {
             let client = builder(request)?.tls_certs_only(Certificate::from_pem_bundle(authority)?);
             let identity = identity.map(|pem| Identity::from_pem(pem.as_bytes())).transpose()?;
@@ -65,6 +72,11 @@ pub async fn send(request: RequestBuilder, limit: u64, sink: &mut dyn Write) -> 
     let mut response = request.send().await?;
     if !response.status().is_success() {
         return Err(refusal(response).await);
+    }
+    // A call that fails has no body, so its status is among the headers.
+    let header = |name| response.headers().get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy());
+    if header("grpc-status").is_some_and(|status| status != "0") {
+        return Err(FetchError::transient(redact::clean(&header("grpc-message").unwrap_or_default())));
     }
     if let Some(length) = response.content_length().filter(|length| *length > limit) {
         return Err(FetchError::too_large(limit, Some(length)));

@@ -110,6 +110,17 @@ pub fn is_kubelet_active(machine: &Machine) -> Result<bool> {
     Ok(units(machine, &[units::KUBELET, units::SNAP_KUBELET])?.iter().any(Unit::active))
 }
 
+/// Where units are kept that last for one boot. systemd reads a new one when it is first named, with no reload.
+pub fn runtime_path(unit: &str) -> String {
+    format!("/run/systemd/system/{unit}")
+}
+
+/// The units that `unit` is ordered after.
+pub fn predecessors(machine: &Machine, unit: &str) -> Result<Vec<String>> {
+    let shown = machine.succeed(&systemctl(["show", "--property=After", unit]), None)?.output;
+    Ok(shown.trim_start_matches("After=").split_whitespace().map(Into::into).collect())
+}
+
 /// A drop-in that calls the agent, pointed at this very program where none is installed.
 pub fn hook(machine: &Machine, text: &str) -> String {
     let is_elsewhere = machine.is_live() && !machine.root.exists(paths::AGENT);

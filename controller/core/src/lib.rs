@@ -18,7 +18,6 @@ pub mod files;
 pub mod fleet;
 pub mod import;
 pub mod inventory;
-pub mod json;
 pub mod kubelet;
 pub mod launch;
 pub mod model;
@@ -37,3 +36,4 @@ pub mod user_data;
 pub mod world;
 
 pub use error::{Error, Result};
+pub use nodeprep_manifest::json;

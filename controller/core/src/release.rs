@@ -15,7 +15,6 @@ use nodeprep_manifest::{
     store::Address,
     text,
 };
-use serde_json::{Value, json};
 
 use crate::{
     files,
@@ -181,8 +180,12 @@ impl Draft {
                 region,
                 pins: supply.agents.iter().map(|(name, agent)| (name.clone(), agent.digest)).collect(),
             });
-        let node_config = (manifest.os.image().join == Join::Nodeadm)
-            .then(|| node_config(group, kubelet::node_config(&manifest, digest, &registration, connection.as_ref())));
+        let node_config = (manifest.os.image().join == Join::Nodeadm).then(|| {
+            kubelet::with_raw(
+                kubelet::node_config(&manifest, digest, &registration, connection.as_ref()),
+                group.raw_node_config.as_ref(),
+            )
+        });
         let settings = Settings {
             manifest: Some(paths::DELIVERED_MANIFEST.into()),
             region: None,
@@ -308,23 +311,20 @@ pub fn manifest(cluster: &Cluster, group: &Group) -> Result<(Manifest, Option<Co
     let connection = || group.placeholders.clone().map_or_else(|| cluster.connection(), Ok);
     let connection = group.bootstraps_itself().then(connection).transpose()?;
     let mut manifest = group.manifest.clone();
-    manifest.bootstrap = connection.clone().filter(|_| manifest.os.image().join == Join::BootstrapSh);
+    manifest.bootstrap =
+        connection.clone().filter(|_| manifest.os.image().join == Join::BootstrapSh || manifest.sealed.is_some());
+    if manifest.sealed.is_some() && connection.is_none() {
+        let what =
+            "it is sealed, so its nodes would ignore the cluster and the labels that this tool adds to the user data";
+        return Err(Problem::new(
+            what,
+            "set `delivery.agent = \"baked\"`, or launch it with `apply`, Terraform or Pulumi",
+        ));
+    }
     if let Some(proxy) = &mut manifest.proxy {
         cluster.direct()?.iter().for_each(|entry| proxy.bypass(entry));
     }
     Ok((manifest, connection))
-}
-
-/// Ours with `raw.node_config` over it. As in nodeadm's own merge, only the flags add up.
-fn node_config(group: &Group, mut document: Value) -> Value {
-    if let Some(raw) = &group.raw_node_config {
-        let flags =
-            [&document["spec"], raw].map(|spec| spec["kubelet"]["flags"].as_array().cloned().unwrap_or_default());
-        merge(&mut document["spec"], raw);
-        merge(&mut document, &json!({ "spec": { "kubelet": { "flags": flags.concat() } } }));
-        document.sort_all_objects();
-    }
-    document
 }
 
 /// The group's labels and taints, with those that EKS would add only some time after a node has joined.

@@ -134,9 +134,16 @@ fn read_keys(places: &[PathBuf]) -> Result<Vec<PublicKey>> {
 fn describe(manifest: &Manifest, settings: &Settings) -> Vec<(&'static str, String)> {
     let mut rows = vec![("for", format!("cluster {}, group {}, on {}", manifest.cluster, manifest.group, manifest.os))];
     rows.extend(manifest.expires.iter().map(|day| ("expires", format!("after {day}"))));
-    rows.extend(
-        manifest.bootstrap.iter().map(|cluster| ("joins", format!("{} through bootstrap.sh", cluster.endpoint))),
-    );
+    rows.extend(manifest.bootstrap.iter().map(|cluster| {
+        (
+            "joins",
+            format!(
+                "{} {}",
+                cluster.endpoint,
+                if manifest.sealed.is_some() { "from a sealed image" } else { "through bootstrap.sh" }
+            ),
+        )
+    }));
     rows.extend(manifest.entries().into_iter().flat_map(|entry| entry.rows));
     if manifest.on_failure == OnFailure::Poweroff {
         rows.push(("failure", "powers the node off".into()));

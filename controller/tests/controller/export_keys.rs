@@ -84,6 +84,7 @@ delivery.certs = ['a'] | .agent = 'pulled' | .node.certs.a.file = 'ca.pem'
 .node.on_failure = 'poweroff'
 .node.watch.every = '5m'
 .node.watch.on_drift = 'repair'
+.node.images.'a.io/b:1'.required = true
 .node.live = true
 .node.certs.a.file = 'ca.pem'
 .node.certs.a.pem = '''@PEM@'''

@@ -191,9 +191,10 @@ fn raw_node_config_is_merged_last_and_its_flags_follow_ours() {
 }
 
 #[test]
-fn a_mirror_in_ecr_is_a_warning_and_a_clients_certificate_need_not_be_a_ca() {
-    let ecr =
-        with_image("node.mirrors.'docker.io'.endpoints = ['https://111122223333.dkr.ecr.us-east-1.amazonaws.com/hub']");
+fn a_stored_token_for_ecr_is_a_warning_and_a_clients_certificate_need_not_be_a_ca() {
+    let mirror = "node.mirrors.'docker.io'.endpoints = ['https://111122223333.dkr.ecr.us-east-1.amazonaws.com/hub']";
+    finds(&with_image(mirror).warnings(), &[]);
+    let ecr = with_image(&format!("{mirror}\nnode.mirrors.'docker.io'.credentials.secret = 'ssm:/token'"));
     finds(&ecr.warnings(), &[&[":3:", "ECR will refuse"]]);
     let folder = with_image(
         "node.mirrors.'a.io' = { endpoints = ['https://m'], ca = 'ca', client_cert = 'me', client_key.secret = 'ssm:/k' }",

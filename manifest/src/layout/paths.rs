@@ -42,3 +42,7 @@ pub const JOINED: &str = "/run/nodeprep/joined";
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
 /// Where containerd looks for `hosts.toml` files, unless its configuration names another place.
 pub const CONTAINERD_HOSTS: &str = "/etc/containerd/certs.d";
+/// Present on an image that takes nothing from user data but what the agent has verified. cloud-init reads it.
+pub const SEALED: &str = "/etc/cloud/cloud.cfg.d/zz-nodeprep-sealed.cfg";
+/// On such an image, the only NodeConfig that nodeadm gets.
+pub const SEALED_NODE_CONFIG: &str = "/run/nodeprep/node-config.json";

@@ -44,6 +44,18 @@ pub const WATCH_TIMER: (&str, &str) = ("nodeprep-watch.timer", include_str!("../
 /// Takes signed updates.
 pub const UPDATES: (&str, &str) = ("nodeprep-updates.service", include_str!("../../systemd/nodeprep-updates.service"));
 
+/// Pulls the images that do not hold the gate.
+pub const IMAGES: (&str, &str) = ("nodeprep-images.service", include_str!("../../systemd/nodeprep-images.service"));
+/// Renews the tokens for ECR.
+pub const ECR: (&str, &str) = ("nodeprep-ecr.service", include_str!("../../systemd/nodeprep-ecr.service"));
+/// Its timer.
+pub const ECR_TIMER: (&str, &str) = ("nodeprep-ecr.timer", include_str!("../../systemd/nodeprep-ecr.timer"));
+/// Is reached once nodeadm has written the daemons' files.
+pub const CONFIGURED: (&str, &str) =
+    ("nodeprep-configured.target", include_str!("../../systemd/nodeprep-configured.target"));
+/// Is reached once the image has done all that comes before the agent's other steps.
+pub const BOOTED: (&str, &str) = ("nodeprep-booted.target", include_str!("../../systemd/nodeprep-booted.target"));
+
 /// The path of one of our drop-ins. It sorts last, so that no other drop-in can reset it.
 pub fn drop_in(unit: &str, purpose: &str) -> String {
     format!("{DIR}/{unit}.d/zz-nodeprep-{purpose}.conf")

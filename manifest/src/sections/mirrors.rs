@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Problem, Secret, certs,
+    Problem, Secret, certs, ecr,
     image::Image,
     layout::paths::CONTAINERD_HOSTS,
     problem::Problems,
@@ -43,6 +43,12 @@ pub struct Mirror {
 }
 
 impl Mirror {
+    /// Those of its endpoints that take a token of the node's role.
+    pub fn ecr_endpoints(&self) -> impl Iterator<Item = (&String, ecr::Registry)> {
+        let urls = self.endpoints.iter().filter(|_| self.credentials.is_none());
+        urls.filter_map(|url| Some((url, ecr::Registry::of_endpoint(url)?)))
+    }
+
     /// The secrets that it needs.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         self.client_key.iter().chain(&self.credentials)

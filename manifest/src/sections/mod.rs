@@ -7,6 +7,7 @@ pub mod containerd;
 pub mod disks;
 pub mod files;
 pub mod hugepages;
+pub mod images;
 pub mod kernel_args;
 pub mod kubelet;
 pub mod mirrors;

@@ -1,5 +1,6 @@
 //! The manifest crate through its public interface.
 
+mod boot;
 mod certs;
 mod envelope;
 mod keys;

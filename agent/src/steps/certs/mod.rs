@@ -20,6 +20,7 @@ use crate::{
         actions::{Mark, Remove, Run},
     },
     platform::Host,
+    platform::stages::Stage,
     sys::{Command, FileState, pending::Pending},
 };
 
@@ -50,6 +51,7 @@ impl Step for Certs<'_> {
             provides: &[Resource::TrustStore],
             can_be_baked: true,
             can_repair: true,
+            stage: Stage::Network,
             ..Declaration::named("certs")
         }
         .owning(certs::Certs(&self.0.manifest.certs).claims(self.0.image()), &[debian::LINKS])

@@ -17,6 +17,7 @@ use crate::{
         actions::{Backup, Write},
     },
     platform::Host,
+    platform::stages::Stage,
     sys::{
         FileState,
         containerd::{Config, unusable},
@@ -49,6 +50,7 @@ impl Step for Containerd<'_> {
         Declaration {
             provides: &[Resource::ContainerdConfig, Resource::UnitFiles],
             can_repair: true,
+            stage: Stage::Configured,
             ..Declaration::named("containerd")
         }
         .owning(claims, &[HOOK_DATA, &drop_in()])

@@ -8,11 +8,17 @@ use nodeprep_manifest::{
     sections::disks::{CONTAINERD_DIR, SOCI_DIR},
 };
 
-use super::actions::{Bind, CopyDirectory, Relabel};
+use super::{
+    actions::{Bind, CopyDirectory, Relabel},
+    layers,
+};
 use crate::{
     Failure, Result,
-    engine::{Plan, Spec, actions::Run},
-    platform::{Host, state},
+    engine::{
+        Plan, Spec,
+        actions::{Await, Run},
+    },
+    platform::{Host, stages::Stage, state},
     sys::{
         FileState, mounts,
         pending::Pending,
@@ -66,6 +72,7 @@ pub struct Binds {
     unbound: Vec<Unbound>,
     is_kubelet_active: bool,
     has_selinux: bool,
+    has_large_layers: bool,
 }
 
 struct Unbound {
@@ -118,6 +125,8 @@ impl Binds {
             holds: holds(host, disk.optional, |path| wanted.iter().any(|it| it == path))?,
             is_kubelet_active,
             has_selinux: selinux::is_on(host),
+            has_large_layers: unbound.iter().any(|it| it.path == CONTAINERD_DIR && !it.is_on_disk)
+                && layers::are_large(&host.root),
             unbound,
         })
     }
@@ -126,6 +135,11 @@ impl Binds {
         // A new file system has no label at all.
         if is_fresh && self.has_selinux {
             plan.push(Relabel(disk.mount.clone()));
+        }
+        if !self.unbound.is_empty() {
+            // nodeadm writes kubelet's kubeconfig, and cloud-init may write into any other directory.
+            let is_known = |it: &Unbound| KNOWN_BINDS.iter().any(|known| known.path == it.path);
+            plan.push(Await(if self.unbound.iter().all(is_known) { Stage::Configured } else { Stage::Booted }));
         }
         for Unbound { path, nested, service, .. } in &self.unbound {
             if self.is_kubelet_active {
@@ -147,6 +161,9 @@ impl Binds {
         for Unbound { path, source, is_on_disk, overlay, .. } in self.unbound {
             let is_new = is_fresh || !is_on_disk;
             if is_new {
+                if path == CONTAINERD_DIR && self.has_large_layers {
+                    plan.push(layers::LeaveOnRoot);
+                }
                 plan.push(CopyDirectory { original: path.clone(), overlay, copy: source.clone() });
             }
             plan.push(Bind { source, target: path.clone() });

@@ -5,6 +5,7 @@
 
 mod actions;
 mod binds;
+mod layers;
 mod layout;
 mod observe;
 
@@ -20,7 +21,7 @@ use observe::Storage;
 use crate::{
     Result,
     engine::{Declaration, Plan, Resource, Spec, Step, Task},
-    platform::Host,
+    platform::{Host, stages::Stage},
     sys::FileState,
 };
 
@@ -79,7 +80,10 @@ impl Step for Disks<'_> {
 
     fn declare(&self) -> Declaration {
         let name = self.volume_name().map_or("disks".into(), |name| format!("disk:{name}"));
-        let declaration = Declaration { provides: &[Resource::Disks, Resource::UnitFiles], ..Declaration::named(name) };
+        // A volume's link comes from udev, and cloud-init may mount it. The instance store is there from the start.
+        let stage = if self.volume_name().is_some() { Stage::Booted } else { Stage::Network };
+        let declaration =
+            Declaration { provides: &[Resource::Disks, Resource::UnitFiles], stage, ..Declaration::named(name) };
         match self.disk {
             Some((name, disk)) => declaration.owning(disk.claims(name), &[&units::drop_in("*", "disk"), &copied(disk)]),
             None => declaration.owning(Vec::new(), &[&units::drop_in("*", "disk"), SETUP_LOCAL_DISKS]),

@@ -15,6 +15,7 @@ use crate::{
         actions::{Backup, Mark, Remove, Write},
     },
     platform::Host,
+    platform::stages::Stage,
     sys::{
         Attributes,
         backup::{self, Entry},
@@ -69,7 +70,12 @@ impl Step for Files<'_> {
         } else {
             // A file may go onto a disk, or into a directory that those steps look through.
             let needs = &[ContainerdConfig, TrustStore, Mirrors, Disks, LoadedUnits];
-            Declaration { needs, provides: &[Files], ..Declaration::named("files") }
+            Declaration {
+                needs,
+                provides: &[Files],
+                stage: if self.spec.manifest.files.is_empty() { Stage::Network } else { Stage::Booted },
+                ..Declaration::named("files")
+            }
         };
         let claims = files::Files(&self.spec.manifest.files).claims(self.spec.image());
         Declaration { can_be_baked: true, can_repair: true, is_repeat: self.is_again, ..declaration }

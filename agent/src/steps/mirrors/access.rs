@@ -19,6 +19,8 @@ pub struct Access {
     pub client: Option<[String; 2]>,
     /// The value of the `Authorization` header.
     pub authorization: Option<String>,
+    /// The same for each endpoint at ECR, and for no other.
+    pub tokens: std::collections::BTreeMap<String, String>,
 }
 
 impl Access {

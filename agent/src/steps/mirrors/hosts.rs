@@ -15,7 +15,7 @@ pub fn render(mirror: &Mirror, access: &Access) -> Result<String> {
     let (mut document, mut hosts) = (DocumentMut::new(), Table::new());
     for endpoint in &mirror.endpoints {
         let (url, has_prefix) = api_root(endpoint)?;
-        hosts.entry(&url).or_insert(options(has_prefix, access).into());
+        hosts.entry(&url).or_insert(options(has_prefix, access, access.tokens.get(endpoint)).into());
     }
     // `server` is tried last and defaults to upstream. It takes its options from the top level.
     if let Some((url, Item::Table(options))) = hosts.iter().last().filter(|_| !mirror.fallback) {
@@ -27,7 +27,7 @@ pub fn render(mirror: &Mirror, access: &Access) -> Result<String> {
     Ok(format!("{HEADER}{document}"))
 }
 
-fn options(has_prefix: bool, access: &Access) -> Table {
+fn options(has_prefix: bool, access: &Access, token: Option<&String>) -> Table {
     let mut table = Table::new();
     table.insert("capabilities", value(Array::from_iter(["pull", "resolve"])));
     if has_prefix {
@@ -40,7 +40,7 @@ fn options(has_prefix: bool, access: &Access) -> Table {
         table.insert("client", value(Array::from_iter([Array::from_iter(pair)])));
     }
     // Spelt as Go spells it. containerd then replaces it with a registry's token, and does not send both.
-    if let Some(login) = &access.authorization {
+    if let Some(login) = access.authorization.as_ref().or(token) {
         table.insert("header", value(InlineTable::from_iter([("Authorization", login)])));
     }
     table

@@ -20,6 +20,7 @@ use crate::{
     Failure, Result,
     engine::{Declaration, Plan, Resource, Spec, Step},
     platform::Host,
+    platform::stages::Stage,
     sys::{FileState, containerd::Config, systemd},
 };
 
@@ -54,6 +55,7 @@ impl Step for Mirrors<'_> {
             provides: &[Resource::Mirrors, Resource::UnitFiles],
             can_be_baked: true,
             can_repair: true,
+            stage: Stage::Configured,
             ..Declaration::named("mirrors")
         }
         .owning(
@@ -64,7 +66,9 @@ impl Step for Mirrors<'_> {
 
     fn observe(&self, host: &Host) -> Result<Facts> {
         let Spec { manifest, is_baking, route, .. } = self.0;
-        let usable = manifest.mirrors.iter().filter(|(_, mirror)| !is_baking || mirror.secrets().next().is_none());
+        let usable = manifest.mirrors.iter().filter(|(_, mirror)| {
+            !is_baking || (mirror.secrets().next().is_none() && mirror.ecr_endpoints().next().is_none())
+        });
         // containerd looks for a registry's directory in lower case.
         let mut wanted: Wanted = usable.map(|(name, mirror)| (name.to_lowercase(), mirror.clone())).collect();
         let (hook_data, mut registries, mut lacks_region) = (host.root.observe(HOOK_DATA)?, None, false);
@@ -100,6 +104,7 @@ impl Step for Mirrors<'_> {
         if facts.lacks_region {
             plan.summary += "; the region is not known, so EKS's add-on images come from `_default` alone";
         }
+        registries.fetch_tokens(&mut plan, self.0.is_serving);
         registries.write(&mut plan, false)?;
         if let Some(write) = registries.config_change()? {
             plan.defer_containerd_restart();

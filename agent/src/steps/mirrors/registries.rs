@@ -1,9 +1,10 @@
 //! The directory of each registry: what is put there, and what is taken back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_manifest::{
     Mirror,
+    ecr::Registry,
     layout::paths::CONTAINERD_HOSTS,
     report::Code,
     sections::mirrors::{DEFAULT, preferred_directory},
@@ -16,7 +17,11 @@ use crate::{
         Action, Context, Plan, Secrets, Subject,
         actions::{Remove, Write, display},
     },
-    platform::Host,
+    platform::{
+        Host,
+        ecr::{self, Token},
+        fetch,
+    },
     sys::{
         Access, FileState, Root,
         containerd::{self, Config},
@@ -39,6 +44,8 @@ pub struct Registries {
     others: Vec<Other>,
     access_files: Vec<FileState>,
     secrets: Secrets,
+    /// For each registry at ECR: its token, if the node has one.
+    tokens: BTreeMap<Registry, Option<Token>>,
 }
 
 struct Other {
@@ -81,7 +88,9 @@ impl Registries {
         let version = if config_path::has_list(&config) { containerd::version(host) } else { None };
         // Early in a boot the instance, and so its secrets, may not be known.
         let secrets = Secrets::observe(host, wanted.values().flat_map(Mirror::secrets)).unwrap_or_default();
-        Ok(Self { access_files: access::observe(root)?, secrets, wanted, config, version, files, others })
+        let at_ecr = wanted.values().flat_map(Mirror::ecr_endpoints);
+        let tokens = at_ecr.map(|(_, registry)| (registry.clone(), ecr::kept(host, &registry))).collect();
+        Ok(Self { tokens, access_files: access::observe(root)?, secrets, wanted, config, version, files, others })
     }
 
     pub fn summary(&self) -> String {
@@ -111,17 +120,26 @@ impl Registries {
             let value = |plan: &mut Plan, secret| {
                 if is_hook && !self.secrets.has(secret) { None } else { self.secrets.get(plan, secret) }
             };
-            let access = access::write(plan, &self.access_files, registry, mirror, value)?;
+            let mut access = access::write(plan, &self.access_files, registry, mirror, value)?;
+            let token = |(url, registry): (&String, _)| {
+                Some((url.clone(), format!("Basic {}", self.tokens[&registry].as_ref()?.login)))
+            };
+            access.tokens = mirror.ecr_endpoints().filter_map(token).collect();
+            let lacks_token = mirror.ecr_endpoints().any(|(url, _)| !access.tokens.contains_key(url));
             in_use.extend(access.files().cloned());
             match &file.content {
                 Some(content) if !hosts::is_ours(content) => {
                     let (path, mode) = (format!("{}{DISPLACED}", file.path), file.mode.unwrap_or(0o600));
                     plan.push(Write { path, content: content.clone(), mode });
                 }
-                Some(_) if is_hook && mirror.credentials.is_some() && access.authorization.is_none() => continue,
+                Some(_)
+                    if is_hook && (lacks_token || mirror.credentials.is_some() && access.authorization.is_none()) =>
+                {
+                    continue;
+                }
                 _ => {}
             }
-            let mode = if mirror.credentials.is_some() { 0o600 } else { 0o644 };
+            let mode = if mirror.credentials.is_some() || !access.tokens.is_empty() { 0o600 } else { 0o644 };
             plan.file_with_mode(file, Some(hosts::render(mirror, &access)?.as_bytes()), mode);
         }
         // containerd sees one change to each.
@@ -138,6 +156,14 @@ impl Registries {
             plan.file(file, None);
         }
         Ok(())
+    }
+
+    /// Fetches the tokens that are missing. A boot makes do with one that has expired, so that it needs no network.
+    pub fn fetch_tokens(&self, plan: &mut Plan, is_serving: bool) {
+        let is_needed = |token: &Option<Token>| token.as_ref().is_none_or(|token| is_serving && token.has_expired());
+        for (registry, _) in self.tokens.iter().filter(|(_, token)| is_needed(token)) {
+            plan.inputs.push(Box::new(FetchToken(registry.clone())));
+        }
     }
 
     /// The write that makes containerd read them, unless it does already.
@@ -159,6 +185,16 @@ fn contents(root: &Root, dir: &str) -> Result<Contents> {
     } else {
         Contents::Shared
     })
+}
+
+struct FetchToken(Registry);
+
+display!(FetchToken, |Self(registry)| "get a token from {}", registry.api_host());
+
+impl Action for FetchToken {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        ecr::renew(context.host, context.route, &self.0, fetch::DEADLINE).map(drop)
+    }
 }
 
 /// Gives a displaced file its name back.

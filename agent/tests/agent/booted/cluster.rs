@@ -31,7 +31,7 @@ impl Cluster {
             return Err(FetchError::transient("no connection"));
         }
         assert!(request.headers.contains(&("authorization", "Bearer the-token".into())));
-        let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
+        let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
         match &request.url[SERVER.len()..] {
             "/apis/authentication.k8s.io/v1/selfsubjectreviews" => {
                 return Ok(json!({ "status": { "userInfo": { "username": "system:node:one" } } }));

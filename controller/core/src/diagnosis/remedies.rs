@@ -43,6 +43,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (&["no-disk"], "choose an instance type that has such a disk, add the volume, or set `required = false`"),
     (&["disk-in-use"], "the image or a script took that disk or directory first; leave it to one of them"),
     (&["array-incomplete"], "a disk of the instance is missing; terminate the instance, so that another is launched"),
+    (&["pull-failed"], "check the image's name, its mirror and its CA, or set `required = false`"),
     (&["script-failed"], "fix the script by its output above, and apply again"),
     (&["script-timeout"], "find what the script waits for, or raise its `timeout`"),
     (&["check-failed"], "the script ran, but its `check` does not hold; fix one of the two"),

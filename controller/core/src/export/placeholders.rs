@@ -19,10 +19,12 @@ const SERVICE_CIDR: &str = "198.19.217.0/24";
 pub const NAMES: [&str; 4] = ["cluster_endpoint", "cluster_auth_base64", "cluster_service_cidr", "cluster_dns_ip"];
 
 /// The group, with a placeholder for whatever its user data needs of the cluster and the file does not say.
-/// Where the agent calls `bootstrap.sh`, those values are signed, and so must be known.
+/// Where the agent calls `bootstrap.sh`, and on a sealed image, those values are signed, and so must be known.
 pub fn leave_open(fleet: &Fleet, mut group: Group) -> Group {
     let cluster = &fleet.cluster;
-    let is_open = group.bootstraps_itself() && group.manifest.os.image().join != Join::BootstrapSh;
+    let is_open = group.bootstraps_itself()
+        && group.manifest.os.image().join != Join::BootstrapSh
+        && group.manifest.sealed.is_none();
     group.placeholders = (is_open && cluster.connection().is_err()).then(|| Connection {
         endpoint: cluster.endpoint.clone().unwrap_or(ENDPOINT.into()),
         certificate_authority: cluster.certificate_authority.clone().unwrap_or(authority()),

@@ -44,6 +44,7 @@ pub fn check(manifest: &Manifest, node: Field<NodeKeys>, top: Field<FileKeys>, f
         ("packages", node.packages().place(), !manifest.packages.is_empty()),
         ("kernel_args", node.kernel_args().place(), !manifest.kernel_args.is_empty()),
         ("hugepages", node.hugepages().place(), !manifest.hugepages.is_empty()),
+        ("images", node.images().place(), !manifest.images.is_empty()),
         ("services", node.services().place(), !manifest.services.is_empty()),
         ("containerd", node.containerd().place(), manifest.containerd.is_some()),
         ("kubelet.flags", node.kubelet().flags().place(), !manifest.kubelet.flags.is_empty()),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodeprep_manifest::{
     Filesystem, OnDrift, OnFailure, Os, Phase, Secret, When, rules,
-    sections::{files, hugepages, kernel_args, kubelet, mirrors, modules, packages, proxy, scripts, sysctl},
+    sections::{files, hugepages, images, kernel_args, kubelet, mirrors, modules, packages, proxy, scripts, sysctl},
     store::Address,
 };
 use serde_json::Value;
@@ -194,9 +194,13 @@ tables! {
         hugepages: Map<u32> = Named(hugepages::size, &Integer(0, u32::MAX as i64))
             => "Numbers of huge pages by size, such as `2Mi`";
         services: Words = Edited(&Word(rules::service)) => "Units that are enabled, started, and seen to be active";
+        images: Map<ImageKeys> = Named(images::name, &ImageKeys::SHAPE) => "Container images to pull during the boot, by name";
         watch: WatchKeys => "How a running node keeps checking itself; `false` turns that off";
         live: bool, default false => "Whether running nodes take signed updates from the store";
         controls: ControlKeys => "For `audit`: the controls of the steps that are not tables";
+    }
+    ImageKeys {
+        required: bool, default false => "Whether the gate waits for it";
     }
     WatchKeys {
         every: String = Word(values::interval), default "15m" => "The time between checks, from 1m to 24h";

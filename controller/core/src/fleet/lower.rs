@@ -1,7 +1,7 @@
 //! Turns the merged trees into a [`Fleet`], finding the mistakes that show only after merging.
 
 use nodeprep_manifest::{
-    Manifest, Os, Problem,
+    Manifest, Os, Problem, Sealed,
     keys::PublicKey,
     kubelet::{Registration, Taint},
 };
@@ -170,6 +170,13 @@ fn group(
     kubelet::check(&mut group, tree, own_version.or(version(top)), found);
     group.fetch_certs = proxy::fetch_certs(&group, tree, top, found);
     proxy::check(&group, tree, top, found);
+    if group.delivery == Some(Delivery::Sealed) {
+        group.manifest.sealed = Some(Sealed { node_config: group.raw_node_config.clone() });
+        if let Some(delivery) = delivery.filter(|_| !tree.ami().is_given()) {
+            let remedy = "set `ami` to an image on which `nodeprep-agent install --sealed` was run";
+            found.error(delivery.at(), Problem::new(format!("group `{name}` is sealed, but has no `ami`"), remedy));
+        }
+    }
     if !tree.ami().is_given() {
         if let Some(delivery) = delivery.filter(|_| group.delivery == Some(Delivery::Baked)) {
             let what = format!(

@@ -10,6 +10,7 @@ pub fn read(
     entry: Field<MirrorKeys>,
     ca: Option<String>,
     client_cert: Option<String>,
+    has_agent: bool,
     found: &mut Diagnostics,
 ) -> Mirror {
     if !entry.endpoints().is_mistaken() && entry.endpoints().items().next().is_none() {
@@ -31,11 +32,12 @@ pub fn read(
         if url.starts_with("http://") {
             found.warn(at, Problem::new("images from this mirror can be read and replaced on the way", "use https"));
         }
-        if is_ecr(url) && !is_ecr(registry) {
+        if is_ecr(url) && !is_ecr(registry) && !(has_agent && mirror.ecr_endpoints().any(|(it, _)| url.starts_with(it)))
+        {
             let what = format!(
-                "ECR will refuse these pulls: kubelet has credentials only for images that name ECR, not `{registry}`, and a stored token lasts 12 hours"
+                "ECR will refuse these pulls: only an agent keeps a token fresh for `{registry}`, for an https endpoint without `credentials`"
             );
-            found.warn(at, Problem::new(what, "name the ECR path in the pods' images, or mirror elsewhere"));
+            found.warn(at, Problem::new(what, "remove `credentials`, or name the ECR path in the pods' images"));
         }
     }
     // A value that was given but could not be read has its own message.

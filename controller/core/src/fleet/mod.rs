@@ -146,10 +146,11 @@ impl Group {
         self.manifest.os.image().runs_agent() && self.managed_by != ManagedBy::AutoMode
     }
 
-    /// The same with its whole manifest in the user data, for a trial that has no store to take updates from.
+    /// The same for a trial on a local machine, which has no store to take updates from, and needs its user data run.
     #[must_use]
-    pub fn without_updates(&self) -> Self {
-        Self { manifest: Manifest { live: None, ..self.manifest.clone() }, ..self.clone() }
+    pub fn for_trial(&self) -> Self {
+        let delivery = self.delivery.map(|it| if it == Delivery::Sealed { Delivery::Baked } else { it });
+        Self { manifest: Manifest { live: None, sealed: None, ..self.manifest.clone() }, delivery, ..self.clone() }
     }
 
     /// Whether `apply` makes it.
@@ -197,6 +198,8 @@ words! {
         Baked = "baked",
         /// User data fetches it from the store.
         Pulled = "pulled",
+        /// It is in an image that runs nothing else from user data.
+        Sealed = "sealed",
     }
 }
 

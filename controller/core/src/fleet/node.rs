@@ -64,7 +64,14 @@ impl NodeReader {
             }
             // containerd looks a registry up in lower case.
             let name = registry.to_lowercase();
-            if manifest.mirrors.insert(name.clone(), mirrors::read(&name, entry, ca, client_cert, found)).is_some() {
+            if manifest
+                .mirrors
+                .insert(
+                    name.clone(),
+                    mirrors::read(&name, entry, ca, client_cert, manifest.os.image().runs_agent(), found),
+                )
+                .is_some()
+            {
                 found.error(
                     entry.at(),
                     Problem::new(format!("`{name}` has two mirrors, spelt differently"), "keep one of them"),

@@ -1,6 +1,6 @@
 //! Reads packages, services, modules, the kernel's settings and containerd's settings.
 
-use nodeprep_manifest::{Manifest, Module, Problem, sections};
+use nodeprep_manifest::{Manifest, Module, Problem, Pull, sections};
 
 use super::{containerd, field::Field, keys::NodeKeys};
 use crate::diagnostics::Diagnostics;
@@ -15,6 +15,8 @@ const KUBE_PROXY: [&str; 4] = [
 /// kubelet's settings and the mirrors are in `manifest` already.
 pub fn read(node: Field<NodeKeys>, manifest: &mut Manifest, found: &mut Diagnostics) {
     manifest.packages = node.packages().distinct();
+    manifest.images =
+        node.images().entries().map(|(name, it)| (name.clone(), Pull { required: it.required().value() })).collect();
     manifest.services = node.services().distinct();
     for (name, entry) in node.modules().entries() {
         let module = Module { options: entry.options().get().unwrap_or_default(), blocked: entry.blocked().value() };

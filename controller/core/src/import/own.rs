@@ -207,6 +207,8 @@ fn node(manifest: &Manifest, table: &mut Table) {
         hugepages,
         watch,
         live,
+        images,
+        sealed,
     } = manifest;
     let mut entry =
         |section: &str, name: &str, fields| table.set_fields(&Table::path(&format!("node.{section}"), name), fields);
@@ -225,6 +227,7 @@ fn node(manifest: &Manifest, table: &mut Table) {
         });
         entry("disks", name, fields);
     }
+    images.iter().for_each(|(name, pull)| entry("images", name, json!({ "required": pull.required })));
     files.iter().for_each(|(path, it)| entry("files", path, file(it)));
     for (name, Module { options, blocked }) in modules {
         entry("modules", name, pruned(json!({ "options": options, "blocked": blocked.then_some(true) })));
@@ -257,6 +260,7 @@ fn node(manifest: &Manifest, table: &mut Table) {
         }
         None => table.set("node.watch", false),
     }
+    table.set("agent", sealed.as_ref().map(|_| "sealed"));
     if live.is_some() {
         table.set("node.live", true);
         table.leave_out(

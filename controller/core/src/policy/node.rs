@@ -4,6 +4,10 @@ use std::collections::BTreeSet;
 
 use nodeprep_manifest::{
     Secret, SecretService, Source,
+    ecr::Registry,
+    region::partition,
+    rules,
+    sections::images,
     store::{Address, Location},
 };
 use serde_json::Value;
@@ -48,5 +52,39 @@ pub fn node(fleet: &Fleet, groups: &[&Group]) -> (Option<Value>, Vec<String>) {
         let arns: BTreeSet<String> = secrets.iter().filter(|secret| secret.service == service).map(arn).collect();
         scope.allow(name, &[action], &Vec::from_iter(arns), Value::Null);
     }
-    ((!objects.is_empty() || !secrets.is_empty()).then(|| scope.finish()), managed.into())
+    let (pulled, cached) = ecr_repositories(groups);
+    scope.allow(
+        "EcrToken",
+        &["ecr GetAuthorizationToken"],
+        &Vec::from_iter(pulled.first().map(|_| "*".into())),
+        Value::Null,
+    );
+    scope.allow("EcrPull", &["ecr BatchGetImage GetDownloadUrlForLayer"], &pulled, Value::Null);
+    scope.allow("EcrPullThrough", &["ecr BatchImportUpstreamImage CreateRepository"], &cached, Value::Null);
+    ((!objects.is_empty() || !secrets.is_empty() || !pulled.is_empty()).then(|| scope.finish()), managed.into())
+}
+
+/// The ARNs of the repositories that the agent's token is for, and of those among them under a pull-through prefix.
+fn ecr_repositories(groups: &[&Group]) -> (Vec<String>, Vec<String>) {
+    let arn = |Registry { region, account, .. }: Registry, name: &str| {
+        format!("arn:{}:ecr:{region}:{account}:repository/{name}", partition(&region))
+    };
+    let (mut pulled, mut cached) = (Vec::new(), Vec::new());
+    for manifest in groups.iter().filter(|group| group.runs_agent()).map(|group| &group.manifest) {
+        for (url, registry) in manifest.mirrors.values().flat_map(|mirror| mirror.ecr_endpoints()) {
+            let path = rules::web_url(url).map(|url| url.path().to_owned()).unwrap_or_default();
+            let prefix: String =
+                path.split('/').filter(|it| !matches!(*it, "" | "v2")).map(|it| format!("{it}/")).collect();
+            pulled.push(arn(registry, &format!("{prefix}*")));
+            cached.extend(pulled.last().filter(|_| !prefix.is_empty()).cloned());
+        }
+        for (host, path) in
+            manifest.images.keys().filter_map(|name| Some((images::registry(name), name.split_once('/')?.1)))
+        {
+            pulled.extend(
+                Registry::at(host).map(|registry| arn(registry, path.split([':', '@']).next().unwrap_or(path))),
+            );
+        }
+    }
+    (pulled, cached)
 }

@@ -11,6 +11,4 @@ put() {
   { cat >"$1.new" && mv "$1.new" "$1"; } || fail io "cannot write $1"
 }
 @FILES@
-@FIND_AGENT@
-{ "${agent:?}" install --quiet && systemctl start --no-block nodeprep.service; } ||
-  fail agent-missing "nodeprep-agent could not be installed; see /var/log/cloud-init-output.log"
+@START@

@@ -16,6 +16,7 @@ mod read;
 use std::{collections::BTreeMap, io::Write};
 
 use flate2::{Compression, write::GzEncoder};
+pub use nodeprep_manifest::user_data::NODE_CONFIG_TYPE;
 use nodeprep_manifest::{
     Digest, OnFailure, Problem, Proxy,
     keys::PublicKey,
@@ -23,6 +24,7 @@ use nodeprep_manifest::{
     settings::{Fetch, Settings},
     store::Address,
     text,
+    user_data::{BOOTHOOK_TYPE, CLOUD_CONFIG, END, MARK, PULL_LOCK, UNPACK, wait},
 };
 pub use read::{read, read_hook};
 use serde_json::Value;
@@ -34,12 +36,6 @@ pub const MAX_BYTES: usize = 16_384;
 pub const EKS_PART_BYTES: usize = 3_072;
 
 const BOUNDARY: &str = "nodeprep-boundary";
-/// Starts the boothook's second line, by which `bootcmd` finds it.
-const MARK: &str = "# nodeprep delivers";
-/// Ends a here-document. No line of TOML, PEM, JSON or base64 that we write can be this.
-const END: &str = "NODEPREP-END";
-pub const NODE_CONFIG_TYPE: &str = "application/node.eks.aws";
-const UNPACK: &str = "base64 -d <<'NODEPREP-END' | gzip -d |";
 
 /// What user data carries.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -176,20 +172,20 @@ fn mime(contents: &Contents, digest: &str, packed: bool) -> String {
     let find_agent = fill(
         &contents.pull.as_ref().map_or(include_str!("baked.sh").into(), |pull| pull.script(&contents.settings.fetch)),
     );
-    let deliver = fill(include_str!("deliver.sh")).replace("@FIND_AGENT@\n", &find_agent).replace("@FILES@\n", &files);
+    let mut start = find_agent + include_str!("start.sh").split_once('\n').unwrap_or_default().1;
+    if contents.pull.is_some() {
+        start = fill(include_str!("aside.sh")).replace("@LOCK@", PULL_LOCK).replace("  @START@\n", &start);
+    }
+    let deliver = fill(include_str!("deliver.sh")).replace("@START@\n", &start).replace("@FILES@\n", &files);
     let boothook = format!("#!/bin/sh\n{MARK} {digest}\n{gate}{deliver}");
     let bootcmd: String =
         (gate + &fill(include_str!("redeliver.sh"))).lines().map(|line| format!("    {line}\n")).collect();
-    // `merge_how` keeps the `bootcmd` of an earlier part.
-    let cloud_config = format!(
-        "#cloud-config\nmerge_how: list(append)+dict(no_replace,recurse_list)+str()\nbootcmd:\n  - |\n{bootcmd}"
-    );
-
+    let cloud_config = format!("{CLOUD_CONFIG}{bootcmd}");
     // cloud-init runs shell parts in the order of their names.
     let mut parts = vec![
-        ("text/cloud-boothook", "00-nodeprep-hook", boothook),
+        (BOOTHOOK_TYPE, "00-nodeprep-hook", boothook),
         ("text/cloud-config", "00-nodeprep.yaml", cloud_config),
-        ("text/x-shellscript", "00-nodeprep", fill(include_str!("wait.sh"))),
+        ("text/x-shellscript", "00-nodeprep", wait(contents.pull.is_some())),
     ];
     parts.extend(contents.node_config.iter().map(|config| (NODE_CONFIG_TYPE, "nodeprep.json", ascii_json(config))));
     let mut text = format!("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"{BOUNDARY}\"\n");

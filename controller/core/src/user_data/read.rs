@@ -1,12 +1,14 @@
 //! Takes user data apart again, also as EC2 returns it or after another tool has merged it.
 
-use std::io::Read;
+use nodeprep_manifest::{
+    MAX_MANIFEST_BYTES, Problem,
+    keys::PublicKey,
+    layout::paths,
+    text,
+    user_data::{MARK, NODE_CONFIG_TYPE, boothook, delivered, parts, unwrapped},
+};
 
-use flate2::read::GzDecoder;
-use mailparse::ParsedMail;
-use nodeprep_manifest::{MAX_MANIFEST_BYTES, Problem, keys::PublicKey, layout::paths, text};
-
-use super::{Contents, END, MARK, NODE_CONFIG_TYPE, Pull, UNPACK, bottlerocket};
+use super::{Contents, Pull, bottlerocket};
 
 /// Reads user data, which may be in base64, gzip or both. `None` if it is not nodeprep's.
 pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
@@ -18,12 +20,11 @@ pub fn read(bytes: &[u8]) -> Result<Option<Contents>, Problem> {
     if let Some(contents) = bottlerocket::read(&source) {
         return Ok(Some(contents));
     }
-    let Ok(mail) = mailparse::parse_mail(source.trim_start().as_bytes()) else { return Ok(None) };
-    let bodies = |kind: &'static str| mail.parts().filter(move |part| part.ctype.mimetype == kind).filter_map(body);
-    let Some(hook) = bodies("text/cloud-boothook").find(|body| body.contains(MARK)) else { return Ok(None) };
-    let node_config =
-        bodies(NODE_CONFIG_TYPE).find_map(|body| serde_json::from_slice(&unwrapped(body.as_bytes())).ok());
-    Ok(read_hook(&hook)?.map(|contents| Contents { node_config, ..contents }))
+    let parts = parts(&source);
+    let Some(hook) = boothook(&parts) else { return Ok(None) };
+    let mut configs = parts.iter().filter(|(kind, _)| kind == NODE_CONFIG_TYPE);
+    let node_config = configs.find_map(|(_, body)| serde_json::from_slice(&unwrapped(body.as_bytes())).ok());
+    Ok(read_hook(hook)?.map(|contents| Contents { node_config, ..contents }))
 }
 
 /// The same for the boothook alone, or for a command that was made of it.
@@ -59,27 +60,4 @@ fn pull(hook: &str) -> Option<Pull> {
         // Stored user data may leave the signing to curl.
         region: between("\n  region=", '\n').or(between("--aws-sigv4 aws:amz:", ':')).map(Into::into),
     })
-}
-
-fn body(part: &ParsedMail) -> Option<String> {
-    text::decode(&part.get_body_raw().ok()?).ok()
-}
-
-/// The content of the here-document that is written to `path`.
-fn delivered(hook: &str, path: &str) -> Option<String> {
-    let (plain, packed) = (format!("put {path} <<'{END}'"), format!("{UNPACK} put {path}"));
-    let mut lines = hook.lines().skip_while(|line| *line != plain && *line != packed);
-    let opening = lines.next()?;
-    let body: String = lines.take_while(|line| *line != END).map(|line| format!("{line}\n")).collect();
-    if opening == plain { Some(body) } else { String::from_utf8(unwrapped(body.as_bytes())).ok() }
-}
-
-/// Removes a layer of base64, then one of gzip, each if it is there.
-fn unwrapped(bytes: &[u8]) -> Vec<u8> {
-    let bytes = text::decode(bytes).ok().and_then(|text| text::from_base64(&text)).unwrap_or_else(|| bytes.to_vec());
-    let mut plain = Vec::new();
-    match GzDecoder::new(&bytes[..]).take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut plain) {
-        Ok(_) => plain,
-        Err(_) => bytes,
-    }
 }

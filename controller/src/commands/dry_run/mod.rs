@@ -55,7 +55,7 @@ impl Try {
         let (supply, key) = Supply::example(&fleet).map_err(Error::Failed)?;
         let mut releases = Vec::new();
         for group in fleet.select(&common.groups)? {
-            let release = Draft::new(&supply, &group.without_updates()).and_then(|draft| draft.sign(&key));
+            let release = Draft::new(&supply, &group.for_trial()).and_then(|draft| draft.sign(&key));
             releases.extend(found.check(group.at, release).map(|release| (group, release)));
         }
         settle(&found)?;

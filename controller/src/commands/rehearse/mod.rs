@@ -61,7 +61,7 @@ impl Rehearse {
     pub fn run(&self, common: &Common) -> Result<Answer> {
         let (fleet, found) = load(common, false)?;
         settle(&found)?;
-        let mut group = chosen(&fleet, &common.groups)?.without_updates();
+        let mut group = chosen(&fleet, &common.groups)?.for_trial();
         if self.keep {
             group.manifest.on_failure = OnFailure::Hold;
         }
@@ -104,6 +104,8 @@ impl Rehearse {
                 (text, json!({ "result": "failed", "failed_step": step, "code": code, "detail": detail }))
             }
         };
+        text.insert_str(0, &printable(&nodeprep_manifest::timeline::draw(&progress.timeline)));
+        json["timeline"] = json!(progress.timeline);
         let left_out = Vec::from_iter(progress.left_out.into_iter().chain(left_out(&group)));
         text.extend(left_out.iter().map(|what| format!("{WARN}Not rehearsed:{WARN:#} {what}.\n")));
         let status = u8::from(json["result"] == "failed");

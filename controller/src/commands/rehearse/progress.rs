@@ -10,6 +10,7 @@ use nodeprep_manifest::{
     console::{JOIN_STEP, Line, MARK},
     image::Join,
     report::Code,
+    timeline::Span,
 };
 use serde_json::{Value, json};
 
@@ -45,6 +46,7 @@ pub struct Progress {
     /// How long the agent took to open the gate, on the last boot.
     pub agent_ms: Option<u64>,
     pub steps: Vec<Value>,
+    pub timeline: Vec<Span>,
     /// What the guest has shown cannot be rehearsed on it.
     pub left_out: BTreeSet<String>,
     pub tail: VecDeque<String>,
@@ -65,6 +67,7 @@ impl Progress {
             reboots: 0,
             agent_ms: None,
             steps,
+            timeline: Vec::new(),
             left_out,
             tail,
             ending,
@@ -117,6 +120,9 @@ impl Progress {
             "no-bootstrap" => {
                 leave_out("the bootstrap, containerd and kubelet: this is not an EKS image");
                 self.has_bootstrap = false;
+            }
+            _ if words.starts_with("timeline ") => {
+                self.timeline = serde_json::from_str(words.split_once(' ')?.1).ok()?
             }
             "kubelet-started" => self.has_kubelet = true,
             "booted" => {

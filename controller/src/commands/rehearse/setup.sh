@@ -37,6 +37,7 @@ cat >$state/follow <<'END'
 journalctl --boot --follow --lines=all --output=cat SYSLOG_IDENTIFIER=nodeprep |
   while IFS= read -r line; do
     case ${line#* } in
+        '[{'*) printf '\nnodeprep-vm: %s\n' "$line" >/dev/console ;;
     changed:* | unchanged:* | skipped:*) printf '\nnodeprep-vm: step %s\n' "$line" >/dev/console ;;
     esac
   done &

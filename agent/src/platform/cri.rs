@@ -1,0 +1,90 @@
+//! Pulls and pins images as kubelet would: through containerd's CRI, and so with its mirrors, proxy and snapshotter.
+
+use std::time::Duration;
+
+use nodeprep_manifest::{ecr::Registry, report::Code, sections::images, text};
+use prost::Message;
+use reqwest::Method;
+
+use super::{ecr, host::Host, route::Route};
+use crate::{
+    Failure, Result,
+    sys::{Command, FetchError, Request, Via},
+};
+
+const SOCKET: &str = "/run/containerd/containerd.sock";
+/// kubelet's garbage collection leaves an image with this label.
+const PINNED: (&str, &str) = ("io.cri-containerd.pinned", "pinned");
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// A registry that refuses this often is not going to change its mind.
+const REFUSALS: u32 = 6;
+
+#[derive(Message)]
+struct PullImageRequest {
+    #[prost(message, required, tag = "1")]
+    image: ImageSpec,
+    #[prost(message, optional, tag = "2")]
+    auth: Option<AuthConfig>,
+}
+
+#[derive(Message)]
+struct ImageSpec {
+    #[prost(string, tag = "1")]
+    image: String,
+}
+
+#[derive(Message)]
+struct AuthConfig {
+    #[prost(string, tag = "1")]
+    username: String,
+    #[prost(string, tag = "2")]
+    password: String,
+    /// containerd gives the credentials to no other host.
+    #[prost(string, tag = "4")]
+    server_address: String,
+}
+
+fn ctr<'a>(words: impl IntoIterator<Item = &'a str>) -> Command {
+    Command::new(["ctr", "--namespace", "k8s.io", "images"]).args(words)
+}
+
+/// Those of `names` that containerd has, and has pinned. It must be running.
+pub fn pinned<'a>(host: &Host, names: &[&'a String]) -> Result<Vec<&'a String>> {
+    let filter = format!("labels.\"{}\"=={}", PINNED.0, PINNED.1);
+    let listed = host.succeed(&ctr(["list", "--quiet", &filter]), None)?.output;
+    Ok(names.iter().copied().filter(|name| listed.lines().any(|line| line == images::stored_name(name))).collect())
+}
+
+/// Pulls within `limit`, also across restarts of containerd, which keeps what has arrived.
+pub fn pull(host: &Host, route: &Route, name: &str, limit: Duration) -> Result<()> {
+    let mut request = PullImageRequest { image: ImageSpec { image: name.into() }, auth: None };
+    if let Some(registry) = Registry::at(images::registry(name)) {
+        let login = text::from_base64(&ecr::fresh(host, route, &registry)?.login).unwrap_or_default();
+        let login = String::from_utf8_lossy(&login);
+        let (username, password) = login.split_once(':').unwrap_or_default();
+        let server_address = format!("https://{}", images::registry(name));
+        request.auth = Some(AuthConfig { username: username.into(), password: password.into(), server_address });
+    }
+    let (message, deadline) = (request.encode_to_vec(), host.now() + limit);
+    let attempt = || {
+        let url = "http://localhost/runtime.v1.ImageService/PullImage";
+        let request = Request {
+            method: Method::POST,
+            headers: vec![("content-type", "application/grpc".into()), ("te", "trailers".into())],
+            body: [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat(),
+            ..Request::get(url, Via::Grpc(SOCKET), deadline.saturating_sub(host.now()), 4096)
+        };
+        host.http(&request, &mut std::io::sink())?;
+        let label = ctr(["label", &images::stored_name(name), &format!("{}={}", PINNED.0, PINNED.1)]);
+        host.succeed(&label, None).map(drop).map_err(FetchError::transient)
+    };
+    let mut refusals = 0;
+    let again = |error: &FetchError, _| {
+        let why = error.to_string();
+        refusals += u32::from(["not found", "401 ", "403 ", "denied", "x509"].iter().any(|sign| why.contains(sign)));
+        refusals < REFUSALS && host.now() < deadline
+    };
+    host.retry(name, FIRST_PAUSE, attempt, again).map_err(|error| {
+        Failure::new(Code::PullFailed, format!("cannot pull {name}: {error}; check its name, its mirror and its CA"))
+    })
+}

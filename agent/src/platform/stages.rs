@@ -1,0 +1,71 @@
+//! How far the image's own boot has come. Only the boot's own run waits for it.
+
+use std::time::Duration;
+
+use nodeprep_manifest::layout::{paths, units};
+
+use super::host::Host;
+use crate::{
+    Result,
+    sys::{
+        Command,
+        systemd::{self, systemctl},
+    },
+};
+
+/// Present if nothing on the image or in the user data has to come before the first steps, or after the last.
+pub const EARLY: &str = "/run/nodeprep/early";
+/// nodeadm may try its call to EC2 for ten minutes, and a GPU's driver may have to be built.
+const LIMIT: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// The network is up.
+    Network,
+    /// nodeadm has written containerd's and kubelet's files.
+    Configured,
+    /// cloud-init has grown the root volume and run its first modules, and any GPU has its driver.
+    #[default]
+    Booted,
+}
+
+impl Stage {
+    pub const ALL: [Self; 3] = [Self::Network, Self::Configured, Self::Booted];
+
+    /// What a timeline calls the time that leads up to it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Network => "network",
+            Self::Configured => "nodeadm-config",
+            Self::Booted => "cloud-init",
+        }
+    }
+
+    fn mark(self) -> String {
+        format!("{}/stages/{}", paths::RUNTIME, self.name())
+    }
+
+    /// When it was first seen to be reached.
+    pub fn reached(self, host: &Host) -> Option<u64> {
+        host.root.peek(&self.mark())?.parse().ok()
+    }
+
+    /// Waits until it is reached. systemd does the waiting, as it starts a target that is ordered after it.
+    pub fn reach(self, host: &Host) -> Result<()> {
+        static TURNS: [std::sync::Mutex<()>; 3] = [const { std::sync::Mutex::new(()) }; 3];
+        let _turn = TURNS[self as usize].lock();
+        if Self::ALL[self as usize..].iter().any(|stage| stage.reached(host).is_some()) {
+            return Ok(());
+        }
+        if let Some((name, text)) = [None, Some(units::CONFIGURED), Some(units::BOOTED)][self as usize] {
+            host.root.write(&systemd::runtime_path(name), text.as_bytes(), 0o644)?;
+            host.succeed(&Command { timeout: LIMIT, ..systemctl(["start", name]) }, None)?;
+        }
+        host.root.write(&self.mark(), host.now().as_millis().to_string().as_bytes(), 0o644)
+    }
+
+    /// The same, unless a person or a timer has started the agent.
+    pub fn wait(self, host: &Host) -> Result<()> {
+        if host.is_unit() { self.reach(host) } else { Ok(()) }
+    }
+}
