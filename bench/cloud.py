@@ -1,4 +1,4 @@
-"""`plan` for 100 groups, against the tests' fake AWS and moto."""
+"""`plan` for 100 groups and `audit` for 5,000 nodes, against the tests' fake AWS and moto."""
 
 import time
 from collections import defaultdict
@@ -8,6 +8,8 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from aws import kubernetes
+from aws.agents import record
 from aws.project import Project
 from exports.programs import tofu
 from fake_aws import FakeAws, Moto
@@ -84,3 +86,31 @@ def beside_tofu(folder: Path, rounds: int) -> Iterator[Figure]:
             lambda: seconds(lambda: tofu(module, "plan", env=env)),
         )
     yield Figure("`plan` for 100 groups / `tofu plan` of their export, on moto", ours, theirs)
+
+
+def audit(folder: Path, rounds: int) -> Iterator[Figure]:
+    """A real API server holds the Nodes. Each has a record of twenty steps."""
+    with kubernetes.control_plane(folder / "cluster") as front, FakeAws() as aws:
+        project, admin = fleet(folder / "fleet", aws), front.admin
+        project.file["groups"] = {"web": {}}
+        steps = {f"script:{number}": "proven" for number in range(20)}
+        notes = record(manifest="sha256:" + "0" * 64, signer="k", steps=steps)
+
+        def add(number: int) -> None:
+            about = {"name": f"node-{number}", "labels": {"nodeprep/group": "web"}}
+            admin("POST", kubernetes.NODES, {"metadata": about | {"annotations": notes}})
+
+        def measure(nodes: int) -> float:
+            start = time.perf_counter()
+            summary = project.run("audit", "--format", "json", expect=4).json["summary"]
+            if sum(summary.values()) != nodes:
+                raise RuntimeError(f"the audit has {summary}")
+            return time.perf_counter() - start
+
+        times = []
+        with front.endpoint(aws):
+            for numbers in (range(500), range(500, 5000)):
+                for number in numbers:
+                    add(number)
+                times.append([measure(numbers.stop) for _ in range(rounds)])
+    yield Figure("`audit` of 5,000 nodes / of 500", times[1], times[0], 12)

@@ -19,11 +19,13 @@ PARTS = {
     "power-on": power_on.al2023,
     "ubuntu": power_on.ubuntu,
     "baked-layers": power_on.baked_layers,
+    "running": power_on.running,
     "rehearse": rehearsal.rehearse,
     "verify": programs.verify,
     "memory": programs.memory,
     "scale": programs.scale,
     "plan": cloud.plan,
+    "audit": cloud.audit,
     "tofu": cloud.beside_tofu,
 }
 

@@ -14,10 +14,11 @@ import workload
 from fake_aws import FakeAws
 from fake_aws.instance import InstanceServices
 from figure import Figure
-from rig import eks, front, network, registry
+from guests import timed
+from rig import eks, front, network, node, registry
 from rig.fleet import AMI, GROUP, Fleet
 from rig.guest import Guest, instance_store
-from rig.host import setting, wait_for, write
+from rig.host import setting, tool, wait_for, write
 from rig.image import Image, agent_installed, reaches_aws
 
 IMAGE = f"{registry.GUARDED_URL.removeprefix('https://')}/large:1"
@@ -179,3 +180,31 @@ def baked_layers(folder: Path, rounds: int) -> Iterator[Figure]:
     ours, theirs = zip(*rows, strict=True)
     name = "Read from the root disk until Ready, with 1 GiB of baked layers / the baseline"
     yield Figure(name, ours, theirs, unit="MiB")
+
+
+def running(folder: Path, rounds: int) -> Iterator[Figure]:
+    """What the agent costs while it pulls an image, and on a node that has joined."""
+
+    def gnu_time(tree: Path) -> None:
+        write(tree / "usr/bin/time", Path(tool("time")).read_bytes(), 0o755)
+
+    with boots(folder, "al2023") as of, front.serve(of.site.registry):
+        of.site.registry.push("large", padding=IMAGE_BYTES)
+        with of.launch("baked, with images", gnu_time) as (guest, _):
+            of.ready(guest)
+            node.wait_joined(guest)
+            first = node.report(guest)["duration_ms"] / 1000
+            # kubelet's credential plugin runs once, and is not the agent's cost.
+            guest.sh("systemctl stop nodeprep-watch.timer; nodeprep-agent watch")
+            times = [timed(guest, "nodeprep-agent watch")[0] for _ in range(rounds)]
+
+            def peak(before: str, command: str) -> float:
+                line = f"{before}; /usr/bin/time --format %M nodeprep-agent {command} 2>&1"
+                return int(guest.sh(line).split()[-1]) / 1024
+
+            idle = [peak(":", "watch") for _ in range(rounds)]
+            forget = "ctr -n k8s.io images rm --sync $(ctr -n k8s.io images ls -q | grep large)"
+            pulling = [peak(forget, "hook images") for _ in range(rounds)]
+    yield Figure("An idle check / the first run", times, [first] * rounds, 0.05)
+    yield Figure("Peak memory of an idle check / 8 MiB", idle, [8] * rounds, 1, "MiB")
+    yield Figure("Peak memory while it pulls an image / 8 MiB", pulling, [8] * rounds, 1, "MiB")

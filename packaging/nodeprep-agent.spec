@@ -1,19 +1,8 @@
-# packaging/build-packages lays the files out in the folder "tree", and gives agent_version.
-
-# The agent is shipped as it was built, perhaps for another architecture.
-%global __os_install_post %{nil}
-%global debug_package %{nil}
-%global _build_id_links none
-# What rpm can read from Amazon Linux 2 on, in FIPS mode too.
-%global _binary_payload w9.gzdio
-%global _binary_filedigest_algorithm 8
-# The same input gives the same bytes.
-%global _buildhost reproducible
-%global use_source_date_epoch_as_buildtime 1
-%global clamp_mtime_to_source_date_epoch 1
+# packaging/build-packages lays the files out in the folder "tree", and gives release_version.
+%include %{_topdir}/rpm-settings
 
 Name: nodeprep-agent
-Version: %{agent_version}
+Version: %{release_version}
 Release: 1
 Summary: Prepares an EKS node from a signed manifest before it joins
 License: Apache-2.0

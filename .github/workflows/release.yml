@@ -67,6 +67,8 @@ jobs:
     runs-on: ubuntu-24.04
     permissions:
       contents: write
+      id-token: write
+      attestations: write
     steps:
       - uses: actions/checkout@v4
         with:
@@ -76,8 +78,23 @@ jobs:
           pattern: programs-*
           merge-multiple: true
           path: dist
-      - run: sudo apt-get update && sudo apt-get install --yes rpm
+      - run: sudo apt-get update && sudo apt-get install --yes jq rpm
       - run: packaging/build-release dist/nodeprep-x86_64 dist/nodeprep-aarch64
+      - name: Sign the checksums
+        env:
+          RELEASE_KEY: ${{ secrets.RELEASE_KEY }}
+        run: |
+          (umask 077 && printenv RELEASE_KEY >"$RUNNER_TEMP/release.key")
+          packaging/sign-release "$RUNNER_TEMP/release.key"
+          rm "$RUNNER_TEMP/release.key"
+      - id: provenance
+        uses: actions/attest-build-provenance@v2
+        with:
+          subject-path: dist/release/*
+      - name: Keep the provenance beside the files, for those who verify offline
+        env:
+          BUNDLE: ${{ steps.provenance.outputs.bundle-path }}
+        run: cp "$BUNDLE" dist/release/provenance.sigstore.json
       - name: Draft the release
         env:
           GH_TOKEN: ${{ github.token }}

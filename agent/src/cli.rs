@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::stat::{Mode, umask};
 use nodeprep_manifest::{
     layout::paths,
@@ -35,7 +35,7 @@ use crate::{
 #[derive(Parser)]
 #[command(
     name = "nodeprep-agent",
-    version,
+    version = crate::VERSION,
     after_help = "Exit status: 0 done, 1 a step failed, 2 invalid input, 3 not trusted, 4 a check found a difference."
 )]
 struct Cli {
@@ -103,6 +103,11 @@ impl From<&Report> for Answer {
     }
 }
 
+/// The grammar, for the manual.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
@@ -144,6 +149,10 @@ fn failed_report(step: &str, failure: Failure) -> Report {
 }
 
 fn answer(cli: &Cli) -> Result<Answer> {
+    #[cfg(feature = "fips")]
+    if aws_lc_rs::try_fips_mode().is_err() || !rustls::crypto::aws_lc_rs::default_provider().fips() {
+        return Err(Failure::new(Code::AgentAltered, "this FIPS build is not in FIPS mode; build it again"));
+    }
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let endpoints = Endpoints {
         metadata: variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").unwrap_or("http://169.254.169.254".into()),

@@ -2,7 +2,7 @@
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use nodeprep_core::{
     Error, Result, fleet,
     style::{ACCENT, BAD, printable},
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::{
     commands::{Answer, Common, build, diff, dry_run, export, iam, import, init, inspect, rehearse, validate},
-    output,
+    help, output,
 };
 
 /// Prepares Amazon EKS nodes from a signed manifest, before they join.
@@ -31,19 +31,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a starter fleet file and a key pair
+    /// Write a fleet file for a cluster, and a key pair
     Init(init::Init),
-    /// Write PATH.key and PATH.pub; overwrite nothing
+    /// Make a key pair, PATH.key and PATH.pub
     Keygen(init::Keygen),
-    /// Report every mistake in the fleet file; offline
+    /// Report every mistake in the fleet file
     Validate,
     /// Write each group's signed manifest and user data
     Build(build::Build),
-    /// Show what a change to the fleet file means for nodes; needs no key or AWS
+    /// Show what a change to the fleet file means for nodes
     Diff(diff::Diff),
-    /// Show what the agent would write and run, without running it; needs no root, key or AWS
+    /// Show what the agent would write and run, without running it
     Try(dry_run::Try),
-    /// Boot a disk image in a local VM, and run one group's real steps on it; needs QEMU, but no root, key or AWS
+    /// Run one group's real steps in a local QEMU VM
     Rehearse(rehearse::Rehearse),
     /// What QEMU runs for each connection of that VM
     #[command(hide = true)]
@@ -53,11 +53,11 @@ enum Command {
     #[cfg(feature = "aws")]
     #[command(flatten)]
     Cloud(crate::commands::cloud::Cloud),
-    /// Write the fleet as files for another tool; offline
+    /// Write the fleet as files for Terraform, Karpenter and others
     Export(export::Export),
-    /// Print a fleet file made from another tool's file, or from a running node group
+    /// Print a fleet file made from another tool's file or a node group
     Import(import::Import),
-    /// Print the least IAM privileges that the controller and the nodes need for this file
+    /// Print the IAM policies that you and the nodes need
     Iam(iam::Iam),
     /// Print the fleet file's JSON Schema
     Schema,
@@ -68,9 +68,15 @@ enum Command {
     },
 }
 
+/// The grammar, with its help.
+pub fn command() -> clap::Command {
+    help::arranged(Cli::command())
+}
+
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| {
+    let parsed = command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+    let cli = parsed.unwrap_or_else(|error| {
         if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
             let _ = writeln!(
                 std::io::stdout(),
@@ -118,7 +124,7 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
         Command::Schema => Ok(Answer::new(format!("{:#}\n", fleet::schema()), fleet::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut Cli::command(), "nodeprep", &mut script);
+            clap_complete::generate(*shell, &mut self::command(), "nodeprep", &mut script);
             let script = String::from_utf8_lossy(&script).into_owned();
             Ok(Answer::new(script.clone(), json!({ "script": script })))
         }

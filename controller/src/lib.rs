@@ -6,4 +6,5 @@ pub mod cli;
 #[cfg(feature = "aws")]
 mod cloud;
 mod commands;
+pub mod help;
 mod output;

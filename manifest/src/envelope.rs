@@ -5,7 +5,7 @@ use time::Date;
 
 use crate::{
     Digest, FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest, Problem,
-    keys::{PublicKey, SigningKey},
+    keys::{Algorithm, PublicKey, SigningKey},
     report::Code,
     rules, text,
 };
@@ -219,6 +219,14 @@ impl Envelope {
     pub(crate) fn signer<'k>(&self, trusted: &'k [PublicKey]) -> Result<&'k PublicKey, Refusal> {
         let message = self.signed_bytes();
         if let Some(key) = trusted.iter().find(|key| self.signatures.iter().any(|(_, sig)| key.signed(&message, sig))) {
+            if cfg!(feature = "fips") && key.algorithm() != Algorithm::P256 {
+                let what = format!("the key {} is not P-256, and this FIPS build accepts no other", key.id());
+                return Err(refuse(
+                    Code::UntrustedSigner,
+                    what,
+                    "sign with a key from `nodeprep keygen --algorithm p256`",
+                ));
+            }
             return Ok(key);
         }
         let known: Vec<String> = trusted.iter().map(PublicKey::id).collect();

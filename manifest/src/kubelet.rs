@@ -106,7 +106,7 @@ pub fn flags(manifest: &Manifest, digest: Digest, registration: &Registration) -
         let taints: Vec<String> = registration.taints.iter().map(Taint::to_string).collect();
         flags.push(format!("--register-with-taints={}", taints.join(",")));
     }
-    // A flag beats any configuration file, so this holds wherever EKS puts its own part.
+    // A flag beats any configuration file, so this holds wherever EKS puts its user data.
     if let Some(MaxPods::Count(count)) = manifest.kubelet.max_pods {
         flags.push(format!("--max-pods={count}"));
     }

@@ -120,6 +120,9 @@ pub struct Manifest {
     /// Set if its nodes must have a sealed image, which takes nothing else from user data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sealed: Option<Sealed>,
+    /// Whether the agent calls AWS at its FIPS endpoints.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fips: bool,
 }
 
 impl Manifest {
@@ -142,6 +145,7 @@ impl Manifest {
             watch: _,
             live: _,
             sealed: _,
+            fips: _,
             images,
             certs,
             mirrors,

@@ -23,14 +23,21 @@ pub fn partition(region: &str) -> &'static str {
     lookup(region).0
 }
 
-/// S3's host name in `region`.
-pub fn s3_host(region: &str) -> String {
-    service_host("s3", region)
-}
-
 /// The host name of an AWS service in `region`.
 pub fn service_host(service: &str, region: &str) -> String {
     format!("{service}.{region}.{}", lookup(region).1)
+}
+
+/// Whether AWS has FIPS endpoints in `region`.
+pub fn has_fips(region: &str) -> bool {
+    region.starts_with("us-") || region.starts_with("ca-")
+}
+
+/// The same as [`service_host`], or with `fips` the service's FIPS endpoint.
+pub fn endpoint_host(service: &str, region: &str, fips: bool) -> String {
+    // In GovCloud, Systems Manager has no other endpoint.
+    let is_fips_anyway = partition(region) == "aws-us-gov" && service == "ssm";
+    service_host(&format!("{service}{}", if fips && !is_fips_anyway { "-fips" } else { "" }), region)
 }
 
 /// The account of EKS's add-on images in the commercial regions that every account has.

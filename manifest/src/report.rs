@@ -7,23 +7,24 @@ use serde::{Deserialize, Serialize};
 use crate::{Digest, timeline::Span};
 
 crate::words! {
+    explained
     /// The stable name of a reason for failing. People read the text; programs match this.
     Code {
-        /// The image has no agent.
+        /// The image has no agent, or none was published for its architecture.
         AgentMissing = "agent-missing",
         /// The pulled agent does not have the pinned hash.
         AgentAltered = "agent-altered",
         /// The agent, the manifest or a file could not be fetched: its server was out of reach, or refused.
         FetchFailed = "fetch-failed",
-        /// That server was silent, or too slow.
+        /// The server of a download was silent, or too slow.
         FetchTimeout = "fetch-timeout",
-        /// It hung up in the middle of its answer.
+        /// The server of a download hung up in the middle of its answer.
         FetchCutShort = "fetch-cut-short",
-        /// It answered with an error of its own.
+        /// The server of a download answered with an error of its own.
         FetchServerError = "fetch-server-error",
-        /// It answered with a redirect that is not followed.
+        /// The server of a download answered with a redirect that is not followed.
         FetchRedirected = "fetch-redirected",
-        /// It sent more than the limit.
+        /// The server of a download sent more than the limit, or than the disk has room for.
         FetchTooLarge = "fetch-too-large",
         /// The metadata service gave no credentials.
         MetadataFailed = "metadata-failed",
@@ -47,15 +48,15 @@ crate::words! {
         UntrustedSigner = "untrusted-signer",
         /// The manifest is not the pinned one.
         WrongDigest = "wrong-digest",
-        /// It was signed for another cluster.
+        /// The manifest was signed for another cluster.
         WrongCluster = "wrong-cluster",
-        /// It was signed for another group.
+        /// The manifest was signed for another group.
         WrongGroup = "wrong-group",
         /// The update is not newer than the last one that this node tried.
         NotNewer = "not-newer",
         /// The update was made for nodes with other user data.
         WrongBase = "wrong-base",
-        /// Its last day has passed.
+        /// The day in `signing.expires` has passed.
         Expired = "expired",
         /// The image is not of the family that the manifest needs.
         WrongImage = "wrong-image",
@@ -105,11 +106,11 @@ crate::words! {
         ContainerdFailed = "containerd-failed",
         /// kubelet does not start, or keeps exiting.
         KubeletFailed = "kubelet-failed",
-        /// kubelet cannot reach the API server.
+        /// kubelet has not reached the API server for 30 seconds.
         ApiUnreachable = "api-unreachable",
-        /// The API server refuses the node.
+        /// The API server has refused the node for 30 seconds.
         ApiRefused = "api-refused",
-        /// The Node is not registered, and no daemon says why.
+        /// The Node is not registered after 10 minutes, and no daemon says why.
         JoinTimeout = "join-timeout",
         /// Another agent holds the lock.
         Busy = "busy",
@@ -119,7 +120,7 @@ crate::words! {
 }
 
 impl Code {
-    /// Whether it is a failure to join that waiting may mend. The agent and kubelet keep trying.
+    /// Whether it is a failure to join that waiting may fix. The agent and kubelet keep trying.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::ApiUnreachable | Self::ApiRefused | Self::JoinTimeout)
     }

@@ -57,6 +57,9 @@ pub struct Fetch {
     /// The proxy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Proxy>,
+    /// Whether S3 is reached at its FIPS endpoint.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fips: bool,
 }
 
 impl Settings {

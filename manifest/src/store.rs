@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Problem, region::s3_host, rules};
+use crate::{Problem, region::endpoint_host, rules};
 
 /// An object, or a prefix of objects: `s3://bucket/key`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,9 +26,9 @@ impl Location {
         !self.bucket.contains('.')
     }
 
-    /// The object's address in `region`.
-    pub fn url(&self, region: &str) -> String {
-        let (Self { bucket, key }, host) = (self, s3_host(region));
+    /// The object's address in `region`, with `fips` at the FIPS endpoint.
+    pub fn url(&self, region: &str, fips: bool) -> String {
+        let (Self { bucket, key }, host) = (self, endpoint_host("s3", region, fips));
         if self.has_own_host() {
             format!("https://{bucket}.{host}/{key}")
         } else {
@@ -87,9 +87,9 @@ impl Address {
     }
 
     /// The name of the host that serves it to a node in `region`.
-    pub fn host(&self, region: &str) -> String {
+    pub fn host(&self, region: &str, fips: bool) -> String {
         let url = match self {
-            Self::S3(location) => location.url(region),
+            Self::S3(location) => location.url(region, fips),
             Self::Web(url) => url.clone(),
         };
         rules::web_url(&url).ok().and_then(|url| url.host_str().map(Into::into)).unwrap_or_default()

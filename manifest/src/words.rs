@@ -3,6 +3,15 @@
 /// Declares an enum whose variants are spelt the same in fleet files, JSON and messages.
 #[macro_export]
 macro_rules! words {
+    // Each variant's one line of documentation is kept for the manual.
+    (explained $(#[$meta:meta])* $name:ident { $(#[doc = $doc:literal] $variant:ident = $word:literal,)+ }) => {
+        $crate::words! { $(#[$meta])* $name { $(#[doc = $doc] $variant = $word,)+ } }
+
+        impl $name {
+            /// Every spelling, with what it means.
+            pub const MEANINGS: &[(&str, &str)] = &[$(($word, $doc)),+];
+        }
+    };
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]

@@ -13,6 +13,12 @@ def statement(package):
     return json.loads(base64.b64decode(json.loads(package.splitlines()[-2])["payload"]))
 
 
+def record(**fields):
+    """The annotations of a node that has just checked itself."""
+    usual = {"agent": "1", "checked": int(time.time()), "every_seconds": 900}
+    return {"nodeprep/proof": json.dumps(usual | {"steps": {"files": "proven"}} | fields)}
+
+
 class Agents:
     """Each answers its request ahead of nodeprep's next call. They verify nothing."""
 
@@ -34,13 +40,9 @@ class Agents:
                 found[key.rpartition("/")[2].removesuffix(".jsonl")] = statement(stored["Body"])
         return found
 
-    def write(self, name, **record):
-        record = {"agent": "1", "checked": int(time.time()), "every_seconds": 900} | record
-        record.setdefault("steps", {"files": "proven"})
-        metadata = {
-            "annotations": {"nodeprep/proof": json.dumps(record)},
-            "labels": {"nodeprep/manifest": record["manifest"][7:19]},
-        }
+    def write(self, name, **fields):
+        labels = {"nodeprep/manifest": fields["manifest"][7:19]}
+        metadata = {"annotations": record(**fields), "labels": labels}
         self._kubelets.api("PATCH", f"{NODES}/{name}", {"metadata": metadata})
 
     def sync(self):

@@ -129,7 +129,7 @@ def control_plane(folder):
 
 
 def registration(state, instance):
-    """The labels and taints that kubelet is started with: by its user data, and by EKS's part."""
+    """The labels and taints that kubelet is started with: by our user data, and by EKS's."""
     reference = instance["_template"]
     version = templates.version(templates.lookup(state, reference), reference["Version"])
     config = views.node_config(templates.user_data(version["LaunchTemplateData"]))

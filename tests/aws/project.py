@@ -42,7 +42,7 @@ def failure(
     detail="script `setup` exited with code 2:\nno such mirror",
     step="script:setup",
 ):
-    """A console on which the agent has failed, as docs/commands.md has the line."""
+    """A console on which the agent has failed, as docs/agent.md has the line."""
     line = f"result=failed manifest=sha256:{'0' * 64} step={step} code={code}"
     return f"[ 1.0] booting\r\nnodeprep: {line} detail={json.dumps(detail)}\r\n".encode()
 
@@ -224,7 +224,8 @@ class Project:
             for text in texts - policies.keys():
                 file = write(self.folder / "as-it-was.toml", text)
                 printed = run(self.controller, "iam", "--json", "-f", file, *self.adopts).stdout
-                policies[text] = json.loads(printed)["controller"]
+                parts = (json.loads(printed)[key] for key in ("controller", "bucket"))
+                policies[text] = {"Statement": [s for it in parts if it for s in it["Statement"]]}
             missing += [
                 f"{call.name} ({call.outcome}) needs {need.action} on {need.resource}"
                 for need in call.needs

@@ -157,7 +157,7 @@ def test_a_canary_runs_the_manifest_that_the_export_ships(project, web, aws, too
     booted = []
     aws.state.boot = lambda _, user_data: booted.append(user_data.decode())
     digest = export(project, tool)
-    assert ("Karpenter's own part" in project.run("canary").stdout) == (tool == "karpenter")
+    assert ("that Karpenter adds" in project.run("canary").stdout) == (tool == "karpenter")
     assert [digest in user_data for user_data in booted] == [True]
     assert aws.state.nodegroups == {}
 

@@ -81,9 +81,9 @@ class TestAFailureMidRoll:
         assert (views.node_versions(aws, unit), sizes(aws)) == ([1] * 4, (1, 4, 4))
         assert views.leftovers(aws) == set()
 
-    def test_is_overtaken_by_a_mended_file(self, project, web, aws, unit):
+    def test_is_overtaken_by_a_fixed_file(self, project, web, aws, unit):
         project.apply("--no-rollback", expect=1)
-        web.update(node=script("mended"))
+        web.update(node=script("fixed"))
         assert "returns to version 1" in project.plan().stdout
         project.converge()
         assert (views.node_versions(aws, unit), sizes(aws)) == ([3] * 4, (1, 4, 4))

@@ -104,7 +104,7 @@ def test_the_group_is_held_until_its_settings_change(project, web, aws, kubelets
     assert project.apply().json["held"] == ["web"]
     assert views.node_versions(aws, unit) == [1, 1]
     project.run("plan", "--exit-code", expect=4)
-    applied(project, "mended")
+    applied(project, "fixed")
     assert views.node_versions(aws, unit) == [3, 3]
     assert "nodeprep/held" not in views.tags(views.template(aws))
 

@@ -131,8 +131,8 @@ def test_a_failed_upload_leaves_no_template(project, aws):
     assert views.inventory(aws) == set()
 
 
-def test_a_missing_bucket_is_named(project, aws, world):
+def test_publish_names_a_missing_bucket(project, aws, world):
     project.file["delivery"]["store"] = "s3://no-such-bucket/fleet"
-    result = project.run("apply", "--yes", expect=None)
-    assert (result.code in (1, 2), "no-such-bucket" in result.text) == (True, True)
+    said = project.run("publish", expect=1).stderr
+    assert "no-such-bucket" in said and "`nodeprep apply`" in said
     assert views.inventory(aws) == set()

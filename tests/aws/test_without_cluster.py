@@ -163,7 +163,7 @@ def test_a_first_node_that_fails_shows_before_eks_gives_up(project, web, aws, wo
     web.update(node=script("broken"))
     assert "no such mirror" in project.apply(expect=1).text
     assert views.nodegroup(aws)["status"] == "CREATING"
-    web.update(node=script("mended"))
+    web.update(node=script("fixed"))
     project.converge()
     assert views.node_versions(aws) == [2, 2]
 

@@ -8,7 +8,7 @@ from rig.fleet import GROUP
 # What it prints is computed, so that the script's own text on the console would not pass for it.
 FAILING = """#!/bin/sh
 echo "checking $((6 * 7)) rules"
-test -e /root/mended && exit
+test -e /root/fixed && exit
 echo "rule $((3 + 4)) is not met" >&2
 exit 2
 """
@@ -54,6 +54,6 @@ class HeldByScript(Held):
 class ThenMended:
     """Goes first among a class's bases, so that pytest runs it after the other bases' tests."""
 
-    def test_node_joins_once_the_cause_is_mended(self, guest, cluster):
-        guest.sh("touch /root/mended; systemctl restart nodeprep")
+    def test_node_joins_once_the_cause_is_fixed(self, guest, cluster):
+        guest.sh("touch /root/fixed; systemctl restart nodeprep")
         assert cluster.wait_ready(guest)["metadata"]["labels"]["nodeprep/group"] == GROUP

@@ -1,19 +1,18 @@
 """`apply`, end to end: the fake starts a guest as the canary, and shows its real console."""
 
-import itertools
 import queue
 
 import pytest
-import yaml
 from aws import views
-from aws.kubernetes import EFFECTS, Front
+from aws.kubernetes import Front
 from aws.project import Project, script
 from fake_aws import FakeAws
 from fake_aws.instance import InstanceServices
-from rig import eks
 from rig.host import run, wait_for, write
 from rig.image import Image, reaches_aws
 from rig.network import AWS_PORT
+
+from boot.managed import with_eks_part
 
 pytestmark = pytest.mark.slow
 
@@ -41,19 +40,6 @@ def project(tmp_path_factory, nodeprep, agent, aws):
     project.apply()
     with InstanceServices(aws, project.run("iam", "--json").json["node"], AWS_PORT):
         yield project
-
-
-def with_eks_part(user_data, cluster, group):
-    """EKS's part names the node group, and has its labels and taints."""
-    media_type, text = eks.node_config(cluster)
-    document = yaml.safe_load(text)
-    labels = group["labels"] | {"eks.amazonaws.com/nodegroup": group["nodegroupName"]}
-    taints = [f"{t['key']}={t['value']}:{EFFECTS[t['effect']]}" for t in group["taints"]]
-    document["spec"]["kubelet"]["flags"] = [
-        "--node-labels=" + ",".join(itertools.starmap("{}={}".format, labels.items())),
-        "--register-with-taints=" + ",".join(taints),
-    ]
-    return eks.merge(user_data, (media_type, yaml.safe_dump(document)))
 
 
 def apply_with_a_guest(project, site, expect):
@@ -94,9 +80,9 @@ def test_a_failing_script_is_stopped_with_its_own_error(project, site, aws):
     assert ERROR in project.run("diagnose").stdout
 
 
-def test_the_mended_manifest_passes(project, site, aws):
-    mended = f"mkdir -p /etc/corp; echo yes > /etc/corp/hardening.conf; {HARDEN}"
-    project.web.update(node=script(mended, "harden"))
+def test_the_fixed_manifest_passes(project, site, aws):
+    fixed = f"mkdir -p /etc/corp; echo yes > /etc/corp/hardening.conf; {HARDEN}"
+    project.web.update(node=script(fixed, "harden"))
     result, node = apply_with_a_guest(project, site, expect=0)
     manifest = node["metadata"]["labels"]["nodeprep/manifest"]
     assert f"the canary passed: 1 node, Ready with manifest {manifest}" in result.stderr

@@ -1,4 +1,4 @@
-"""The power fails while the agent runs on AL2, so cloud-init will never run EKS's part."""
+"""The power fails while the agent runs on AL2, so cloud-init will never run EKS's user data."""
 
 import pytest
 from rig import eks

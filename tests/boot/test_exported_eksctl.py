@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 
 class TestReady(ManagedAl2):
-    """The baked agent has failed for want of a manifest by then, and EKS's part is still to run."""
+    """The baked agent has failed for lack of a manifest, and EKS's user data is still to run."""
 
     @pytest.fixture(scope="class")
     @staticmethod
@@ -25,7 +25,7 @@ class TestReady(ManagedAl2):
     def guest(site, fleet, baked, build):
         user_data = exported.by_eksctl(fleet, "eksctl", site.cluster).replace(b"\r", b"")
         media_type, script = eks.bootstrap_script(site.cluster)
-        # EKS writes the group's taints into its own part.
+        # EKS writes the group's taints into its user data.
         taints = "dedicated=data:NoSchedule,example.com/slow:PreferNoSchedule"
         script = script.replace("--max-pods=", f"--register-with-taints={taints} --max-pods=")
         user_data = eks.merge(user_data, (media_type, script))

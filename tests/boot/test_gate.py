@@ -61,7 +61,7 @@ class TestFailingScript(ThenMended, HeldByScript):
 
 
 class TestFailingScriptOnManagedAl2(ThenMended, HeldByScript):
-    """cloud-init runs EKS's part whatever became of ours."""
+    """cloud-init runs EKS's user data whatever became of ours."""
 
     @staticmethod
     def launch(site, fleet, agent, **_):

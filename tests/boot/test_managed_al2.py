@@ -38,4 +38,4 @@ class TestReboot(ManagedAl2, OnTheArray):
 @pytest.mark.slow
 @pytest.mark.usefixtures("stopped_and_started")
 class TestStopAndStart(Managed, OnTheArray):
-    """The kubeconfig that EKS's part filled in was on the array, which is now blank."""
+    """The kubeconfig that EKS's user data filled in was on the array, which is now blank."""

@@ -59,13 +59,13 @@ class Bootstrapped(WithPassword):
 
 
 class TestManagedAl2(Bootstrapped):
-    """EKS's own part calls bootstrap.sh."""
+    """EKS's user data calls bootstrap.sh."""
 
     name, flavour, ami = "proxied-al2", "al2", False
 
 
 class TestManagedAl2AfterAReboot(Rebooted, Bootstrapped):
-    """cloud-init does not run EKS's part a second time."""
+    """cloud-init does not run EKS's user data a second time."""
 
     name, flavour, ami = "rebooted-al2", "al2", False
 

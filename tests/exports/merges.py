@@ -89,7 +89,7 @@ def karpenter(node_class, node_pool, cluster):
 
 
 def eksctl(group, cluster, managed=True):
-    """For a managed group without `ami`, EKS then adds its own part."""
+    """For a managed group without `ami`, EKS then adds its user data."""
     family, commands = group["amiFamily"], group["preBootstrapCommands"]
     override = group.get("overrideBootstrapCommand")
     if family != "AmazonLinux2023" and managed and bool(override) != ("ami" in group):

@@ -2,8 +2,10 @@
 
 STATUS = {
     403: "AccessDenied AccessDeniedException UnauthorizedOperation",
-    404: "ResourceNotFoundException NoSuchEntity NoSuchKey NoSuchBucket NoSuchBucketPolicy",
-    409: "ResourceInUseException EntityAlreadyExists DeleteConflict ConditionalRequestConflict",
+    404: "ResourceNotFoundException NoSuchEntity NoSuchKey NoSuchBucket NoSuchBucketPolicy "
+    "NoSuchTagSet",
+    409: "ResourceInUseException EntityAlreadyExists DeleteConflict ConditionalRequestConflict "
+    "BucketAlreadyOwnedByYou",
     412: "PreconditionFailed DryRunOperation",
     500: "ServerException InternalError InternalFailure InternalServerError ResourceContention "
     "ServiceFailure ServiceLinkedRoleFailure KMSInternalException KeyUnavailableException "

@@ -15,6 +15,7 @@ from . import secrets
 from .errors import AwsError, require
 from .policy import Need, allows
 from .server import Server
+from .services import buckets
 from .wire import Response, write
 
 ECR_TOKEN = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken"
@@ -83,7 +84,9 @@ class InstanceServices:
         try:
             self._authenticate(request, "s3", style)
             need = Need("s3:GetObject", self._aws.state.arn("s3", f"{bucket}/{key}", ""))
-            require(request.method == "GET" and allows(self.policy, need), "AccessDenied", key)
+            is_granted = buckets.grants(self._aws.state, bucket, self._aws.world.node_role, need)
+            is_allowed = is_granted or allows(self.policy, need)
+            require(request.method == "GET" and is_allowed, "AccessDenied", key)
             found = self._aws.call("s3", "GetObject", Bucket=bucket, Key=key)
         except AwsError as error:
             self.fetches.append((key, style, error.code))

@@ -24,7 +24,7 @@ from .wire import Response
 #: fake's images and parameters.
 FORWARDED = {
     "sts": "GetCallerIdentity",
-    "s3": services.s3.OPERATIONS.replace("GetBucketPolicy", ""),
+    "s3": services.s3.OPERATIONS,
     "iam": services.iam.OPERATIONS,
     "ec2": f"""{templates.OPERATIONS} DescribeInstanceTypes DescribeInstances DescribeSubnets
         DescribeSecurityGroups DescribeKeyPairs DescribeRouteTables GetConsoleOutput CreateTags

@@ -126,8 +126,8 @@ def _autoscaling(state, action, operation, p):
 
 
 def _iam(state, action, operation, p):
-    if "PolicySourceArn" in p:
-        yield Need(action, p["PolicySourceArn"])
+    if arn := p.get("PolicySourceArn", p.get("PolicyArn")):
+        yield Need(action, arn)
         return
     role = state.roles.get(p.get("RoleName"), {})
     role_arn = role.get("Arn", state.arn("iam", f"role/{p.get('RoleName')}"))
@@ -160,8 +160,14 @@ def _s3(state, action, operation, p):
     if operation == "ListObjectsV2":
         yield Need("s3:ListBucket", bucket, {"s3:prefix": p.get("Prefix", "")})
         return
-    if operation == "GetBucketPolicy":
-        yield Need(action, bucket)
+    if "Bucket" in operation or operation == "PutPublicAccessBlock":
+        names = {
+            "PutPublicAccessBlock": "s3:PutBucketPublicAccessBlock",
+            "PutBucketEncryption": "s3:PutEncryptionConfiguration",
+        }
+        yield Need(names.get(operation, action), bucket)
+        if p.get("CreateBucketConfiguration", {}).get("Tags"):
+            yield Need("s3:TagResource", bucket)
         return
     yield Need(action.replace("Head", "Get"), f"{bucket}/{p['Key']}")
     if "IfMatch" in p and operation in ("PutObject", "DeleteObject"):

@@ -20,21 +20,21 @@ def like(pattern, text):
 
 
 def allows(policy, need):
-    effects = {s["Effect"] for s in _many(policy["Statement"]) if _applies(s, need)}
+    effects = {s["Effect"] for s in many(policy["Statement"]) if _applies(s, need)}
     return effects == {"Allow"}
 
 
-def _many(value):
+def many(value):
     return value if isinstance(value, list) else [value]
 
 
 def _applies(statement, need):
-    context = {key.lower(): _many(value) for key, value in need.context.items()}
+    context = {key.lower(): many(value) for key, value in need.context.items()}
     return (
-        any(like(action.lower(), need.action.lower()) for action in _many(statement["Action"]))
-        and any(like(resource, need.resource) for resource in _many(statement["Resource"]))
+        any(like(action.lower(), need.action.lower()) for action in many(statement["Action"]))
+        and any(like(resource, need.resource) for resource in many(statement["Resource"]))
         and all(
-            _holds(operator, _many(wanted), context.get(key.lower(), []))
+            _holds(operator, many(wanted), context.get(key.lower(), []))
             for operator, tests in statement.get("Condition", {}).items()
             for key, wanted in tests.items()
         )

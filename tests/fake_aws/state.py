@@ -48,12 +48,8 @@ class State:
         self.images, self.instance_types, self.subnets, self.security_groups = {}, {}, {}, {}
         self.key_pairs, self.capacity_reservations, self.roles, self.profiles = {}, {}, {}, {}
         self.parameters, self.keys, self.buckets, self.activities = {}, {}, {}, []
-        self.policies, self.bucket_policies, self.target_groups, self.load_balancers = (
-            {},
-            {},
-            {},
-            {},
-        )
+        self.policies, self.target_groups, self.load_balancers = {}, {}, {}
+        self.bucket_policies, self.bucket_settings = {}, {}
         self.addons = ["vpc-cni"]
 
         self.clock = Clock()

@@ -133,6 +133,11 @@ class World:
         }
         return state.roles[name]["Arn"]
 
+    def make_for_nodes(self, arn):
+        """Attaches the managed policy that every node's role has."""
+        policy = f"arn:{self._state.partition}:iam::aws:policy/AmazonEKSWorkerNodePolicy"
+        self._state.roles[arn.rpartition("/")[2]]["_attached"] = [policy]
+
     def set_role_policies(self, arn, *documents):
         """Until this is called, the simulator lets the role do anything."""
         self._state.roles[arn.rpartition("/")[2]]["_policies"] = documents

@@ -71,6 +71,19 @@ class Checkout:
         return {name.rpartition(".")[2]: self.folder / name for name in names}
 
 
+def release_of(folder, agent, controller, **options):
+    """A checkout in which a release has been built. Its aarch64 agent only has that label."""
+    checkout = Checkout(folder / "checkout")
+    for arch in DEBIAN_NAMES:
+        checkout.add_agent(arch, relabelled(agent, arch))
+    # Stripped as a release is. CI's artifacts lose their modes.
+    run("strip", "-o", folder / "controller", controller)
+    (folder / "controller").chmod(0o600)
+    write(checkout.folder / "examples/fleet/keys/fleet.key", "secret")
+    checkout.script("build-release", "controller", cwd=folder, **options)
+    return checkout
+
+
 def packages_of(agent, folder):
     checkout = Checkout(folder)
     checkout.add_agent("x86_64", agent.read_bytes())

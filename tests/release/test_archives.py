@@ -1,23 +1,16 @@
 """What packaging/build-release makes. The aarch64 programs here only have that label."""
 
 import hashlib
+import json
+import re
+import shutil
 import tarfile
+import tomllib
 
 import pytest
 from rig.host import run, write
 
-from release.checkout import DEBIAN_NAMES, Checkout, relabelled
-
-
-def release(folder, agent, controller, **options):
-    checkout = Checkout(folder / "checkout")
-    for arch in DEBIAN_NAMES:
-        checkout.add_agent(arch, relabelled(agent, arch))
-    # CI's artifacts lose their modes.
-    write(folder / "controller", controller, 0o600)
-    write(checkout.folder / "examples/fleet/keys/fleet.key", "secret")
-    checkout.script("build-release", "controller", cwd=folder, **options)
-    return checkout
+from release.checkout import DEBIAN_NAMES, REPOSITORY, release_of
 
 
 def digests(checkout):
@@ -26,16 +19,8 @@ def digests(checkout):
 
 
 @pytest.fixture(scope="module")
-def controller(nodeprep, tmp_path_factory):
-    """Stripped as a release is, since compressing the symbols takes long."""
-    stripped = tmp_path_factory.mktemp("controller") / "nodeprep"
-    run("strip", "-o", stripped, nodeprep)
-    return stripped.read_bytes()
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory, agent, controller):
-    return release(tmp_path_factory.mktemp("release"), agent, controller)
+def released(tmp_path_factory, agent, nodeprep):
+    return release_of(tmp_path_factory.mktemp("release"), agent, nodeprep)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +30,8 @@ def archive(released):
 
 def test_checksums_cover_every_file(released, archive):
     version = released.version
-    expected = {archive.name}
+    expected = {archive.name, f"nodeprep_{version}_amd64.deb", f"nodeprep-{version}-1.x86_64.rpm"}
+    expected |= {f"{program}-{version}.cdx.json" for program in ("nodeprep", "nodeprep-agent")}
     for arch, debian in DEBIAN_NAMES.items():
         expected.add(f"nodeprep-agent-{arch}")
         expected.add(f"nodeprep-agent_{version}_{debian}.deb")
@@ -57,8 +43,8 @@ def test_checksums_cover_every_file(released, archive):
 
 @pytest.mark.parametrize("arch", DEBIAN_NAMES)
 def test_packages_name_their_architecture(released, arch):
-    [deb] = released.dist.glob(f"release/*_{DEBIAN_NAMES[arch]}.deb")
-    [rpm] = released.dist.glob(f"release/*.{arch}.rpm")
+    [deb] = released.dist.glob(f"release/*agent_*_{DEBIAN_NAMES[arch]}.deb")
+    [rpm] = released.dist.glob(f"release/*agent-*.{arch}.rpm")
     assert run("dpkg-deb", "--field", deb, "Architecture").stdout.strip() == DEBIAN_NAMES[arch]
     assert run("rpm", "--query", "--package", "--queryformat", "%{arch}", rpm).stdout == arch
 
@@ -87,14 +73,15 @@ def test_unpacked_controller_pins_the_agents_beside_it(released, archive, tmp_pa
         assert digests(released)[f"nodeprep-agent-{arch}"] in user_data
 
 
-def test_same_programs_give_the_same_bytes(released, agent, controller, tmp_path):
+@pytest.mark.slow
+def test_same_programs_give_the_same_bytes(released, agent, nodeprep, tmp_path):
     (tmp_path / "a temporary folder").mkdir()
     elsewhere = {"TZ": "Asia/Tokyo", "TMPDIR": str(tmp_path / "a temporary folder")}
     write(tmp_path / "home/.rpmmacros", "%packager someone\n")
-    again = release(
+    again = release_of(
         tmp_path / "else where",
         agent,
-        controller,
+        nodeprep,
         umask=0o077,
         HOME=str(tmp_path / "home"),
         **elsewhere,
@@ -113,3 +100,50 @@ def test_a_failed_run_leaves_the_last_release_alone(released):
 def test_check_of_the_programs_fails_with_a_broken_agent(released, nodeprep):
     done = released.script("check-programs", nodeprep, "/bin/false", check=False)
     assert done.returncode == 1
+
+
+@pytest.mark.parametrize("install", ["dpkg --install /*.deb", "rpm --upgrade /*.rpm"])
+def test_the_controllers_package_has_its_agents_and_gates_nothing(released, node, install):
+    for pattern in ("nodeprep_*.deb", "nodeprep-[0-9]*.rpm"):
+        shutil.copy(*released.dist.glob(f"release/{pattern}"), node.path("/"))
+    node.sh(f"{install} && mkdir /fleet && cd /fleet")
+    node.sh("cd /fleet; nodeprep init --region us-east-1 --store s3://corp; nodeprep build --out .")
+    assert digests(released)["nodeprep-agent-x86_64"] in node.read("/fleet/general/user-data")
+    assert not node.path("/usr/lib/systemd/system/nodeprep.service").exists()
+
+
+def test_the_sbom_has_what_is_linked_with_the_lock_files_checksums(released):
+    locked = tomllib.loads((REPOSITORY / "Cargo.lock").read_text())["package"]
+    sums = {(it["name"], it["version"]): it.get("checksum") for it in locked}
+    names = {}
+    for file in released.dist.glob("release/*.cdx.json"):
+        document = json.loads(file.read_text())
+        parts = document["components"]
+        names[document["metadata"]["component"]["name"]] = {part["name"] for part in parts}
+        for part in parts:
+            listed = [it["content"] for it in part["hashes"]] or [None]
+            assert (listed, len(part["licenses"])) == ([sums[part["name"], part["version"]]], 1)
+    assert names["nodeprep"] > names["nodeprep-agent"] > {"aws-lc-sys", "rustls"}
+    assert "aws-sdk-ec2" in names["nodeprep"] - names["nodeprep-agent"]
+    assert not {"proptest", "serde_derive"} & names["nodeprep"]
+
+
+def test_the_manuals_commands_verify_a_signed_release_and_no_altered_one(
+    checkout, released, nodeprep
+):
+    folder = shutil.copytree(released.dist / "release", checkout.dist / "release")
+    run(nodeprep, "keygen", "wrong", cwd=checkout.folder)
+    assert "not a P-256" in checkout.script("sign-release", "wrong.key", check=False).stderr
+    run(nodeprep, "keygen", "ours", "--algorithm", "p256", cwd=checkout.folder)
+    checkout.script("sign-release", "ours.key")
+    page = (REPOSITORY / "docs/install.md").read_text()
+    [commands] = re.findall(r"```sh\n(openssl dgst.*?)```", page, re.S)
+
+    def verifies():
+        return run("sh", "-ec", commands, cwd=folder, check=False).returncode == 0
+
+    assert verifies()
+    write(folder / "nodeprep-agent-x86_64", "another")
+    assert not verifies()
+    write(folder / "SHA256SUMS", run("sha256sum", "nodeprep-agent-x86_64", cwd=folder).stdout)
+    assert not verifies()

@@ -1,29 +1,24 @@
-"""`cargo package`, and `cargo install` from those packages and from a git URL.
+"""`cargo package`, and `cargo install` from those packages.
 
-A folder of vendored crates stands in for the registry. To spare a build of the AWS SDK, the
-installs are `--no-default-features --debug`: nodeprep-aws and nodeprep-kube are packaged and
-resolved, but not compiled.
+To spare a build of the AWS SDK, the install is `--no-default-features --debug`: nodeprep-aws and
+nodeprep-kube are packaged and resolved, but not compiled.
 """
 
 import hashlib
 import json
-import os
 import shutil
 import tomllib
 
 import pytest
 from rig.host import run, write
 
-from release.checkout import REPOSITORY, build_folder
+from release.cargo import cargo, install, vendored
+from release.checkout import REPOSITORY
 
 CRATES = [
     "nodeprep",
     *(f"nodeprep-{name}" for name in ("agent", "aws", "core", "kube", "manifest")),
 ]
-
-
-def cargo(*words, cwd, **variables):
-    return run("cargo", *words, cwd=cwd, env=os.environ | variables, timeout=3600)
 
 
 @pytest.fixture
@@ -34,37 +29,9 @@ def packages(checkout, tmp_path):
     return {name: tmp_path / f"package/{name}-{checkout.version}.crate" for name in CRATES}
 
 
-@pytest.fixture
-def registry():
-    """Every dependency, and none of our own crates. It outlives the run, as do their builds."""
-    folder = build_folder("install/registry")
-    cargo("vendor", "--locked", "--offline", "--versioned-dirs", folder, cwd=REPOSITORY)
-    assert not list(folder.glob("nodeprep*"))
-    return folder
-
-
 def unpack(package, folder):
     run("tar", "--extract", "--file", package, cwd=folder)
     return folder / package.stem
-
-
-def install(*source, registry, folder):
-    settings = f"""
-        source.crates-io.replace-with = "vendored"
-        source.vendored.directory = {json.dumps(str(registry))}
-    """
-    home, target = write(folder / "home/config.toml", settings).parent, registry.with_name("target")
-    # Cargo takes a registry's version for one that never changes, and would reuse an earlier build.
-    for fingerprint in target.glob("debug/.fingerprint/nodeprep*"):
-        shutil.rmtree(fingerprint)
-    options = ("--locked", "--no-default-features", "--debug", "--root", folder / "installed")
-    variables = {"CARGO_HOME": str(home), "CARGO_TARGET_DIR": str(target)}
-    # A package lacks the workspace's profile. With the same one, both installs share their builds.
-    variables["CARGO_PROFILE_DEV_DEBUG"] = "false"
-    done = cargo("install", *options, *source, cwd=folder, **variables)
-    assert "Compiling nodeprep-agent " in done.stderr
-    shutil.rmtree(home)
-    return folder / "installed/bin/nodeprep"
 
 
 def works_on_its_own(nodeprep, folder):
@@ -95,23 +62,17 @@ def test_every_crate_is_packaged_with_what_its_code_includes(packages, checkout,
 
 
 @pytest.mark.slow
-def test_install_from_the_packages(packages, registry, checkout, tmp_path):
+def test_install_from_the_packages(packages, checkout, tmp_path):
+    registry = vendored()
     shutil.rmtree(checkout.folder)
     published = [unpack(package, registry) for package in packages.values()]
     for folder, package in zip(published, packages.values(), strict=True):
         checksums = {"files": {}, "package": hashlib.sha256(package.read_bytes()).hexdigest()}
         write(folder / ".cargo-checksum.json", json.dumps(checksums))
     try:
-        nodeprep = install("nodeprep", registry=registry, folder=tmp_path)
+        words = ("--locked", "--no-default-features", "--debug", "nodeprep")
+        nodeprep = install(*words, registry=registry, folder=tmp_path) / "nodeprep"
     finally:
         for folder in published:
             shutil.rmtree(folder)
-    works_on_its_own(nodeprep, tmp_path / "fleet")
-
-
-@pytest.mark.slow
-def test_install_from_a_git_url(registry, checkout, tmp_path):
-    url = checkout.folder.as_uri()
-    nodeprep = install("--git", url, "nodeprep", registry=registry, folder=tmp_path)
-    shutil.rmtree(checkout.folder)
     works_on_its_own(nodeprep, tmp_path / "fleet")

@@ -19,7 +19,7 @@ EMPTY = b'MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary="//"\n\n--/
 
 
 def node_config(cluster):
-    """EKS's part on AL2023, as its media type and text."""
+    """EKS's user data on AL2023, as its media type and text."""
     document = {
         "apiVersion": "node.eks.aws/v1alpha1",
         "kind": "NodeConfig",
@@ -40,7 +40,7 @@ def node_config(cluster):
 
 
 def bootstrap_script(cluster):
-    """EKS's part on AL2, as its media type and text."""
+    """EKS's user data on AL2, as its media type and text."""
     return "text/x-shellscript", (
         "#!/bin/bash\n"
         "set -ex\n"

@@ -10,7 +10,7 @@ from system.project import PROXIED, file, script
 
 TWO = PROXIED + "node.packages = ['alpha', 'beta']\n"
 CONFIGURED = {"etc/beta.conf": "the package's\n", "DEBIAN/conffiles": "/etc/beta.conf\n"}
-BROKEN = {"DEBIAN/postinst": "#!/bin/sh\ntest -e /mended || { echo cannot be set up; exit 1; }"}
+BROKEN = {"DEBIAN/postinst": "#!/bin/sh\ntest -e /fixed || { echo cannot be set up; exit 1; }"}
 #: The first time, it kills the agent and each process between them, as a power cut would.
 CUTTING = """#!/bin/sh
 test -e /cut && exit
@@ -91,7 +91,7 @@ def test_a_package_that_is_half_installed_keeps_the_node_out(node, apt):
     node.deliver(PROXIED + "node.packages = ['broken']")
     for _ in range(2):
         assert "broken" in node.fails("packages", None)
-    node.write("/mended", "")
+    node.write("/fixed", "")
     node.converge()
 
 

@@ -50,14 +50,14 @@ def test_only_new_text_or_variables_run_a_script_again(node):
 
 
 def test_a_failure_shuts_the_gate_and_the_console_says_why(node):
-    failing = script("harden", "test -e /mended && exit; echo first; echo last >&2; exit 2")
+    failing = script("harden", "test -e /fixed && exit; echo first; echo last >&2; exit 2")
     node.deliver(noting("before") + failing + noting("after"))
     node.fails("script:harden", "script-failed")
     summary = node.read("/dev/console").splitlines()[-1]
     for piece in ("result=failed", "step=script:harden", "exited with code 2", r"first\nlast"):
         assert piece in summary
     assert node.read("/ran") == "before\n"
-    node.write("/mended", "")
+    node.write("/fixed", "")
     node.prepare()
     assert node.read("/ran") == "before\nafter\n"
 

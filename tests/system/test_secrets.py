@@ -148,13 +148,13 @@ def test_planted_secrets_are_only_in_files_that_root_alone_can_read(
         credentials.secret = "ssm:/mirror"
         {file("/etc/token", secret="ssm:/token")}
         {with_token("telling", telling, check='echo "$TOKEN"')}
-        {with_token("failing", 'echo "last $TOKEN"; test -e /mended')}
+        {with_token("failing", 'echo "last $TOKEN"; test -e /fixed')}
     """)
     failed = node.run(before="umask 000")
     assert r"last [secret]" in node.read("/dev/console")
     assert "https_proxy=" in failed.log
     seen = public(node, project, failed)
-    node.write("/mended", "")
+    node.write("/fixed", "")
     seen += public(node, project, node.prepare())
     assert found_in(seen, planted.key_line(key)) == []
     modes = holders(node, planted.key_line(key))

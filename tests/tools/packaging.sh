@@ -2,7 +2,7 @@
 # rpm, actionlint and two Packers. Debian's old one still has the Amazon builder built in;
 # conda-forge's is current, but its Amazon plugin is a separate download.
 install_tool() {
-    need rpm
+    need jq rpm
     update_lists
     unpack "$1/debian" packer
     conda "$1/conda" actionlint=1.7 packer=1.15

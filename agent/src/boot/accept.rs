@@ -168,6 +168,7 @@ fn route(verified: &Verified) -> Route {
         proxy: manifest.proxy.clone(),
         roots: manifest.certs.values().cloned().collect(),
         region: manifest.region.clone(),
+        fips: manifest.fips,
     }
 }
 
@@ -179,7 +180,12 @@ pub fn download(host: &Host, url: &str, settings: &Settings, more_roots: &str) -
         return Err(Failure::new(Code::NoManifest, message));
     }
     let roots = settings.fetch.ca.as_ref().and_then(|path| host.root.peek(path)).unwrap_or_default() + more_roots;
-    let route = Route { proxy: settings.fetch.proxy.clone(), roots, region: settings.region.clone() };
+    let route = Route {
+        proxy: settings.fetch.proxy.clone(),
+        roots,
+        region: settings.region.clone(),
+        fips: settings.fetch.fips,
+    };
     let route = Route { proxy: host.proxy(&route), ..route };
     let limit = if url.ends_with(".jsonl") { update::MAX_BYTES } else { MAX_MANIFEST_BYTES };
     let attempt = || {
@@ -218,7 +224,7 @@ pub fn settings(root: &Root) -> Result<Settings> {
         Failure::new(
             Code::BadSettings,
             format!(
-                "{}:{line}: {}; use an agent as new as the controller, or mend the file",
+                "{}:{line}: {}; use an agent as new as the controller, or fix the file",
                 paths::SETTINGS,
                 error.message()
             ),

@@ -115,7 +115,7 @@ fn tell(host: &Host, spec: Spec, run: &mut Run, seen: Seen) -> Result<bool> {
     Ok(true)
 }
 
-/// Puts the join into the report, in the place of an earlier word on it. Losing sight of a failure does not mend it.
+/// Puts the join into the report, in the place of an earlier word on it. Losing sight of a failure does not fix it.
 fn record(run: &mut Run, seen: Seen) {
     if run.report.steps.last().is_some_and(|step| step.name == JOIN_STEP) {
         if matches!(seen, Seen::Nothing(_)) {

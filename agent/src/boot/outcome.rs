@@ -111,7 +111,7 @@ fn node_facts() -> NodeFacts {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
     NodeFacts {
-        agent: env!("CARGO_PKG_VERSION").into(),
+        agent: crate::VERSION.into(),
         kernel: System::kernel_version().unwrap_or_default(),
         memory_mib: system.total_memory() >> 20,
         uptime_seconds: System::uptime(),

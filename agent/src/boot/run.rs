@@ -37,7 +37,7 @@ pub fn run(host: &Host, request: &Request, today: Date) -> Result<Run> {
         Ok(accepted) => accepted.verified.manifest().on_failure,
         Err(_) => settings(&host.root).unwrap_or_default().on_failure,
     };
-    // A slip in a person's own run must not end a node that has pods.
+    // A typo in a person's own run must not end a node that has pods.
     let may_power_off = on_failure == OnFailure::Poweroff && host.is_unit() && !was_open;
     match &accepted {
         Ok(accepted) => {

@@ -1,4 +1,4 @@
-//! Says whether a step holds now, without mending it: for `check`, and for the last look before the gate opens.
+//! Says whether a step holds now, without fixing it: for `check`, and for the last look before the gate opens.
 
 use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
 

@@ -160,12 +160,12 @@ impl HandOver<'_> {
                 Command::new([paths::BOOTSTRAP_SH]).args(self.arguments(connection, due.label_flag)?)
             }
             (None, _) if !due.are_parts_spent => {
-                plan.summary = "EKS's own part of the user data calls bootstrap.sh next".into();
+                plan.summary = "the user data that EKS adds calls bootstrap.sh next".into();
                 return Ok(());
             }
-            // cloud-init runs EKS's part once, after ours, and that chance has passed.
+            // cloud-init runs EKS's user data once, after ours, and that chance has passed.
             (None, Some(part)) => {
-                plan.summary = "run EKS's part of the user data again, since it never got as far as kubelet".into();
+                plan.summary = "run the user data that EKS adds again, since it never got as far as kubelet".into();
                 part
             }
             (None, None) => {

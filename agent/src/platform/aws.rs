@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeprep_manifest::{Secret, SecretService, ecr, region::service_host, report::Code, store::Location, text};
+use nodeprep_manifest::{Secret, SecretService, ecr, region::endpoint_host, report::Code, store::Location, text};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ pub fn sign_for_s3(host: &Host, route: &Route, request: &mut Request) -> Result<
     let (location, region): (Location, _) = (request.url.parse().map_err(FetchError::fatal)?, region(host, route)?);
     request.url = match &host.endpoints.s3 {
         Some(stand_in) => format!("{}/{}/{}", stand_in.trim_end_matches('/'), location.bucket, location.key),
-        None => location.url(&region),
+        None => location.url(&region, route.fips),
     };
     sigv4::sign(request, &credentials(host)?, &region, "s3")
 }
@@ -56,7 +56,7 @@ pub fn secret(host: &Host, route: &Route, secret: &Secret) -> Result<Vec<u8>, Fe
     };
     let service = secret.service.as_str();
     let region = secret.region().map_or_else(|| region(host, route), |region| Ok(region.into()))?;
-    let url = endpoint.clone().unwrap_or_else(|| format!("https://{}", service_host(service, &region)));
+    let url = endpoint.clone().unwrap_or_else(|| format!("https://{}", endpoint_host(service, &region, route.fips)));
     let answer = call(host, route, url, (service, &region), target, &body)?;
     let string = answer["Parameter"]["Value"].as_str().or(answer["SecretString"].as_str());
     let value = string.map(Into::into).or_else(|| text::from_base64(answer["SecretBinary"].as_str()?));
@@ -65,7 +65,8 @@ pub fn secret(host: &Host, route: &Route, secret: &Secret) -> Result<Vec<u8>, Fe
 
 /// One attempt to get a token for ECR: base64 of `user:password`, and when it expires.
 pub fn ecr_token(host: &Host, route: &Route, registry: &ecr::Registry) -> Result<(String, i64), FetchError> {
-    let url = host.endpoints.ecr.clone().unwrap_or_else(|| format!("https://{}", registry.api_host()));
+    let api = ecr::Registry { is_fips: registry.is_fips || route.fips, ..registry.clone() }.api_host();
+    let url = host.endpoints.ecr.clone().unwrap_or_else(|| format!("https://{api}"));
     let target = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken";
     let answer = call(host, route, url, ("ecr", &registry.region), target, &json!({}))?;
     let found = &answer["authorizationData"][0];

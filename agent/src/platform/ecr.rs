@@ -50,7 +50,7 @@ pub fn kept(host: &Host, registry: &Registry) -> Option<Token> {
 
 /// Gets a new one. No attempt starts after `deadline`.
 pub fn renew(host: &Host, route: &Route, registry: &Registry, deadline: Duration) -> Result<Token> {
-    let (route, api) = (secrets::signed_in(host, route)?, registry.api_host());
+    let (route, api) = (secrets::signed_in(host, route)?, format!("ECR in {}", registry.region));
     let answer = fetch::with_retries(host, &api, deadline, || aws::ecr_token(host, &route, registry));
     let (login, expires) = answer.map_err(|error| {
         let remedy = "check the route to it, and the node's role against `nodeprep iam`";

@@ -12,6 +12,8 @@ pub struct Route {
     pub roots: String,
     /// The region of S3 and of secrets, if it is not the instance's.
     pub region: Option<String>,
+    /// Whether AWS is called at its FIPS endpoints.
+    pub fips: bool,
 }
 
 impl Route {

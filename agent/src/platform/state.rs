@@ -17,7 +17,7 @@ pub const KUBELET_HOOK: &str = "/var/lib/nodeprep/hooks/kubelet.json";
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KubeletHook {
-    /// Present where EKS's own part bootstraps.
+    /// Present where EKS's user data bootstraps.
     pub eks_part: Option<EksPart>,
     /// Where to keep a copy of the kubeconfig, if kubelet's directory is on a disk that a stop erases.
     pub keep_in: Option<String>,

@@ -24,7 +24,7 @@ pub fn record(host: &Host, accepted: Option<&Accepted>, survey: &Survey) -> Reco
     Record {
         manifest: verified.map(|it| it.digest()),
         signer: verified.map(|it| it.signer().id()),
-        agent: env!("CARGO_PKG_VERSION").into(),
+        agent: crate::VERSION.into(),
         checked: OffsetDateTime::now_utc().unix_timestamp(),
         every_seconds: verified.and_then(|it| it.manifest().watch.every_seconds),
         steps: survey.iter().map(|(name, finding)| (name.clone(), finding.state)).collect(),

@@ -66,7 +66,7 @@ impl File {
         // Version 2 is the one format that every supported containerd reads.
         let bytes = root.read(path)?.unwrap_or_else(|| b"version = 2\n".into());
         let not_toml =
-            |why: &dyn Display| unusable(path, format_args!("is not valid TOML: {why}; mend it in the image"));
+            |why: &dyn Display| unusable(path, format_args!("is not valid TOML: {why}; fix it in the image"));
         let source = str::from_utf8(&bytes).map_err(|error| not_toml(&error))?;
         let document = source.parse::<DocumentMut>().map_err(|error| not_toml(&error.message()))?;
         let has = |plugin: &&str| document.get("plugins").is_some_and(|plugins| plugins.get(plugin).is_some());

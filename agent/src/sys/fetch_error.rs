@@ -7,9 +7,9 @@ use reqwest::StatusCode;
 
 use crate::Failure;
 
-/// Rides out a slow network start and a role whose credentials come late, well inside EKS's 15 minutes.
+/// Outlasts a slow network start and a role whose credentials come late, well inside EKS's 15 minutes.
 const TRANSIENT: Duration = Duration::from_secs(80);
-/// A refusal seldom mends itself, but a new IAM policy can take this long to reach a service.
+/// A refusal seldom fixes itself, but a new IAM policy can take this long to reach a service.
 const REFUSED: Duration = Duration::from_secs(7);
 
 /// Why a request failed.
@@ -26,7 +26,7 @@ pub struct FetchError {
 }
 
 impl FetchError {
-    /// One that may mend itself.
+    /// One that may fix itself.
     pub fn transient(why: impl ToString) -> Self {
         Self { code: Code::FetchFailed, why: why.to_string(), retry_for: TRANSIENT, status: None, length: None }
     }

@@ -78,7 +78,7 @@ fn the_images_own_directory_is_used() {
 }
 
 #[test]
-fn an_import_that_replaces_the_plugins_section_is_the_file_that_is_mended() {
+fn an_import_that_replaces_the_plugins_section_is_the_file_that_is_fixed() {
     for import in ["/etc/containerd/config.d/*.toml", "config.d/gpu.toml", "/etc/*/*.d/g*", "between.toml"] {
         let (node, gpu) = (Node::with(mirror()), "/etc/containerd/config.d/gpu.toml");
         node.write(
@@ -94,7 +94,7 @@ fn an_import_that_replaces_the_plugins_section_is_the_file_that_is_mended() {
 }
 
 #[test]
-fn what_cannot_be_mended_fails_with_the_reason_and_is_left_alone() {
+fn what_cannot_be_fixed_fails_with_the_reason_and_is_left_alone() {
     for (config, says) in [
         (
             format!("version = 2\n[plugins.'{V2}'.registry.mirrors.'a.io']\nendpoint = ['https://a']\n"),

@@ -15,7 +15,7 @@ use nodeprep_manifest::{Problem, certs};
 /// With the SDK's backoff these span about a minute, for which other controllers may drain the account's rate limits.
 const ATTEMPTS: u32 = 12;
 
-pub(crate) async fn load(region: Option<&str>) -> Result<SdkConfig, Problem> {
+pub(crate) async fn load(region: Option<&str>, fips: bool) -> Result<SdkConfig, Problem> {
     let profiles = profile::load(&Fs::real(), &Env::real(), &Default::default(), None).await.ok();
     let setting = |variable: &str, key: &str| {
         let given = std::env::var(variable).ok().filter(|value| !value.is_empty());
@@ -32,6 +32,9 @@ pub(crate) async fn load(region: Option<&str>) -> Result<SdkConfig, Problem> {
     }
     if let Some(region) = region {
         loader = loader.region(Region::new(region.to_owned()));
+    }
+    if fips {
+        loader = loader.use_fips(true);
     }
     if let Some(path) = setting("AWS_CA_BUNDLE", "ca_bundle") {
         let unusable = |what: String| {

@@ -1,6 +1,6 @@
 //! Roles and instance profiles.
 
-use aws_sdk_iam::types::{PolicyEvaluationDecisionType, Tag};
+use aws_sdk_iam::types::{EntityType, PolicyEvaluationDecisionType, Tag};
 use nodeprep_core::model::{
     Tags,
     iam::{Profile, Role},
@@ -35,6 +35,13 @@ impl Aws {
             trust: role.assume_role_policy_document.unwrap_or_default(),
             created: role.create_date.secs(),
         }))
+    }
+
+    /// The names of the roles that have a managed policy.
+    pub async fn roles_with(&self, policy: &str) -> Result<Vec<String>> {
+        let request = self.iam.list_entities_for_policy().policy_arn(policy).entity_filter(EntityType::Role);
+        let roles = pages!(self, "iam:ListEntitiesForPolicy", policy, request, policy_roles, marker, usize::MAX)?;
+        Ok(roles.into_iter().filter_map(|role| role.role_name).collect())
     }
 
     /// The names of the instance profiles that hold a role.

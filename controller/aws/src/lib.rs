@@ -7,6 +7,7 @@
 mod call;
 
 mod autoscaling;
+mod bucket;
 mod config;
 pub mod ec2;
 pub mod eks;
@@ -20,7 +21,7 @@ pub mod template_data;
 mod token;
 
 use aws_credential_types::provider::SharedCredentialsProvider;
-use aws_sdk_sts::config::retry::RetryPartition;
+use aws_sdk_sts::config::retry::{RetryConfig, RetryPartition};
 use aws_smithy_runtime::client::retries::TokenBucket;
 pub use call::{Error, Result};
 use nodeprep_manifest::Problem;
@@ -33,6 +34,7 @@ const CALLS_AT_ONCE: usize = 20;
 #[derive(Debug)]
 pub struct Aws {
     region: String,
+    fips: bool,
     credentials: Option<SharedCredentialsProvider>,
     permits: Semaphore,
     autoscaling: aws_sdk_autoscaling::Client,
@@ -48,9 +50,9 @@ pub struct Aws {
 }
 
 impl Aws {
-    /// Takes its settings as the AWS CLI does. Makes no call.
-    pub async fn connect(region: Option<&str>) -> std::result::Result<Self, Problem> {
-        let config = config::load(region).await?;
+    /// Takes its settings as the AWS CLI does. With `fips`, the SDK refuses any other endpoint. Makes no call.
+    pub async fn connect(region: Option<&str>, fips: bool) -> std::result::Result<Self, Problem> {
+        let config = config::load(region, fips).await?;
         let no_region = || Problem::new("no AWS region is set", "set `cluster.region`, or AWS_REGION");
         // A stand-in for S3 has no DNS name for each bucket.
         let is_redirected = config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
@@ -65,6 +67,7 @@ impl Aws {
         }
         Ok(Self {
             region: config.region().ok_or_else(no_region)?.to_string(),
+            fips: config.use_fips() == Some(true),
             credentials: config.credentials_provider(),
             permits: Semaphore::new(CALLS_AT_ONCE),
             autoscaling: client!(aws_sdk_autoscaling),
@@ -89,6 +92,13 @@ impl Aws {
     pub async fn caller(&self) -> Result<String> {
         Ok(call!(self, "sts:GetCallerIdentity", "the caller", self.sts.get_caller_identity())?.arn.unwrap_or_default())
     }
+
+    /// The same with one retry, for a command that can do without AWS.
+    pub async fn caller_if_reachable(&self) -> Result<String> {
+        let briefly = aws_sdk_sts::Config::builder().retry_config(RetryConfig::standard().with_max_attempts(2));
+        let request = self.sts.get_caller_identity().customize().config_override(briefly);
+        Ok(call!(self, "sts:GetCallerIdentity", "the caller", request)?.arn.unwrap_or_default())
+    }
 }
 
 /// An SDK enum's spelling on the wire, or nothing.
@@ -100,4 +110,28 @@ fn word(value: Option<impl AsRef<str>>) -> String {
 fn some<T, C: FromIterator<T>>(items: impl IntoIterator<Item = T>) -> Option<C> {
     let mut items = items.into_iter().peekable();
     items.peek().is_some().then(|| items.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use nodeprep_manifest::{region::endpoint_host, store::Location};
+
+    /// The agent has no SDK, so it works these out by itself.
+    #[tokio::test]
+    async fn the_agents_endpoints_are_the_sdks() {
+        macro_rules! url {
+            ($sdk:ident, $region:expr, $fips:expr $(, $bucket:expr)?) => {{
+                use $sdk::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+                let params = Params::builder().region($region).use_fips($fips)$(.bucket($bucket))?.build().unwrap();
+                DefaultResolver::new().resolve_endpoint(&params).await.unwrap().url().to_owned()
+            }};
+        }
+        let place: Location = "s3://corp/key".parse().unwrap();
+        for region in ["us-east-1", "us-west-2", "ca-central-1", "us-gov-west-1", "us-gov-east-1", "us-iso-east-1"] {
+            for fips in [false, true] {
+                assert_eq!(place.url(region, fips), url!(aws_sdk_s3, region, fips, "corp") + "/key");
+                assert_eq!(format!("https://{}", endpoint_host("ssm", region, fips)), url!(aws_sdk_ssm, region, fips));
+            }
+        }
+    }
 }

@@ -20,10 +20,16 @@ impl From<crate::Error> for Error {
                 "the caller lacks the permission {}; `nodeprep iam` prints all that this file needs",
                 named.or(launch).unwrap_or(error.action)
             )
-        } else if error.is_duplicate() || code == "ResourceInUseException" {
+        } else if error.is_duplicate() && code != "BucketAlreadyExists" || code == "ResourceInUseException" {
             return Self::changed(error);
         } else if error.is_throttle() {
             "AWS kept throttling; run this again when the account is quieter".into()
+        } else if code == "NoSuchBucket" {
+            "correct `delivery.store`, or have `nodeprep apply` make the bucket".into()
+        } else if code == "BucketAlreadyExists" {
+            "another account has that name; choose another for `delivery.store`".into()
+        } else if error.message.contains("FIPS") {
+            "with `cluster.fips`, set no AWS_ENDPOINT_URL; VPC endpoints work by their private DNS names".into()
         } else if code.is_empty() {
             "check your credentials, as with `aws sts get-caller-identity`, and the route to AWS".into()
         } else if ["ExpiredToken", "InvalidClientTokenId", "UnrecognizedClient", "AuthFailure", "RequestExpired"]

@@ -25,11 +25,12 @@ impl Aws {
     /// The object, if there is one.
     pub async fn object(&self, bucket: &str, key: &str) -> Result<Option<Object>> {
         let resource = format!("s3://{bucket}/{key}");
-        let Some(mut output) =
-            found(call!(self, "s3:GetObject", &resource, self.s3.get_object().bucket(bucket).key(key)))?
-        else {
-            return Ok(None);
-        };
+        let mut output =
+            match found(call!(self, "s3:GetObject", &resource, self.s3.get_object().bucket(bucket).key(key))) {
+                Ok(Some(output)) => output,
+                Err(error) if error.code != "NoSuchBucket" => return Err(error),
+                _ => return Ok(None),
+            };
         let failure = |code, message: String| Error::local("s3:GetObject", &resource, code, message);
         let (mut content, declared) = (Vec::new(), output.content_length.unwrap_or(0).try_into().unwrap_or(0));
         while content.len().max(declared) <= MAX_BYTES {
@@ -39,14 +40,6 @@ impl Aws {
             }
         }
         Err(failure("TooLarge", "it is over 64 MiB, so nodeprep did not write it; delete it".into()))
-    }
-
-    /// Whether a bucket has a policy of its own.
-    pub async fn has_bucket_policy(&self, bucket: &str) -> Result<bool> {
-        match call!(self, "s3:GetBucketPolicy", bucket, self.s3.get_bucket_policy().bucket(bucket)) {
-            Err(error) if error.code == "NoSuchBucketPolicy" => Ok(false),
-            other => other.map(|_| true),
-        }
     }
 
     /// Writes the object unless there is one. `false` may also mean that a retry met its own first try.

@@ -30,7 +30,7 @@ impl Aws {
         cluster: &str,
     ) -> std::result::Result<Url, Box<dyn std::error::Error + Send + Sync>> {
         // EKS accepts only STS's own host names, so an endpoint override does not count here.
-        let region = Params::builder().region(&self.region).build()?;
+        let region = Params::builder().region(&self.region).use_fips(self.fips).build()?;
         let mut url = Url::parse(DefaultResolver::new().resolve_endpoint(&region).await?.url())?;
         url.set_query(Some("Action=GetCallerIdentity&Version=2011-06-15"));
 

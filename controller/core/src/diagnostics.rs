@@ -156,7 +156,7 @@ impl Diagnostics {
     }
 }
 
-/// The candidate that `word` is probably a slip for.
+/// The candidate that `word` is probably a typo of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |text: &str| text.chars().take(80).filter(|c| !"-_ ".contains(*c)).collect::<String>().to_lowercase();
     let word = plain(word);

@@ -6,6 +6,7 @@
 
 #![allow(missing_docs, reason = "only nodeprep's own crates use it, and a name that says all needs no comment")]
 
+pub mod agents;
 pub mod audit;
 mod credentials;
 pub mod diagnosis;
@@ -31,6 +32,7 @@ pub mod rollout;
 mod shell;
 pub mod signer;
 pub mod skew;
+pub mod starter;
 pub mod style;
 pub mod user_data;
 pub mod world;

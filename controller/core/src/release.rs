@@ -1,6 +1,6 @@
 //! One group's signed manifest and user data.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
 use nodeprep_manifest::{
     Connection, Digest, MAX_MANIFEST_BYTES, Manifest, Problem, Proxy,
@@ -17,7 +17,7 @@ use nodeprep_manifest::{
 };
 
 use crate::{
-    files,
+    agents::{self, ARCHITECTURES, Agent},
     fleet::{Cluster, Delivery, Fleet, Group, Kind},
     json::merge,
     user_data::{
@@ -25,11 +25,8 @@ use crate::{
     },
 };
 
-const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 /// A certificate of the size of a cluster's, for no real one.
 pub const EXAMPLE_CA: &str = include_str!("example-cluster-ca.pem");
-/// The stub refuses a larger download.
-const MAX_AGENT_BYTES: usize = 64 << 20;
 /// A real signature may compress a little worse than the stand-in that a draft is measured with.
 const SIGNATURE_SLACK: usize = 32;
 
@@ -48,15 +45,6 @@ pub struct Supply {
     pub trust: Vec<PublicKey>,
 }
 
-/// One of the agent's binaries.
-#[derive(Debug, Clone)]
-pub struct Agent {
-    /// Its SHA-256.
-    pub digest: Digest,
-    /// Its bytes.
-    pub content: Vec<u8>,
-}
-
 impl Supply {
     /// For real nodes. The binaries are read only if one of `groups` pulls them.
     pub fn new(fleet: &Fleet, groups: &[&Group], signer: PublicKey) -> Result<Self, Problem> {
@@ -68,7 +56,7 @@ impl Supply {
             return Err(Problem::new(what, "add its public key there, or sign with a key that is listed"));
         }
         let pulls = groups.iter().any(|group| group.delivery == Some(Delivery::Pulled));
-        let agents = if pulls { read_agents(fleet.agent_dir.as_deref())? } else { BTreeMap::new() };
+        let agents = if pulls { agents::read(fleet.agent_dir.as_deref())? } else { BTreeMap::new() };
         let trust = if fleet.trust.is_empty() { vec![signer.clone()] } else { fleet.trust.clone() };
         Ok(Self { cluster: fleet.cluster.clone(), store: fleet.store.clone(), agents, signer, trust })
     }
@@ -97,33 +85,6 @@ impl Supply {
         let unknown = || Problem::new("nodes need the store's region", "set `cluster.region`");
         Ok((store, store.s3().map(|_| self.cluster.region.clone().ok_or_else(unknown)).transpose()?))
     }
-}
-
-/// The binaries in `dir`, or else beside nodeprep, by architecture.
-pub fn read_agents(dir: Option<&Path>) -> Result<BTreeMap<String, Agent>, Problem> {
-    let beside = std::env::current_exe().unwrap_or_default().with_file_name("");
-    let dir = dir.unwrap_or(&beside);
-    let mut agents = BTreeMap::new();
-    for (name, path) in ARCHITECTURES
-        .map(|name| (name, dir.join(format!("nodeprep-agent-{name}"))))
-        .into_iter()
-        .filter(|(_, path)| path.exists())
-    {
-        let content = files::read(&path, MAX_AGENT_BYTES)?;
-        if content.is_empty() {
-            return Err(Problem::new(format!("{} is empty", path.display()), "build or download that agent again"));
-        }
-        agents.insert(name.to_owned(), Agent { digest: Digest::of(&content), content });
-    }
-    if agents.is_empty() {
-        let what =
-            format!("{} has neither nodeprep-agent-x86_64 nor nodeprep-agent-aarch64 for nodes to pull", dir.display());
-        return Err(Problem::new(
-            what,
-            "build one with `packaging/build-agent`, and point `delivery.agent_dir` at its folder",
-        ));
-    }
-    Ok(agents)
 }
 
 /// What a node of one group is given, complete but for the signature.
@@ -218,6 +179,7 @@ impl Draft {
         self.contents.settings.fetch = Fetch {
             ca: self.contents.fetch_ca.as_ref().map(|_| paths::FETCH_CA.into()),
             proxy: self.manifest.proxy.clone().map(|proxy| Proxy { credentials: None, ..proxy }),
+            fips: self.manifest.fips,
         };
     }
 

@@ -82,6 +82,10 @@ impl Applier<'_> {
             async || self.checked(target.as_ref().expect("a group's template is planned before what uses it")).await;
         match op {
             Op::Upload(place, item) => store::upload(item, aws, place, self.building().0, self.building().1).await,
+            // The session has made it, to take the lock.
+            Op::CreateBucket(..) => Ok(()),
+            Op::ProtectBucket(name) => Ok(aws.protect_bucket(name).await?),
+            Op::SetBucketPolicy(name, policy) => Ok(aws.set_bucket_policy(name, policy).await?),
             Op::Push(planned) => push::run(self, self.building(), planned).await,
             Op::SetAutoMode(mode) => groups::await_update(self, None, &aws.set_auto_mode(cluster, mode).await?).await,
             Op::CreatePlacementGroup(wanted) => {

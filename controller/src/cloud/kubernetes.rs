@@ -14,6 +14,7 @@ use nodeprep_core::{
         eks::Cluster,
         kubernetes::{Budget, DRAINING, Node, NodeClaim, Pod, Right},
     },
+    planner::access,
     world::World,
 };
 use nodeprep_kube::{Client, Eviction, Route};
@@ -41,8 +42,6 @@ const FOUND_CORDONED: &str = "found-cordoned";
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const EXCLUDED: &str = "nodeprep/excluded";
 
-const ACCESS_REMEDY: &str =
-    "give the caller an access entry that may list and patch nodes, list pods and create pods/eviction";
 const ROUTE_REMEDY: &str = "run nodeprep where the endpoint can be reached, set HTTPS_PROXY, or give `--kubeconfig`";
 
 /// Why a cluster's API cannot be used.
@@ -76,11 +75,14 @@ impl<'a> ClusterAccess<'a> {
     /// The cluster, if it can be used. If not, that is said at once, with what follows `without` it.
     pub async fn open(&self, world: &World, without: &str) -> Option<&Kubernetes<'a>> {
         let connect = async || {
-            Kubernetes::connect(self.aws, self.route.as_ref(), world).await.inspect_err(
-                |Unusable { problem, .. }| {
-                    progress::warn(format_args!("{}\n  {without}\n  help: {}", problem.what, problem.remedy));
-                },
-            )
+            let mut found = Kubernetes::connect(self.aws, self.route.as_ref(), world).await;
+            if let Err(Unusable { problem, is_refused }) = &mut found {
+                if *is_refused {
+                    problem.remedy = access::grant(world, &self.aws.caller().await.unwrap_or("CALLER_ARN".into()));
+                }
+                progress::warn(format_args!("{}\n  {without}\n  help: {}", problem.what, problem.remedy));
+            }
+            found
         };
         self.found.get_or_init(connect).await.as_ref().ok()
     }
@@ -130,7 +132,7 @@ async fn client(aws: &Aws, name: &str, cluster: &Cluster, route: &Route) -> node
 fn unusable(server: &str, error: &nodeprep_kube::Error) -> Unusable {
     let is_refused = matches!(error.status, Some(401 | 403));
     let (how, remedy) = match error.status {
-        _ if is_refused => ("refuses the caller", ACCESS_REMEDY),
+        _ if is_refused => ("refuses the caller", ""),
         Some(_) => ("failed", "run this again when the cluster is well"),
         None => ("cannot be reached", ROUTE_REMEDY),
     };

@@ -54,7 +54,7 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// Clients for the fleet's region, and for no other account than the file's.
 pub async fn connect(fleet: &Fleet) -> Result<Aws> {
-    let aws = Aws::connect(fleet.cluster.region.as_deref()).await.map_err(Error::Invalid)?;
+    let aws = Aws::connect(fleet.cluster.region.as_deref(), fleet.cluster.fips).await.map_err(Error::Invalid)?;
     if let Some(account) = &fleet.cluster.account {
         let caller = aws.caller().await?;
         if arn_account(&caller) != account {

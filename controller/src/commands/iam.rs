@@ -26,6 +26,10 @@ impl Iam {
             let (number, all) = (index + 1, controller_parts.len());
             text += &format!("{BOLD}For whoever runs nodeprep, policy {number} of {all}:{BOLD:#}\n{part:#}\n\n");
         }
+        let bucket = policy::bucket(&fleet, &groups);
+        text.extend(
+            bucket.iter().map(|it| format!("{BOLD}Only if `apply` is to make the bucket:{BOLD:#}\n{it:#}\n\n")),
+        );
         text += &format!("{BOLD}For the nodes' role:{BOLD:#}\n");
         text.extend(managed.iter().map(|arn| format!("{arn}\n")));
         text.extend(node_parts.iter().map(|part| format!("{part:#}\n")));
@@ -33,6 +37,7 @@ impl Iam {
         let json = json!({
             "controller": controller,
             "controller_policies": controller_parts,
+            "bucket": bucket,
             "node": node,
             "node_policies": node_parts,
             "node_managed_policies": managed,

@@ -7,13 +7,60 @@ use nodeprep_manifest::keys::{PublicKey, SigningKey};
 use crate::folder::{Folder, says};
 
 #[test]
-fn what_init_writes_builds_and_tries_from_another_folder() {
+fn without_credentials_init_writes_a_file_that_is_valid_with_no_warning() {
     let folder = Folder::empty();
-    folder.run("init -f infra/fleet.toml --cluster prod").exits(0);
+    says(&folder.run("init -f infra/fleet.toml --cluster prod").exits(0).stdout, &["Nothing was looked up"]);
+    assert_eq!(folder.run("validate -f infra/fleet.toml").exits(0).stderr, "");
     folder.run("try -f infra/fleet.toml").exits(0);
-    folder.run("build -f infra/fleet.toml --out out").exits(0);
-    folder.run("inspect out/general/user-data --trust infra/keys --cluster prod").exits(0);
+    says(&folder.run("build -f infra/fleet.toml --out out").exits(2).stderr, &["`delivery.agent` is missing"]);
     assert_eq!(folder.read("infra/keys/.gitignore"), "*.key\n");
+}
+
+#[test]
+fn the_starter_builds_once_its_commented_lines_are_filled_in() {
+    let folder = Folder::empty();
+    folder.run("init --cluster prod").exits(0);
+    for key in ["region", "account", "version", "fips", "agent", "node_role", "subnets", "instance_types"] {
+        folder.edit(&format!("# {key} = "), &format!("{key} = "));
+    }
+    folder.edit("# store = \"s3://BUCKET/PREFIX\"", "store = 's3://corp/prod'\nagent_dir = '.'");
+    folder.write("nodeprep-agent-x86_64", "an agent");
+    assert_eq!(folder.run("build --out out").exits(0).stderr, "");
+    folder.run("inspect out/general/user-data --trust keys --cluster prod").exits(0);
+    says(&folder.read("out/general/user-data"), &["https://corp.s3-fips.us-east-1.amazonaws.com/prod/agents"]);
+}
+
+#[test]
+fn init_takes_flags_offline_and_keeps_the_key_of_an_earlier_try() {
+    let folder = Folder::empty();
+    let first = folder.run("init --fips --json").exits(0).json();
+    says(&folder.run("init -f b.toml --subnet sg-1").exits(2).stderr, &["--subnet"]);
+    let flags = "--region us-west-2 --store s3://corp/prod --subnet subnet-0a1b2c3d,subnet-1a1b2c3d --offline";
+    let second = folder.run(&format!("init -f b.toml --cluster prod {flags} --json")).exits(0).json();
+    assert_eq!((&second["key_id"], &second["looked_up"]), (&first["key_id"], &false.into()));
+    says(&folder.read("b.toml"), &["\nagent = \"pulled\"", "\nsubnets = [\"subnet-0a1b2c3d\", \"subnet-1a1b2c3d\"]"]);
+    let key = SigningKey::read(folder.read("keys/fleet.key").as_bytes()).unwrap();
+    assert_eq!(key.public().algorithm().as_str(), "p256");
+}
+
+#[test]
+fn fips_is_refused_where_there_is_no_such_endpoint() {
+    for (flags, words) in
+        [("--region eu-west-1", "no FIPS endpoints in eu-west-1"), ("--store s3://a.b.c/d", "has a dot")]
+    {
+        let folder = Folder::empty();
+        folder.run(&format!("init --fips {flags}")).exits(0);
+        says(&folder.run("validate").exits(2).stderr, &[words]);
+    }
+}
+
+#[test]
+fn an_agent_from_cargo_that_is_not_static_is_refused_with_the_command_that_makes_one() {
+    let folder = Folder::empty();
+    folder.run("init --region us-east-1 --store s3://corp/prod").exits(0);
+    folder.edit("[delivery]", "[delivery]\nagent_dir = '.'");
+    folder.write("nodeprep-agent", "#!/bin/sh\n");
+    says(&folder.run("build --out out").exits(2).stderr, &["not a static Linux program", "+crt-static"]);
 }
 
 #[test]

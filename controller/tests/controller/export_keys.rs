@@ -22,6 +22,7 @@ cluster.private_endpoint = true | .node.proxy.https = 'http://p:1'
 cluster.auto_mode.enabled = false
 cluster.auto_mode.node_pools = ['general-purpose'] | cluster.auto_mode = { enabled = true, node_pools = ['system'], node_role = '@ROLE@auto' }
 cluster.auto_mode.node_role = '@ROLE@other' | cluster.auto_mode = { enabled = true, node_pools = ['system'], node_role = '@ROLE@auto' }
+cluster.fips = true
 cluster.capa_name = 'other'
 signing.key = 'other.key'
 signing.trust = ['fleet.pub', 'other.pub']
@@ -163,7 +164,7 @@ fn is_for_others(format: &str, key: &str) -> bool {
         {
             true
         }
-        "auto-mode" if is_under(&["cluster.region", "cluster.endpoint", "cluster.certificate"]) => true,
+        "auto-mode" if is_under(&["cluster.region", "cluster.fips", "cluster.endpoint", "cluster.certificate"]) => true,
         // A pool is neither kind of group.
         "karpenter" | "auto-mode" => is_under(&["kind", "cluster.capa_name"]),
         "capa" => is_under(&["raw.karpenter"]),

@@ -30,7 +30,7 @@ pub const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/nodeprep.
 pub const SERVICE: &str = include_str!("../../systemd/nodeprep.service");
 /// The drop-in that gates a unit.
 pub const GATE: &str = include_str!("../../systemd/gate.conf");
-/// The drop-in that gives the proxy to EKS's own part of the user data, which cloud-init runs.
+/// The drop-in that gives the proxy to the user data that EKS adds, which cloud-init runs.
 pub const EKS_PART_PROXY: &str = include_str!("../../systemd/eks-part-proxy.conf");
 /// The drop-in that calls the agent before containerd starts.
 pub const CONTAINERD_HOOK: &str = include_str!("../../systemd/containerd-hook.conf");

@@ -68,7 +68,7 @@ impl Kubelet {
     }
 }
 
-/// The drop-in that holds `config`. It sorts after nodeadm's own, in which EKS's part may have had the last word.
+/// The drop-in that holds `config`. It sorts after nodeadm's own, in which EKS's user data may have had the last word.
 pub fn config_file(image: &Image) -> String {
     format!("{}/50-nodeprep.conf", image.kubelet_config_dir)
 }

@@ -5,7 +5,21 @@ import copy
 from botocore import xform_name
 
 from ..errors import require, unknown_action
-from . import autoscaling, ec2, eks, elb, iam, kms, nodegroups, policies, s3, ssm, sts, templates
+from . import (
+    autoscaling,
+    buckets,
+    ec2,
+    eks,
+    elb,
+    iam,
+    kms,
+    nodegroups,
+    policies,
+    s3,
+    ssm,
+    sts,
+    templates,
+)
 
 MODULES = {
     "autoscaling": [autoscaling],
@@ -15,7 +29,7 @@ MODULES = {
     "elbv2": [elb],
     "iam": [iam, policies],
     "kms": [kms],
-    "s3": [s3],
+    "s3": [s3, buckets],
     "ssm": [ssm],
     "sts": [sts],
 }

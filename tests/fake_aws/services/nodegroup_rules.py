@@ -66,7 +66,7 @@ def launchable(state, data, image, requested):
 
 
 def merge_fault(ami_type, data):
-    """Why EKS cannot merge its own part into this user data, if it cannot."""
+    """Why EKS cannot merge its settings into this user data, if it cannot."""
     raw = templates.user_data(data)
     if ami_type == "CUSTOM" or not raw:
         return None

@@ -1,11 +1,11 @@
-"""Policies: the size of a managed one, and IAM's simulator."""
+"""Policies: the size of a managed one, who has it, and IAM's simulator."""
 
 import re
 
 from ..errors import require
 from ..policy import Need, allows
 
-OPERATIONS = "CreatePolicy SimulatePrincipalPolicy"
+OPERATIONS = "CreatePolicy ListEntitiesForPolicy SimulatePrincipalPolicy"
 #: IAM's quota for a managed policy, which does not count white space.
 MOST_CHARACTERS = 6144
 
@@ -16,6 +16,11 @@ def create_policy(state, p):
     require(size <= MOST_CHARACTERS, "LimitExceeded", text, 409)
     state.policies[p["PolicyName"]] = p["PolicyDocument"]
     return {"Policy": {"PolicyName": p["PolicyName"]}}
+
+
+def list_entities_for_policy(state, p):
+    roles = [role for role in state.roles.values() if p["PolicyArn"] in role.get("_attached", [])]
+    return {"PolicyRoles": [{"RoleName": it["RoleName"]} for it in roles], "IsTruncated": False}
 
 
 def simulate_principal_policy(state, p):

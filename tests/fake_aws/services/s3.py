@@ -1,4 +1,4 @@
-"""S3 objects, with conditional writes."""
+"""S3 objects, with conditional writes. `buckets` has the calls for a bucket itself."""
 
 import hashlib
 from urllib.parse import quote
@@ -6,7 +6,7 @@ from urllib.parse import quote
 from ..errors import require
 from ..state import now
 
-OPERATIONS = "PutObject GetObject HeadObject DeleteObject ListObjectsV2 GetBucketPolicy"
+OPERATIONS = "PutObject GetObject HeadObject DeleteObject ListObjectsV2"
 LOST = "PreconditionFailed", "At least one of the pre-conditions you specified did not hold"
 
 
@@ -23,12 +23,6 @@ def get_object(state, p):
 
 
 head_object = get_object
-
-
-def get_bucket_policy(state, p):
-    policy = state.bucket_policies.get(p["Bucket"])
-    require(policy, "NoSuchBucketPolicy", "The bucket policy does not exist")
-    return {"Policy": policy}
 
 
 def put_object(state, p):

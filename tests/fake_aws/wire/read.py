@@ -6,11 +6,20 @@ import json
 import re
 import zlib
 from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
+from xml.etree import ElementTree
 
 from ..errors import AwsError, invalid, require, unknown_action
 from . import PROTOCOLS, model, wire_name
 
 S3_OBJECT = {"GET": "GetObject", "HEAD": "HeadObject", "PUT": "PutObject", "DELETE": "DeleteObject"}
+S3_BUCKET = {
+    ("PUT", ""): "CreateBucket",
+    ("GET", "policy"): "GetBucketPolicy",
+    ("PUT", "policy"): "PutBucketPolicy",
+    ("GET", "tagging"): "GetBucketTagging",
+    ("PUT", "encryption"): "PutBucketEncryption",
+    ("PUT", "publicAccessBlock"): "PutPublicAccessBlock",
+}
 CHECKSUMS = {
     "x-amz-checksum-crc32": lambda body: zlib.crc32(body).to_bytes(4, "big"),
     "x-amz-checksum-sha1": lambda body: hashlib.sha1(body).digest(),
@@ -42,8 +51,8 @@ def operation(service, request):
         plain = set(query) <= {"x-id"} and "x-amz-copy-source" not in request.headers
         if key and plain and request.method in S3_OBJECT:
             return S3_OBJECT[request.method], labels
-        if not key and request.method == "GET" and "policy" in query:
-            return "GetBucketPolicy", labels
+        if not key and (name := S3_BUCKET.get((request.method, "".join(set(query) - {"x-id"})))):
+            return name, labels
         if not key and request.method == "GET" and "list-type" in query:
             return "ListObjectsV2", labels
     elif protocol == "rest-json":
@@ -176,7 +185,25 @@ def _read_rest(service, shape, labels, request):
             params[name] = {k.removeprefix(key): v for k, v in found if k.startswith(key)}
         elif name == "Body":
             params[name] = _object_body(request)
+        elif service == "s3" and name == shape.serialization.get("payload") and request.body:
+            text = _object_body(request).decode()
+            is_text = member.type_name == "string"
+            params[name] = text if is_text else _from_xml(member, [ElementTree.fromstring(text)])
     return params
+
+
+def _from_xml(shape, elements):
+    """`elements` are all those of one name, which is more than one for a flattened list."""
+    if shape.type_name == "list":
+        items = elements if shape.serialization.get("flattened") else elements[0]
+        return [_from_xml(shape.member, [item]) for item in items]
+    if shape.type_name != "structure":
+        return _scalar(shape, elements[0].text or "")
+    return {
+        name: _from_xml(member, found)
+        for name, member in shape.members.items()
+        if (found := elements[0].findall(f"{{*}}{wire_name(name, member)}"))
+    }
 
 
 def _object_body(request):

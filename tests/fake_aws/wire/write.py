@@ -101,10 +101,16 @@ def _xml(name, shape, value):
 
 
 def _s3(operation, value):
-    if operation.name == "ListObjectsV2":
-        root = 'ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/"'
-        inner = _members(operation.output_shape, value)
-        return _xml_response(200, f"<{root}>{inner}</ListBucketResult>")
+    if root := {"ListObjectsV2": "ListBucketResult", "GetBucketTagging": "Tagging"}.get(
+        operation.name
+    ):
+        inner, names = (
+            _members(operation.output_shape, value),
+            "http://s3.amazonaws.com/doc/2006-03-01/",
+        )
+        return _xml_response(200, f'<{root} xmlns="{names}">{inner}</{root}>')
+    if operation.name == "GetBucketPolicy":
+        return Response(200, {}, value["Policy"].encode())
     response = Response(operation.http.get("responseCode", 200), {}, value.get("Body", b""))
     for name, member, item in _present(operation.output_shape, value):
         where, key = member.serialization.get("location"), wire_name(name, member)

@@ -1,4 +1,4 @@
-//! Finds where containerd looks for `hosts.toml`, and mends a configuration that would not look.
+//! Finds where containerd looks for `hosts.toml`, and fixes a configuration that would not look.
 
 use nodeprep_manifest::layout::paths::CONTAINERD_HOSTS;
 use toml_edit::Item;
@@ -35,7 +35,7 @@ pub fn has_list(config: &Config) -> bool {
 }
 
 /// The write that makes containerd of this `version` search [`directory`], unless it does already.
-pub fn mend(config: &Config, version: Option<(u32, u32)>) -> Result<Option<Write>> {
+pub fn fix(config: &Config, version: Option<(u32, u32)>) -> Result<Option<Write>> {
     let has_old_mirrors = |file: &&File| {
         file.get(&["registry", "mirrors"]).and_then(Item::as_table_like).is_some_and(|table| !table.is_empty())
     };
@@ -55,7 +55,7 @@ pub fn mend(config: &Config, version: Option<(u32, u32)>) -> Result<Option<Write
     }
     let mut document = file.document.clone();
     let registry = table_at(&mut document, &["plugins", file.plugin, "registry"])
-        .ok_or_else(|| unusable(&file.path, "has a `plugins` entry that is not a table; mend it in the image"))?;
+        .ok_or_else(|| unusable(&file.path, "has a `plugins` entry that is not a table; fix it in the image"))?;
     registry.insert("config_path", toml_edit::value(dir));
     Ok(Some(Write { path: file.path.clone(), content: document.to_string().into(), mode: file.mode.unwrap_or(0o644) }))
 }

@@ -168,7 +168,7 @@ impl Registries {
 
     /// The write that makes containerd read them, unless it does already.
     pub fn config_change(&self) -> Result<Option<Write>> {
-        if self.wanted.is_empty() { Ok(None) } else { config_path::mend(&self.config, self.version) }
+        if self.wanted.is_empty() { Ok(None) } else { config_path::fix(&self.config, self.version) }
     }
 }
 
@@ -189,7 +189,7 @@ fn contents(root: &Root, dir: &str) -> Result<Contents> {
 
 struct FetchToken(Registry);
 
-display!(FetchToken, |Self(registry)| "get a token from {}", registry.api_host());
+display!(FetchToken, |Self(registry)| "get a token from ECR in {}", registry.region);
 
 impl Action for FetchToken {
     fn perform(&self, context: &mut Context) -> Result<()> {

@@ -15,7 +15,7 @@ fn it_runs_again_and_then_its_check() {
     node.reboot();
     assert_eq!(step(&node.joins(), "script:make").status, Status::Unchanged);
     node.remove("/made");
-    assert_eq!(step(&node.check(), "script:make").code, Some(Code::CheckFailed), "`check` mends nothing");
+    assert_eq!(step(&node.check(), "script:make").code, Some(Code::CheckFailed), "`check` fixes nothing");
     node.reboot();
     assert_eq!(step(&node.joins(), "script:make").status, Status::Changed);
     assert_eq!(node.read("/runs").len(), 2);

@@ -27,6 +27,7 @@ impl Aws {
         Ok(output.and_then(|output| output.cluster).map(|cluster| {
             let network = cluster.resources_vpc_config.as_ref();
             let has_private_endpoint = network.is_some_and(|network| network.endpoint_private_access);
+            let subnets = network.map(|network| network.subnet_ids().to_vec()).unwrap_or_default();
             let public = network.filter(|network| network.endpoint_public_access);
             let public_ranges = public.map(|network| network.public_access_cidrs().to_vec()).unwrap_or_default();
             let authentication = word(cluster.access_config.and_then(|access| access.authentication_mode));
@@ -50,6 +51,7 @@ impl Aws {
                         .and_then(|network| network.service_ipv6_cidr.or(network.service_ipv4_cidr)),
                 ),
                 vpc: word(vpc),
+                subnets,
                 security_group,
                 has_private_endpoint,
                 public_ranges,

@@ -45,7 +45,7 @@ pub fn agent_failure(id: &str, said: &Said) -> Option<Finding> {
     })
 }
 
-/// Whether it is a failure to join that waiting may mend.
+/// Whether it is a failure to join that waiting may fix.
 pub fn is_transient(failure: &Finding) -> bool {
     failure.code.parse().is_ok_and(Code::is_transient)
 }

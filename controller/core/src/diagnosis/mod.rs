@@ -3,11 +3,13 @@
 pub mod causes;
 pub mod console;
 pub mod health;
+mod reference;
 mod remedies;
 
 use std::fmt;
 
 use nodeprep_manifest::{Problem, words};
+pub use reference::reference;
 use serde::Serialize;
 
 use crate::style::printable;
@@ -26,19 +28,32 @@ pub struct Finding {
 }
 
 words! {
+    explained
     /// A cause that is not the agent's.
     Cause {
+        /// The node has joined, and is not Ready. That is usually the CNI, whose pods must tolerate a canary's taint.
         NotReady = "not-ready",
+        /// The role has no access entry, one of another type than `EC2_LINUX`, or one that is older than the role.
         AccessEntry = "access-entry",
+        /// The instance is not in the cluster's security group.
         SecurityGroup = "security-group",
+        /// The cluster's endpoint is only public, and admits few addresses or needs a NAT gateway.
         EndpointAccess = "endpoint-access",
+        /// The instance lacks the tag `kubernetes.io/cluster/NAME`.
         ClusterTag = "cluster-tag",
+        /// EC2 launched no instance.
         Capacity = "capacity",
+        /// EKS reports a health issue of the node group.
         GroupHealth = "group-health",
+        /// The serial console is still empty, or you may not read it.
         NoConsole = "no-console",
+        /// The instance has booted, and the agent has not run.
         AgentSilent = "agent-silent",
+        /// The agent has not finished.
         AgentWorking = "agent-working",
+        /// nodeprep cordoned the node, in an apply that may have been killed.
         Cordoned = "cordoned",
+        /// The agent opened the gate, and AWS shows nothing in the way.
         Unexplained = "unexplained",
     }
 }

@@ -128,6 +128,7 @@ fn unclassed(old: &Manifest, new: &Manifest) -> Vec<Difference> {
     for (name, old, new) in [
         ("`on_failure`", json!(old.on_failure), json!(new.on_failure)),
         ("what a sealed image is told", json!(old.sealed), json!(new.sealed)),
+        ("`cluster.fips`", json!(old.fips), json!(new.fips)),
         ("`watch`", json!(old.watch), json!(new.watch)),
         ("the store of its updates", json!(old.live), json!(new.live)),
         ("the OS", json!(old.os), json!(new.os)),

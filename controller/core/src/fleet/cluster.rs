@@ -27,6 +27,8 @@ pub struct Cluster {
     pub service_cidr: Option<String>,
     /// Whether nodes reach the endpoint inside the VPC.
     pub private_endpoint: Option<bool>,
+    /// Whether AWS is called at its FIPS endpoints.
+    pub fips: bool,
     /// The name of Cluster API's object for it.
     pub capa_name: Option<String>,
     /// What Auto Mode is to be.

@@ -55,6 +55,7 @@ tables! {
         certificate_authority: String = Word(rules::cluster_ca) => "Its CA in base64, as DescribeCluster gives it";
         service_cidr: String = Word(rules::service_cidr) => "Its range of service addresses";
         private_endpoint: bool => "Whether nodes reach the endpoint inside the VPC, and so around any proxy";
+        fips: bool, default false => "Whether nodeprep and the agent call AWS at its FIPS endpoints";
         capa_name: String = Word(rules::qualified_name) => "The name of its Cluster object, for `export capa`";
         auto_mode: AutoModeKeys => "EKS Auto Mode; if absent, it is left as it is";
     }

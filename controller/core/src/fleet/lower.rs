@@ -11,6 +11,7 @@ use super::{
     Cluster, Delivery, Fleet, Group, KeySource, ManagedBy, Options, bottlerocket, clean_cluster_ca, compute,
     compute_rules,
     field::Field,
+    fips,
     keys::{FileKeys, GroupKeys, SigningKeys},
     kubelet,
     layers::Layers,
@@ -66,6 +67,7 @@ pub fn names_target(layers: &Layers) -> bool {
         && (layers.complete || cluster.region().is_given())
         && !keys.iter().any(|key| key.is_mistaken())
         && !top.delivery().store().is_mistaken()
+        && !cluster.fips().is_mistaken()
 }
 
 /// A group of which the file says nothing.
@@ -88,6 +90,7 @@ fn cluster(top: Field<FileKeys>, found: &mut Diagnostics) -> Cluster {
         certificate_authority: cluster.certificate_authority().text().and_then(clean_cluster_ca),
         service_cidr: cluster.service_cidr().get(),
         private_endpoint: cluster.private_endpoint().get(),
+        fips: cluster.fips().value(),
         capa_name: cluster.capa_name().get(),
         auto_mode: compute::auto_mode(top, found),
         at: cluster.at(),
@@ -125,6 +128,7 @@ fn group(
 ) -> Group {
     let mut manifest = Manifest::new(top.cluster().name().text().unwrap_or_default(), name, tree.os().value());
     manifest.region = top.cluster().region().get();
+    manifest.fips = top.cluster().fips().value();
     manifest.expires = top.signing().expires().get();
     let compute = compute::read(tree, top, found);
     if let Some(node) = tree.node().if_given() {
@@ -168,6 +172,7 @@ fn group(
     }
     let own_version = tree.kubernetes_version().text().and_then(crate::kubelet::minor);
     kubelet::check(&mut group, tree, own_version.or(version(top)), found);
+    fips::check(&group, tree, top, found);
     group.fetch_certs = proxy::fetch_certs(&group, tree, top, found);
     proxy::check(&group, tree, top, found);
     if group.delivery == Some(Delivery::Sealed) {

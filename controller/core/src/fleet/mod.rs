@@ -12,6 +12,7 @@ mod compute_rules;
 mod containerd;
 mod disks;
 mod field;
+mod fips;
 mod hints;
 mod keys;
 mod kubelet;
@@ -32,7 +33,7 @@ mod shape;
 mod shell;
 mod system;
 mod tree;
-mod values;
+pub(crate) mod values;
 mod vars;
 
 use std::path::{Path, PathBuf};

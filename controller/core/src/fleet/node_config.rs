@@ -157,7 +157,7 @@ pub fn read(raw: &Setting, manifest: &Manifest, found: &mut Diagnostics) -> Valu
     spec.json()
 }
 
-/// Copies into the manifest what EKS's own part of the user data would override, so that the agent upholds it.
+/// Copies into the manifest what the user data that EKS adds would override, so that the agent upholds it.
 pub fn uphold(spec: &Value, kubelet: &mut Kubelet) {
     for key in SET_BY_EKS {
         kubelet.config.extend(spec["kubelet"]["config"].get(key).map(|value| (key.into(), value.clone())));

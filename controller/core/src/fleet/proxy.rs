@@ -1,6 +1,11 @@
 //! Reads `[node.proxy]`, and warns of the calls that a node makes before it can use one.
 
-use nodeprep_manifest::{Problem, Proxy, image::Join, region::service_host, store::Address};
+use nodeprep_manifest::{
+    Problem, Proxy,
+    image::Join,
+    region::{endpoint_host, service_host},
+    store::Address,
+};
 
 use super::{
     Delivery, Group,
@@ -71,13 +76,17 @@ pub fn check(group: &Group, tree: Field<GroupKeys>, top: Field<FileKeys>, found:
         found.warn(tree.node().proxy().at(), Problem::new(what, remedy));
     }
     let Some(secret) = &proxy.credentials else { return };
-    let keeper = service_host(secret.service.as_str(), secret.region().unwrap_or(region));
+    let keeper = endpoint_host(secret.service.as_str(), secret.region().unwrap_or(region), group.manifest.fips);
     let store = top
         .delivery()
         .store()
         .get()
         .filter(|_| group.delivery == Some(Delivery::Pulled) || group.manifest.live.is_some());
-    for host in store.map(|store| store.host(region)).into_iter().chain([keeper]).filter(|host| !proxy.is_direct(host))
+    for host in store
+        .map(|store| store.host(region, group.manifest.fips))
+        .into_iter()
+        .chain([keeper])
+        .filter(|host| !proxy.is_direct(host))
     {
         let what = format!("a node must reach {host} before it has the proxy's credentials");
         let remedy = "reach it through a VPC endpoint and put it in `no_proxy`, or have the proxy let it through";

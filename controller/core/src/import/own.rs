@@ -95,6 +95,7 @@ pub fn carry(
         joining.cluster.entry("service_cidr").or_insert(range.clone());
     }
     sheet.cluster.set("region", manifest.region.clone());
+    sheet.cluster.set("fips", manifest.fips.then_some(true));
     sheet.top.set("signing.expires", manifest.expires.clone());
     delivery(&contents, sheet, table);
     sheet.delivery.set("store", manifest.live.clone());
@@ -187,6 +188,7 @@ fn node(manifest: &Manifest, table: &mut Table) {
         cluster: _,
         group: _,
         region: _,
+        fips: _,
         expires: _,
         os: _,
         bootstrap: _,
@@ -264,7 +266,7 @@ fn node(manifest: &Manifest, table: &mut Table) {
     if live.is_some() {
         table.set("node.live", true);
         table.leave_out(
-            "its certificates, mirrors, files and sysctl, which are in its updates and not in its user data".to_owned(),
+            "its certificates, mirrors, files and sysctl, which are in its updates and not in its user data",
         );
     }
     scripts.iter().for_each(|it| script(it, table));

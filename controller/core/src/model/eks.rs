@@ -22,6 +22,8 @@ pub struct Cluster {
     pub service_cidr: String,
     /// Its VPC.
     pub vpc: String,
+    /// The subnets of its control plane.
+    pub subnets: Vec<String>,
     /// The security group that EKS made for it.
     pub security_group: Option<String>,
     /// Whether its endpoint can be reached inside the VPC.

@@ -25,6 +25,12 @@ use crate::{
 #[derive(Debug, Clone)]
 pub enum Op {
     Upload(Address, Item),
+    /// Creates the store's bucket with these tags.
+    CreateBucket(String, Tags),
+    /// Makes a new bucket private and encrypted.
+    ProtectBucket(String),
+    /// Replaces the policy of a bucket that nodeprep made.
+    SetBucketPolicy(String, Value),
     Push(Box<Push>),
     SetAutoMode(AutoMode),
     CreatePlacementGroup(PlacementGroup),

@@ -150,7 +150,7 @@ fn marked(group: &Group) -> Group {
 fn booting(marked: &Group, image: &Choice, group_ref: &GroupRef) -> Group {
     let mut group = Group { ami: image.id.clone(), ..marked.clone() };
     match group_ref {
-        // EKS writes them into its own part of the user data.
+        // EKS writes them into the user data that it adds.
         GroupRef::NodeGroup(_) if image.id.is_none() => group.registration = Registration::default(),
         GroupRef::NodeGroup(name) => drop(group.registration.labels.insert(NODE_GROUP_LABEL.into(), name.clone())),
         GroupRef::ScalingGroup(_) => {}

@@ -51,7 +51,7 @@ pub(super) fn align(context: Context, booting: &Group, draft: &mut Draft, plan: 
     }
     let chosen = ["role", "subnetSelectorTerms", "securityGroupSelectorTerms"].into_iter().filter(has);
     let added = match tool {
-        ManagedBy::Karpenter => Some("Karpenter's own part of the user data".to_owned()),
+        ManagedBy::Karpenter => Some("the user data that Karpenter adds".to_owned()),
         ManagedBy::Eksctl => Some("eksctl's way of running the user data".into()),
         _ => None,
     };

@@ -51,7 +51,7 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
     if image.id.is_some() {
         adapted.registration.labels.insert(NODE_GROUP_LABEL.into(), spec.name.clone());
     } else {
-        // EKS writes them into its own part of the user data, where it can change them in place.
+        // EKS writes them into the user data that it adds, where it can change them in place.
         adapted.registration = Registration::default();
     }
     let in_use = serving.and_then(|found| owned.version(found.template.as_ref()?));

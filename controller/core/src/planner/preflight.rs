@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use nodeprep_manifest::{Problem, store::Address, text::count};
+use nodeprep_manifest::{Problem, store::Address, text::count, update};
 
-use super::{Context, placement};
+use super::{Context, bucket, placement};
 use crate::{
     fleet::Delivery,
     kubelet,
@@ -86,7 +86,8 @@ fn entry(context: Context) -> Vec<Problem> {
 
 fn store(context: Context, plan: &mut Plan) -> Vec<Problem> {
     let Context { world, group, .. } = context;
-    let Some(role) = &group.compute.node_role else { return Vec::new() };
+    let store = context.request.fleet.store.as_ref().and_then(Address::s3);
+    let Some((role, store)) = group.compute.node_role.as_ref().zip(store) else { return Vec::new() };
     let agent = plan
         .stored
         .iter()
@@ -95,18 +96,24 @@ fn store(context: Context, plan: &mut Plan) -> Vec<Problem> {
         .stored
         .iter()
         .find(|(_, item)| matches!(item, Item::Manifest(draft, _) if draft.manifest.group == group.name));
-    let places = Vec::from_iter(agent.into_iter().chain(manifest).filter_map(|(place, _)| Address::s3(place).cloned()));
+    let updates = update::address(&group.manifest.base(), None).and_then(|place| place.s3().cloned());
+    let stored = agent.into_iter().chain(manifest).filter_map(|(place, _)| Address::s3(place).cloned());
+    let places = Vec::from_iter(stored.chain(updates));
     let mut problems = Vec::new();
     for place in places {
         match world.referred.store_access.get(role).and_then(|objects| objects.get(&place.to_string())) {
             None => plan.ask(Question::StoreAccess(role.clone(), place)),
             Some(false) => problems.push(Problem::new(
                 format!("the role {role} may not read {place}, so its nodes would never join"),
-                "give it the nodes' policy that `nodeprep iam` prints",
+                format!(
+                    "give it the nodes' policy that `nodeprep iam` prints, or only that right:\n\n{}",
+                    bucket::grant(world, store, role)
+                ),
             )),
             Some(true) => {}
         }
     }
+    problems.truncate(1);
     problems
 }
 

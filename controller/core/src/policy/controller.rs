@@ -218,7 +218,7 @@ impl Scope<'_> {
             // Without this, S3 answers "denied" for an object that is not there yet.
             self.allow(
                 "SeeWhatIsMissing",
-                &["s3 GetBucketPolicy ListBucket"],
+                &["s3 GetBucketPolicy GetBucketTagging ListBucket"],
                 &[self.arn("s3", &store.bucket)],
                 Value::Null,
             );
@@ -247,4 +247,12 @@ pub fn controller(fleet: &Fleet, groups: &[&Group], adopt: &[String]) -> Value {
     );
     scope.allow_ours("Adopt", &["eks TagResource"], &adopted, "RequestTag");
     scope.finish()
+}
+
+/// What it takes besides to make the store's bucket, and to let a further role read it.
+pub fn bucket(fleet: &Fleet, groups: &[&Group]) -> Option<Value> {
+    let (store, mut scope) = (fleet.store.as_ref()?.s3()?, Scope::new(fleet, groups));
+    let actions = ["s3 CreateBucket PutBucketPolicy PutBucketPublicAccessBlock PutEncryptionConfiguration TagResource"];
+    scope.allow("MakeBucket", &actions, &[scope.arn("s3", &store.bucket)], Value::Null);
+    Some(scope.finish())
 }

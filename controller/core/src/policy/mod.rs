@@ -4,8 +4,8 @@ mod controller;
 mod node;
 mod scope;
 
-pub use controller::controller;
-pub use node::node;
+pub use controller::{bucket, controller};
+pub use node::{node, of_every_node};
 use serde_json::{Value, json};
 
 /// The most characters of a managed policy, without white space.

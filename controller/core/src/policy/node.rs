@@ -15,11 +15,16 @@ use serde_json::Value;
 use super::scope::Scope;
 use crate::fleet::{Delivery, Fleet, Group};
 
+/// The ARNs of the AWS policies that any EKS node needs. The first is what makes a role a node's.
+pub fn of_every_node(partition: &str) -> [String; 3] {
+    ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy"]
+        .map(|name| format!("arn:{partition}:iam::aws:policy/{name}"))
+}
+
 /// What the nodes' role needs for nodeprep, if anything, and the AWS policies that any EKS node needs.
 pub fn node(fleet: &Fleet, groups: &[&Group]) -> (Option<Value>, Vec<String>) {
     let mut scope = Scope::new(fleet, groups);
-    let managed = ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy"]
-        .map(|name| format!("arn:{}:iam::aws:policy/{name}", scope.partition));
+    let managed = of_every_node(scope.partition);
     let mut folders = vec!["manifests/*"];
     folders.extend(scope.any(|group| group.delivery == Some(Delivery::Pulled)).then_some("agents/*"));
     folders.extend(scope.any(|group| group.manifest.live.is_some()).then_some("updates/*"));

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | boothook | shuts the gate, writes the files, and sees to it that the agent starts |
 //! | cloud-config | shuts the gate from `bootcmd`, and runs the boothook if a `noexec` `/var` kept it from running |
-//! | shell script | waits for the agent, so that EKS's own part comes after it |
+//! | shell script | waits for the agent, so that EKS's user data comes after it |
 //! | NodeConfig | on AL2023, gives nodeadm the labels, taints and kubelet's settings |
 //!
 //! The gate is there twice because a later cloud-config part can replace `bootcmd`. Every part is
@@ -52,7 +52,7 @@ pub struct Contents {
     pub pull: Option<Pull>,
     /// The certificates for the first fetch, as PEM.
     pub fetch_ca: Option<String>,
-    /// Whether EKS's own part calls `bootstrap.sh`, and needs the proxy for that.
+    /// Whether EKS's user data calls `bootstrap.sh`, and needs the proxy for that.
     pub proxies_eks_part: bool,
     /// On Bottlerocket, its settings, which are then all that the user data holds.
     pub bottlerocket: Option<Value>,
@@ -76,7 +76,7 @@ impl Pull {
         let get = match &self.agents {
             Address::S3(place) => include_str!("get_s3.sh")
                 .replace("@AGENTS_PATH@", &format!("{}/{}", place.bucket, place.key))
-                .replace("@AGENTS_URL@", &place.url(region))
+                .replace("@AGENTS_URL@", &place.url(region, fetch.fips))
                 .replace("@REGION@", region),
             Address::Web(_) => include_str!("get_https.sh").into(),
         };
@@ -124,7 +124,7 @@ pub fn write(contents: &Contents, reserved: usize) -> Result<String, Problem> {
         }
     }
     let reserve = if reserved >= EKS_PART_BYTES {
-        format!(", of which {EKS_PART_BYTES} are kept for EKS's own part")
+        format!(", of which {EKS_PART_BYTES} are kept for EKS's user data")
     } else {
         String::new()
     };

@@ -81,6 +81,8 @@ pub struct Referred {
     pub images: Found<Image>,
     /// The stored manifests of versions that are in use, or may be returned to.
     pub manifests: Found<Vec<u8>>,
+    /// The store's bucket, unless it is somebody else's to manage.
+    pub bucket: Option<Bucket>,
 
     // The rest is looked up only once a plan has the `Question`.
     /// By instance type: the zones that offer it.
@@ -92,6 +94,14 @@ pub struct Referred {
     pub has_network_plugin: Option<bool>,
     /// Whether the account puts tags into an instance's metadata unless its launch says otherwise.
     pub has_metadata_tags: Option<bool>,
+}
+
+/// A bucket that is nodeprep's to make or to change.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Bucket {
+    Missing,
+    /// It has the cluster's tag, and this policy.
+    Ours(Option<serde_json::Value>),
 }
 
 impl World {

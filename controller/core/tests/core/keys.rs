@@ -12,6 +12,12 @@ fn the_reference_page_is_current() {
     assert_is_file(&fleet::reference(), &Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/keys.md"));
 }
 
+#[test]
+fn the_page_of_error_codes_is_current() {
+    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/error-codes.md");
+    assert_is_file(&nodeprep_core::diagnosis::reference(), &page);
+}
+
 /// Every default under `schema`, for the tables that `given` has.
 fn with_defaults(schema: &Value, given: &Value) -> Value {
     match given {

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use nodeprep_aws::{Aws, iam::Decision};
 use nodeprep_core::{
     Error, Result,
+    planner::bucket,
     style::span,
     world::{Question, World},
 };
@@ -47,7 +48,7 @@ async fn ask(aws: &Aws, api: Option<&Kubernetes<'_>>, world: &World, question: &
             Box::new(|world| drop(world.referred.offerings.insert(name, zones)))
         }
         Question::StoreAccess(role, place) => {
-            let may = may_read(aws, &role, &place).await?;
+            let may = may_read(aws, world, &role, &place).await?;
             Box::new(move |world| {
                 world.referred.store_access.entry(role).or_default().extend([(place.to_string(), may)])
             })
@@ -78,13 +79,18 @@ fn unknown(why: &str) -> Error {
 }
 
 /// IAM's simulator knows the role's own policies, and not the bucket's.
-async fn may_read(aws: &Aws, role: &str, place: &Location) -> Result<bool> {
+async fn may_read(aws: &Aws, world: &World, role: &str, place: &Location) -> Result<bool> {
     let object = format!("arn:{}:s3:::{}/{}", region::partition(aws.region()), place.bucket, place.key);
     match aws.simulate(role, "s3:GetObject", &object).await? {
         Decision::Allowed => Ok(true),
         Decision::Denied => Ok(false),
-        Decision::NotAllowed if !aws.has_bucket_policy(&place.bucket).await? => Ok(false),
-        Decision::NotAllowed => Err(unknown("its own policies do not allow it, but the bucket's may")),
+        // The plan adds the role to that bucket's policy.
+        Decision::NotAllowed if world.referred.bucket.is_some() => Ok(true),
+        Decision::NotAllowed => match aws.bucket_policy(&place.bucket).await? {
+            Some(policy) => bucket::lets_read(&policy, role, &object)
+                .ok_or_else(|| unknown("its own policies do not allow it, but the bucket's may")),
+            None => Ok(false),
+        },
         Decision::Conditional => Err(unknown("that depends on a condition in its policies")),
     }
 }

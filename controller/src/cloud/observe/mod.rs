@@ -19,7 +19,7 @@ use nodeprep_core::{
         kubernetes::Right,
     },
     names::CLUSTER_TAG,
-    world::{Found, Inside, World, version},
+    world::{Bucket, Found, Inside, World, version},
 };
 use nodeprep_manifest::store::Address;
 pub use pool::{launch_failure, launched_versions, pool};
@@ -53,6 +53,19 @@ pub async fn stored(aws: &Aws, place: &Address) -> Result<Option<Vec<u8>>> {
     match place {
         Address::S3(place) => Ok(aws.object(&place.bucket, &place.key).await?.map(|object| object.content)),
         Address::Web(url) => web_store::get(url).await,
+    }
+}
+
+/// The store's bucket, if it is missing or has the cluster's tag. One whose tags may not be read is somebody else's.
+pub async fn bucket(aws: &Aws, name: &str, cluster: &str) -> Result<Option<Bucket>> {
+    match aws.bucket_tags(name).await {
+        Ok(tags) if tags.get(CLUSTER_TAG).is_some_and(|it| it == cluster) => {
+            Ok(Some(Bucket::Ours(aws.bucket_policy(name).await?)))
+        }
+        Err(error) if error.code == "NoSuchBucket" => Ok(Some(Bucket::Missing)),
+        // A store that is not AWS's may know no tags.
+        Err(error) if !error.is_denied() && error.code != "NotImplemented" => Err(error.into()),
+        _ => Ok(None),
     }
 }
 

@@ -109,6 +109,12 @@ impl Session<'_> {
             return Ok(Answer::new(show::text(world, plan), show::json(world, plan)));
         }
         self.agree(&planned, consent).await?;
+        // The lock is kept in the bucket, so that comes first.
+        for op in plan.ops() {
+            if let Op::CreateBucket(name, tags) = op {
+                aws.create_bucket(name, tags).await?;
+            }
+        }
         take_lock().await?;
         let matters = |group: &str| self.groups.iter().any(|it| it.name == group) || plan.of(group).next().is_some();
         if let Some(how) = observe::resources(aws, cluster).await?.changed_since(world, matters) {

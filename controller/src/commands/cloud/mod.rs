@@ -3,6 +3,7 @@
 mod audit;
 mod change;
 mod diagnose;
+pub mod discover;
 mod history;
 pub mod import;
 mod live;
@@ -45,7 +46,7 @@ pub enum Cloud {
         #[arg(long)]
         exit_code: bool,
     },
-    /// Make AWS match the fleet file: a canary first, then a roll, and a rollback if that fails
+    /// Make AWS match the fleet file, with a canary first and a rollback on failure
     Apply {
         #[command(flatten)]
         args: PlanArgs,
@@ -69,14 +70,14 @@ pub enum Cloud {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Prove the fleet file on a few temporary nodes, and change no group
+    /// Test the fleet file on temporary nodes, and change no group
     Canary {
         #[command(flatten)]
         key: Key,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Take the running nodes of `live` groups to the fleet file's manifest, and replace none
+    /// Update the running nodes of `live` groups, and replace none
     Push {
         #[command(flatten)]
         key: Key,
@@ -92,7 +93,7 @@ pub enum Cloud {
         #[command(flatten)]
         consent: Consent,
     },
-    /// List every node as proven, drifted, stale, on another manifest or without nodeprep; exit 4 unless all are proven
+    /// Report whether each node still matches its manifest; exit 4 unless all do
     Audit(audit::Audit),
     /// Take a group back to an earlier version or update
     Rollback {
@@ -104,7 +105,7 @@ pub enum Cloud {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Show every node of the cluster by group: its manifest, image, health and drift
+    /// Show each group's nodes, manifest, image and health
     Status(Key),
     /// List each group's versions, and what changed in each
     History {
@@ -112,9 +113,9 @@ pub enum Cloud {
         #[arg(long, value_name = "COUNT", default_value = "20")]
         limit: std::num::NonZeroUsize,
     },
-    /// Say why instances have not joined, from their consoles and from AWS
+    /// Say why instances have not joined
     Diagnose(diagnose::Diagnose),
-    /// Upload the agent and manifests that `build`'s user data refers to, and nothing else
+    /// Upload the agent and manifests that `build` or `export` refers to
     Publish {
         #[command(flatten)]
         key: Key,

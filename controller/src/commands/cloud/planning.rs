@@ -7,12 +7,12 @@ use nodeprep_core::{
     fleet::Kind,
     plan::{Plan, show},
     planner::{
-        Flags, Request, access, fitness, rollback, {self},
+        Flags, Request, access, bucket, fitness, in_scope, rollback, {self},
     },
     release::Supply,
     world::World,
 };
-use nodeprep_manifest::{Problem, keys::PublicKey};
+use nodeprep_manifest::{Problem, keys::PublicKey, store::Address};
 use time::OffsetDateTime;
 
 use super::{Key, PlanArgs, session::Session};
@@ -83,6 +83,10 @@ impl Session<'_> {
             _ => None,
         };
         let supply = signer.map(|signer| self.supply(goal, signer, &world)).transpose()?;
+        let store = self.fleet.store.as_ref().and_then(Address::s3).filter(|_| matches!(goal, Goal::Apply(_)));
+        if let Some(store) = store {
+            world.referred.bucket = observe::bucket(self.aws, &store.bucket, &world.name).await?;
+        }
         let request = Request {
             fleet: self.fleet,
             groups: self.groups,
@@ -135,6 +139,10 @@ impl Session<'_> {
             access::check(&world, &mut plan);
         }
         plan.changes.splice(..0, store::uploads(self.aws, &plan.stored).await?);
+        // Nodes that other tools launch read the store too.
+        let readers =
+            Vec::from_iter(self.fleet.groups.iter().filter(|group| in_scope(&self.common.groups, &group.name)));
+        plan.changes.splice(..0, store.and_then(|store| bucket::plan(&world, store, &readers)));
         Ok(Planned { world, supply, plan })
     }
 

@@ -1,4 +1,4 @@
-//! What a person at the terminal can say: yes, or Ctrl-C.
+//! What a person at the terminal can say: yes, a number, or Ctrl-C.
 
 use std::io::{
     IsTerminal, {self},
@@ -30,12 +30,35 @@ pub async fn confirm(is_given: bool, flag: &str, question: &str, word: &str) -> 
             format!("give `{flag}` to agree"),
         ));
     }
-    output::say(format_args!("{question} Type `{word}`: "));
+    match ask(&format!("{question} Type `{word}`: ")).await {
+        Some(line) if line == word => Ok(()),
+        _ => Err(Error::failed("not confirmed, so nothing was changed", format!("type `{word}` to agree"))),
+    }
+}
+
+/// The only one of `options`, or the one that a person picks. Without a terminal, `flag` has to name one.
+pub async fn choose(what: &str, flag: &str, mut options: Vec<String>) -> Result<String> {
+    if options.len() == 1 {
+        return Ok(options.remove(0));
+    }
+    if !io::stdin().is_terminal() {
+        let flags: String = options.iter().map(|option| format!("\n  {flag} {option}")).collect();
+        return Err(Error::invalid(format!("there is more than one {what}"), format!("give one of these:{flags}")));
+    }
+    let list: String = options.iter().zip(1..).map(|(option, number)| format!("  {number}  {option}\n")).collect();
+    output::say(format_args!("Which {what}?\n{list}"));
+    while let Some(line) = ask(&format!("Type a number from 1 to {}: ", options.len())).await {
+        if let Some(chosen) = line.parse::<usize>().ok().and_then(|number| options.get(number.checked_sub(1)?)) {
+            return Ok(chosen.clone());
+        }
+    }
+    Err(Error::failed("nothing was chosen, so nothing was written", format!("type a number, or give `{flag}`")))
+}
+
+async fn ask(prompt: &str) -> Option<String> {
+    output::say(prompt);
     // A thread of its own, which Ctrl-C does not have to wait for.
     let (sender, answer) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || sender.send(io::stdin().lines().next().and_then(Result::ok)));
-    match answer.await {
-        Ok(Some(line)) if line.trim() == word => Ok(()),
-        _ => Err(Error::failed("not confirmed, so nothing was changed", format!("type `{word}` to agree"))),
-    }
+    Some(answer.await.ok()??.trim().into())
 }

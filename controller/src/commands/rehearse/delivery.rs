@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, fs, path::Path, path::PathBuf};
 
 use nodeprep_core::{
-    Error, Result, files,
+    Error, Result, agents, files,
     fleet::{Delivery, Fleet, Group},
-    release::{Draft, Supply, read_agents},
+    release::{Draft, Supply},
     user_data,
 };
 use nodeprep_manifest::{Secret, image::Join, layout::paths, rules};
@@ -34,7 +34,7 @@ pub fn prepare(Request { fleet, group, arch, secrets, keep }: Request, scratch: 
     let mut fleet = Fleet { trust: Vec::new(), store: STORE.parse().ok(), ..fleet.clone() };
     (fleet.cluster.endpoint, fleet.cluster.certificate_authority) = (Some(ENDPOINT.into()), None);
     let (mut supply, key) = Supply::example(&fleet).map_err(Error::Failed)?;
-    let agent = read_agents(fleet.agent_dir.as_deref()).and_then(|mut agents| {
+    let agent = agents::read(fleet.agent_dir.as_deref()).and_then(|mut agents| {
         let what = format!("there is no nodeprep-agent-{arch} for the guest");
         agents.remove_entry(arch).ok_or_else(|| nodeprep_manifest::Problem::new(what, "add it to `delivery.agent_dir`"))
     });

@@ -1,0 +1,77 @@
+"""The store's bucket: made when it is missing, and left alone when it is somebody else's."""
+
+import json
+import shlex
+
+import pytest
+from fake_aws.policy import Need
+from fake_aws.services import buckets
+
+from aws.project import AGENTS
+
+NEW = "new-store"
+
+
+@pytest.fixture
+def missing(project, world):
+    project.file["delivery"]["store"] = f"s3://{NEW}/fleet"
+    for role in (world.node_role, world.other_role):
+        world.set_role_policies(role)
+
+
+def may_read(aws, role, key):
+    need = Need("s3:GetObject", aws.state.arn("s3", f"{NEW}/{key}", ""))
+    return buckets.grants(aws.state, NEW, role, need)
+
+
+def assert_is_whole(aws):
+    settings = aws.state.bucket_settings[NEW]
+    assert list(settings["block"].values()) == [True] * 4
+    assert "AES256" in json.dumps(settings["encryption"])
+    agents = [key for key in aws.state.buckets[NEW] if "/agents/" in key]
+    assert [may_read(aws, aws.world.node_role, key) for key in agents] == [True] * len(AGENTS)
+    assert not may_read(aws, aws.world.node_role, "fleet/locks/prod.json")
+
+
+@pytest.mark.parametrize("account", [{"region": "us-east-1"}, {"region": "cn-north-1"}])
+def test_it_is_offered_made_private_and_outlives_the_groups(project, aws, world, missing):
+    assert world.node_role in project.plan().details("bucket")
+    assert project.run("apply", expect=2).writes == []
+    project.converge()
+    assert_is_whole(aws)
+    assert not may_read(aws, world.other_role, "fleet/agents/a")
+    project.destroy()
+    assert_is_whole(aws)
+
+
+@pytest.mark.parametrize("write", [1, 3, 4])
+def test_an_apply_that_is_cut_off_is_finished_by_the_next(project, aws, missing, write):
+    aws.at_write(write, lambda _: running.process.kill(), after=True)
+    running = project.start("apply", "--yes")
+    assert running.finish(None).code < 0
+    project.converge()
+    assert_is_whole(aws)
+
+
+def test_a_further_role_is_added_and_other_statements_are_kept(project, aws, world, missing):
+    project.apply()
+    policy = json.loads(aws.state.bucket_policies[NEW])
+    theirs = policy["Statement"][0] | {"Sid": "Theirs", "Action": "s3:GetObjectVersion"}
+    # What S3 shows of a role that has been deleted.
+    policy["Statement"][0]["Principal"] = {"AWS": [world.node_role, "AROAGONE"]}
+    aws.state.bucket_policies[NEW] = json.dumps({"Statement": [*policy["Statement"], theirs]})
+    project.groups["batch"] = {"node_role": world.other_role}
+    assert ("change", "bucket") in project.converge().actions
+    assert may_read(aws, world.other_role, "fleet/agents/a")
+    assert theirs in json.loads(aws.state.bucket_policies[NEW])["Statement"]
+    assert_is_whole(aws)
+
+
+def test_for_somebody_elses_bucket_the_command_that_is_named_is_enough(project, aws, world):
+    world.set_role_policies(world.node_role)
+    [command] = [line for line in project.refused().splitlines() if line.startswith("aws ")]
+    words = shlex.split(command)
+    assert words[:5] == ["aws", "iam", "put-role-policy", "--role-name", "node"]
+    world.set_role_policies(world.node_role, json.loads(words[-1]))
+    assert project.converge().changes("bucket") == []
+    assert aws.state.bucket_policies == {}

@@ -1,0 +1,71 @@
+"""S3 buckets: their making, tags, protection and policy."""
+
+import json
+
+from ..errors import require
+from ..policy import allows, many
+from .iam import role_exists
+
+OPERATIONS = """CreateBucket GetBucketTagging PutPublicAccessBlock PutBucketEncryption
+    GetBucketPolicy PutBucketPolicy"""
+
+
+def _settings(state, p):
+    require(p["Bucket"] in state.buckets, "NoSuchBucket", "The specified bucket does not exist")
+    return state.bucket_settings.setdefault(p["Bucket"], {})
+
+
+def create_bucket(state, p):
+    given = p.get("CreateBucketConfiguration", {})
+    # Only the first region goes unnamed, and it may not be named.
+    wanted = None if state.region == "us-east-1" else state.region
+    code = "IllegalLocationConstraintException"
+    require(given.get("LocationConstraint") == wanted, code, "The location is not this region's")
+    require(p["Bucket"] not in state.buckets, "BucketAlreadyOwnedByYou", "You already own it.")
+    state.buckets[p["Bucket"]] = {}
+    _settings(state, p)["TagSet"] = given.get("Tags")
+
+
+def get_bucket_tagging(state, p):
+    tags = _settings(state, p).get("TagSet")
+    require(tags, "NoSuchTagSet", "The TagSet does not exist")
+    return {"TagSet": tags}
+
+
+def put_public_access_block(state, p):
+    _settings(state, p)["block"] = p["PublicAccessBlockConfiguration"]
+
+
+def put_bucket_encryption(state, p):
+    _settings(state, p)["encryption"] = p["ServerSideEncryptionConfiguration"]["Rules"]
+
+
+def get_bucket_policy(state, p):
+    _settings(state, p)
+    policy = state.bucket_policies.get(p["Bucket"])
+    require(policy, "NoSuchBucketPolicy", "The bucket policy does not exist")
+    return {"Policy": policy}
+
+
+def _principals(statement):
+    return ["*"] if statement["Principal"] == "*" else many(statement["Principal"]["AWS"])
+
+
+def put_bucket_policy(state, p):
+    _settings(state, p)
+    policy, arn = json.loads(p["Policy"]), state.arn("s3", p["Bucket"], "")
+    for statement in policy["Statement"]:
+        known = all(it == "*" or role_exists(state, it) for it in _principals(statement))
+        require(known, "MalformedPolicy", "Invalid principal in policy")
+        inside = all(it.partition("/")[0] == arn for it in many(statement["Resource"]))
+        require(inside, "MalformedPolicy", "Policy has invalid resource")
+        # S3 stores a list of one without its brackets.
+        if len(principals := _principals(statement)) == 1 and principals != ["*"]:
+            statement["Principal"]["AWS"] = principals[0]
+    state.bucket_policies[p["Bucket"]] = json.dumps(policy)
+
+
+def grants(state, bucket, role, need):
+    """Whether the bucket's own policy allows that to a role of the account."""
+    statements = json.loads(state.bucket_policies.get(bucket, "{}")).get("Statement", [])
+    return allows({"Statement": [it for it in statements if role in _principals(it)]}, need)
