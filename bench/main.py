@@ -18,6 +18,7 @@ PARTS = {
     "prepare": guests.prepare,
     "power-on": power_on.al2023,
     "ubuntu": power_on.ubuntu,
+    "trust-tool": power_on.trust_tool,
     "baked-layers": power_on.baked_layers,
     "running": power_on.running,
     "rehearse": rehearsal.rehearse,

@@ -13,12 +13,12 @@ import rig.site
 import workload
 from fake_aws import FakeAws
 from fake_aws.instance import InstanceServices
-from figure import Figure
+from figure import Figure, in_turn
 from guests import timed
 from rig import eks, front, network, node, registry
 from rig.fleet import AMI, GROUP, Fleet
 from rig.guest import Guest, instance_store
-from rig.host import setting, tool, wait_for, write
+from rig.host import setting, wait_for, write
 from rig.image import Image, agent_installed, reaches_aws
 
 IMAGE = f"{registry.GUARDED_URL.removeprefix('https://')}/large:1"
@@ -163,6 +163,25 @@ def ubuntu(folder: Path, rounds: int) -> Iterator[Figure]:
         yield Figure(name, times[way], times["baseline"], goal)
 
 
+def trust_tool(folder: Path, rounds: int) -> Iterator[Figure]:
+    """Whether the agent's own writing of Debian's bundle shows in a whole boot."""
+
+    def hook(tree: Path) -> None:
+        """With any hook, the agent leaves the work to `update-ca-certificates`."""
+        write(tree / "etc/ca-certificates/update.d/nothing", "#!/bin/sh\n", 0o755)
+
+    def until_ready(of: Boots, *changes: Any) -> float:
+        with of.launch("baked", *changes) as (guest, start):
+            of.ready(guest)
+            taken = time.perf_counter() - start
+            guest.cut_power()
+            return taken
+
+    with boots(folder, "ubuntu") as of:
+        ours, theirs = in_turn(rounds, lambda: until_ready(of), lambda: until_ready(of, hook))
+    yield Figure("Ubuntu: Power-on to Ready, baked / the same with Debian's tool", ours, theirs)
+
+
 def baked_layers(folder: Path, rounds: int) -> Iterator[Figure]:
     """What a cold volume would have to load, by the bytes that are read from the root disk."""
 
@@ -182,29 +201,32 @@ def baked_layers(folder: Path, rounds: int) -> Iterator[Figure]:
     yield Figure(name, ours, theirs, unit="MiB")
 
 
+def peak_mib(guest: Guest, command: str) -> float:
+    """The agent's own peak, without the programs that it starts: the last that /proc shows."""
+    look = "while read -r key kib _; do [[ $key != VmHWM: ]] || peak=$kib; done </proc/$!/status"
+    line = f"nodeprep-agent {command} >/dev/null & while {{ {look}; }} 2>/dev/null; do :; done"
+    return int(guest.sh(f"{line}; wait $! && echo $peak")) / 1024
+
+
 def running(folder: Path, rounds: int) -> Iterator[Figure]:
-    """What the agent costs while it pulls an image, and on a node that has joined."""
-
-    def gnu_time(tree: Path) -> None:
-        write(tree / "usr/bin/time", Path(tool("time")).read_bytes(), 0o755)
-
+    """What the agent costs on a node that has joined, and while it pulls an image."""
     with boots(folder, "al2023") as of, front.serve(of.site.registry):
         of.site.registry.push("large", padding=IMAGE_BYTES)
-        with of.launch("baked, with images", gnu_time) as (guest, _):
+        with of.launch("baked, with images") as (guest, _):
             of.ready(guest)
             node.wait_joined(guest)
+            guest.settle()
             first = node.report(guest)["duration_ms"] / 1000
             # kubelet's credential plugin runs once, and is not the agent's cost.
             guest.sh("systemctl stop nodeprep-watch.timer; nodeprep-agent watch")
             times = [timed(guest, "nodeprep-agent watch")[0] for _ in range(rounds)]
-
-            def peak(before: str, command: str) -> float:
-                line = f"{before}; /usr/bin/time --format %M nodeprep-agent {command} 2>&1"
-                return int(guest.sh(line).split()[-1]) / 1024
-
-            idle = [peak(":", "watch") for _ in range(rounds)]
-            forget = "ctr -n k8s.io images rm --sync $(ctr -n k8s.io images ls -q | grep large)"
-            pulling = [peak(forget, "hook images") for _ in range(rounds)]
+            print(f"<!--\n{guest.sh('nodeprep-agent check')}\n-->", flush=True)
+            idle, pulling = [peak_mib(guest, "watch") for _ in range(rounds)], []
+            for _ in range(rounds):
+                guest.sh(
+                    "ctr -n k8s.io images rm --sync $(ctr -n k8s.io images ls -q | grep large)"
+                )
+                pulling.append(peak_mib(guest, "hook images"))
     yield Figure("An idle check / the first run", times, [first] * rounds, 0.05)
     yield Figure("Peak memory of an idle check / 8 MiB", idle, [8] * rounds, 1, "MiB")
     yield Figure("Peak memory while it pulls an image / 8 MiB", pulling, [8] * rounds, 1, "MiB")

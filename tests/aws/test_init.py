@@ -95,7 +95,7 @@ def test_a_missing_role_or_cluster_is_named_and_nothing_is_written(run, tmp_path
 
 def test_without_credentials_it_says_that_it_looked_nothing_up(run, aws):
     said = run("init", "--cluster", "prod", AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None)
-    assert "Nothing was looked up" in said
+    assert "Nothing was looked up on AWS: no credentials" in said
     assert aws.log == []
 
 

@@ -3,6 +3,7 @@
 import pytest
 import rig.outside
 import rig.site
+from fake_aws import FakeAws
 from rig import node
 from rig.fleet import Fleet
 from rig.host import wait_for
@@ -38,6 +39,14 @@ def fleet(site, nodeprep):
 def baked(agent, fleet):
     """The change to an image that installs the agent and the fleet's public key."""
     return agent_installed(agent, fleet.public_key)
+
+
+@pytest.fixture(scope="module")
+def aws(cluster):
+    """An account whose cluster is this one."""
+    names = ("region", "endpoint", "certificate_authority", "service_cidr")
+    with FakeAws(**{name: getattr(cluster, name) for name in names}, cluster=cluster.name) as fake:
+        yield fake
 
 
 @pytest.fixture(scope="module")

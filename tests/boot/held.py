@@ -51,7 +51,7 @@ class HeldByScript(Held):
         assert guest.run("nodeprep-agent gate").returncode == 1
 
 
-class ThenMended:
+class ThenFixed:
     """Goes first among a class's bases, so that pytest runs it after the other bases' tests."""
 
     def test_node_joins_once_the_cause_is_fixed(self, guest, cluster):

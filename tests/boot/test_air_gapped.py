@@ -19,6 +19,8 @@ from rig.outside import S3_STORE
 from boot import proxied
 from boot.proxied import Proxied
 
+pytestmark = pytest.mark.slow
+
 DATA = volume(1)
 UNIT = """
 [Service]
@@ -134,7 +136,6 @@ def rebooted_with_the_store_gone(guest, cluster, outside):
         yield failures
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("rebooted_with_the_store_gone")
 class TestReboot(EveryBoot):
     def test_nothing_was_asked_for(self, ready, outside, rebooted_with_the_store_gone):

@@ -8,19 +8,13 @@ import hashlib
 import pytest
 from aws import views
 from aws.project import PREFIX, Project, large_script
-from fake_aws import FakeAws
 from fake_aws.instance import InstanceServices
 from rig import eks, node
 from rig.host import run, write
 from rig.image import Image, reaches_aws
 from rig.network import AWS_PORT
 
-
-@pytest.fixture(scope="module")
-def aws(cluster):
-    names = ("region", "endpoint", "certificate_authority", "service_cidr")
-    with FakeAws(**{name: getattr(cluster, name) for name in names}, cluster=cluster.name) as fake:
-        yield fake
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +76,6 @@ class TestPulled:
         for secret in ("testing/secret", "testing//token", "X-Amz-Signature"):
             assert secret not in logs + guest.console()
 
-    @pytest.mark.slow
     def test_reboot_fetches_nothing(self, guest, services, cluster):
         services.fetches.clear()
         guest.reboot()
@@ -91,7 +84,6 @@ class TestPulled:
         assert services.fetches == []
 
 
-@pytest.mark.slow
 def test_an_altered_agent_is_not_run_and_the_node_stays_out(site, aws, user_data, agent):
     key = f"{PREFIX}/agents/{hashlib.sha256(agent.read_bytes()).hexdigest()}"
     altered = b"#!/bin/sh\ntouch /root/ran\n"

@@ -57,6 +57,7 @@ class TestReboot(BootstrappedOnce):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stopped_and_started")
 class TestStopAndStart(Joined, OnTheArray):
     """The kubeconfig that bootstrap.sh filled in was on the array, which is now blank."""

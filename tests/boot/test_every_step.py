@@ -11,6 +11,8 @@ from rig.host import run, write
 from rig.image import Image, attached
 from rig.registry import mirror_url
 
+pytestmark = pytest.mark.slow
+
 DATA = volume(1)
 DNS = "169.254.20.10"
 ARGUMENTS = ["audit=1", "transparent_hugepage=never"]
@@ -79,7 +81,7 @@ def furnish(tree):
     run("systemctl", f"--root={tree}", "enable", "nvidia-kmod-load")
 
 
-@pytest.fixture(scope="module", params=["ubuntu", pytest.param("al2023", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["ubuntu", "al2023"])
 def flavour(request):
     return request.param
 

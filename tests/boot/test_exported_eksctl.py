@@ -6,7 +6,7 @@ from rig.fleet import AMI, GROUP
 from rig.image import Image, agent_copied
 
 from boot import exported, prepared
-from boot.held import HeldByScript, ThenMended
+from boot.held import HeldByScript, ThenFixed
 from boot.prepared import ManagedAl2
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ class TestReady(ManagedAl2):
         assert guest.exists("/run/nodeprep/parts-spent")
 
 
-class TestFailingScript(ThenMended, HeldByScript):
+class TestFailingScript(ThenFixed, HeldByScript):
     """nodeadm-run is queued long before the commands shut the gate."""
 
     @pytest.fixture(scope="class")

@@ -7,7 +7,7 @@ from rig import eks, node
 from rig.fleet import AMI, GROUP
 from rig.image import Image, agent_copied, with_layer
 
-from boot.held import FAILING, Held, HeldByScript, ThenMended
+from boot.held import FAILING, Held, HeldByScript, ThenFixed
 
 
 def settings(script, os="al2023", ami=True):
@@ -51,7 +51,7 @@ class TestControlWithoutNodeprep:
         assert len(guest.calls("nodeadm-run")) == 1
 
 
-class TestFailingScript(ThenMended, HeldByScript):
+class TestFailingScript(ThenFixed, HeldByScript):
     """Only the user data's gate is there to hold this one."""
 
     @staticmethod
@@ -60,7 +60,8 @@ class TestFailingScript(ThenMended, HeldByScript):
         return site.launch("failing", Image("al2023", (agent_copied(agent),)), user_data)
 
 
-class TestFailingScriptOnManagedAl2(ThenMended, HeldByScript):
+@pytest.mark.slow
+class TestFailingScriptOnManagedAl2(ThenFixed, HeldByScript):
     """cloud-init runs EKS's user data whatever became of ours."""
 
     @staticmethod
@@ -71,7 +72,7 @@ class TestFailingScriptOnManagedAl2(ThenMended, HeldByScript):
 
 
 @pytest.mark.slow
-class TestFailingScriptOnUbuntu(ThenMended, HeldByScript):
+class TestFailingScriptOnUbuntu(ThenFixed, HeldByScript):
     @staticmethod
     def launch(site, fleet, baked, **_):
         user_data = fleet.build("failing-ubuntu", settings(FAILING, "ubuntu")).user_data

@@ -8,6 +8,8 @@ from rig.fleet import AMI, GROUP
 from rig.host import wait_for
 from rig.image import Image
 
+pytestmark = pytest.mark.slow
+
 PLAIN = f'[groups.{GROUP}]\nami = "{AMI}"\n'
 CRASHES = {
     "kubelet": ('node.kubelet.flags = ["--client-ca-file=/etc/absent.crt"]', "/etc/absent.crt"),
@@ -26,7 +28,7 @@ def first_time(guest, *filters):
     return min(int(json.loads(line)["__MONOTONIC_TIMESTAMP"]) for line in lines) / 1e6
 
 
-@pytest.mark.parametrize("daemon", ["kubelet", pytest.param("containerd", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("daemon", ["kubelet", "containerd"])
 def test_a_crash_is_named_with_the_daemons_own_error(site, fleet, baked, daemon):
     setting, error = CRASHES[daemon]
     user_data = fleet.build("crash", PLAIN + setting).user_data

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 import pytest
 from aws import views
 from aws.project import Project
-from fake_aws import FakeAws
 from fake_aws.instance import InstanceServices
 from rig import eks, network, node
 from rig import registry as registries
@@ -84,13 +83,6 @@ class Live:
         self.site.registry.push(name)
         with self.site.cluster.pod(guest, f"plain.rig.test/{name}:1") as pod:
             return self.site.cluster.wait_pod(pod)
-
-
-@pytest.fixture(scope="module")
-def aws(cluster):
-    names = ("region", "endpoint", "certificate_authority", "service_cidr")
-    with FakeAws(**{name: getattr(cluster, name) for name in names}, cluster=cluster.name) as fake:
-        yield fake
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,8 @@ from rig.image import Image, agent_copied
 from boot import prepared
 from boot.prepared import DISKS, Managed, ManagedAl2, OnTheArray
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def build(fleet):
@@ -29,13 +31,11 @@ class TestFirstBoot(ManagedAl2, OnTheArray):
     pass
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("rebooted")
 class TestReboot(ManagedAl2, OnTheArray):
     pass
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("stopped_and_started")
 class TestStopAndStart(Managed, OnTheArray):
     """The kubeconfig that EKS's user data filled in was on the array, which is now blank."""

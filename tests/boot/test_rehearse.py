@@ -67,6 +67,7 @@ class Rehearsal:
         return json.loads(stdout), stderr
 
 
+@slow
 def test_steps_disks_a_secret_and_a_reboot_end_with_a_running_kubelet(home, image, outside):
     settings = """
         node.disks.local = {}

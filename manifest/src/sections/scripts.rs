@@ -186,3 +186,11 @@ pub fn labels(bytes: &[u8]) -> Result<BTreeMap<String, String>, Problem> {
     let written = crate::text::decode(bytes)?;
     written.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()).map(label).collect()
 }
+
+impl Script {
+    /// The most seconds that it can take on one boot. A check follows each attempt, and runs again before the gate opens.
+    pub fn longest_seconds(&self) -> u64 {
+        let (attempts, checks) = (u64::from(self.retries) + 1, u64::from(self.check.is_some()));
+        u64::from(self.timeout_seconds) * (attempts * (1 + checks) + checks)
+    }
+}

@@ -79,13 +79,8 @@ fn quoted(words: &[&str]) -> String {
 
 /// Warns if the scripts before the gate, with their checks and retries, may outlast EKS's patience.
 pub fn check_time(scripts: &[Script], at: Place, found: &mut Diagnostics) {
-    let longest = |script: &Script| {
-        let (attempts, checks) = (u64::from(script.retries) + 1, u64::from(script.check.is_some()));
-        // A check follows each attempt, and runs once more before the gate opens.
-        u64::from(script.timeout_seconds) * (attempts * (1 + checks) + checks)
-    };
     let gating = Vec::from_iter(scripts.iter().filter(|script| !matches!(script.phase, Phase::Joined | Phase::Bake)));
-    let total: u64 = gating.iter().copied().map(longest).sum();
+    let total: u64 = gating.iter().copied().map(Script::longest_seconds).sum();
     if total > JOIN_SECONDS {
         let names = Vec::from_iter(gating.iter().take(5).map(|script| format!("`{}`", script.name))).join(", ");
         let (more, minutes) = (if gating.len() > 5 { " and more" } else { "" }, total.div_ceil(60));

@@ -66,7 +66,9 @@ pub fn plan(world: &World, store: &Location, groups: &[&Group]) -> Option<Change
     let (ours, others): (Vec<&Value>, Vec<&Value>) = statements.iter().partition(|it| it["Sid"] == READERS);
     let had_roles: BTreeSet<String> = ours.iter().flat_map(|it| arns(&it["Principal"]["AWS"])).collect();
     let had_objects: BTreeSet<String> = ours.iter().flat_map(|it| arns(&it["Resource"])).collect();
-    let roles: BTreeSet<String> = groups.iter().filter_map(|group| group.compute.node_role.clone()).collect();
+    // S3 takes only the true ARN of a role that exists.
+    let given = groups.iter().filter(|group| group.runs_agent()).filter_map(|group| group.compute.node_role.as_ref());
+    let roles: BTreeSet<String> = given.filter_map(|arn| Some(world.referred.roles.get(arn)?.arn.clone())).collect();
     let objects = BTreeSet::from_iter(objects(&world.region, store));
     let lacks_readers = !(roles.is_empty() || roles.is_subset(&had_roles) && objects.is_subset(&had_objects));
     // The policy is written last, so a bucket without one may be from an apply that was cut off.

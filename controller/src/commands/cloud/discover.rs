@@ -32,7 +32,10 @@ pub fn starter(given: &Starter, key_id: &str) -> Result<Result<Starter, String>>
             return Err(Error::invalid(format!("AWS has no FIPS endpoints in {}", aws.region()), "leave `--fips` out"));
         }
         match aws.caller_if_reachable().await {
-            Err(error) if error.code.is_empty() => Ok(Err("there are no credentials, or AWS is out of reach".into())),
+            Err(error) if error.code.is_empty() && error.message.contains("credentials") => {
+                Ok(Err("no credentials were found".into()))
+            }
+            Err(error) if error.code.is_empty() => Ok(Err(error.to_string())),
             caller => complete(&aws, given, arn_account(&caller?), key_id).await.map(Ok),
         }
     }))

@@ -7,7 +7,7 @@ use nodeprep_core::{
     fleet::Kind,
     plan::{Plan, show},
     planner::{
-        Flags, Request, access, bucket, fitness, in_scope, rollback, {self},
+        Flags, Request, access, bucket, fitness, rollback, {self},
     },
     release::Supply,
     world::World,
@@ -139,10 +139,7 @@ impl Session<'_> {
             access::check(&world, &mut plan);
         }
         plan.changes.splice(..0, store::uploads(self.aws, &plan.stored).await?);
-        // Nodes that other tools launch read the store too.
-        let readers =
-            Vec::from_iter(self.fleet.groups.iter().filter(|group| in_scope(&self.common.groups, &group.name)));
-        plan.changes.splice(..0, store.and_then(|store| bucket::plan(&world, store, &readers)));
+        plan.changes.splice(..0, store.and_then(|store| bucket::plan(&world, store, self.groups)));
         Ok(Planned { world, supply, plan })
     }
 

@@ -122,9 +122,9 @@ impl Rehearse {
     }
 
     fn follow(&self, vm: &mut Vm, group: &Group, progress: &mut Progress, is_stopped: &AtomicBool) -> Result<Ending> {
-        let longest =
-            |script: &nodeprep_manifest::Script| 3 * u64::from(script.timeout_seconds) * u64::from(script.retries + 1);
-        let limit = self.timeout + STEPS_LIMIT + Duration::from_secs(group.manifest.scripts.iter().map(longest).sum());
+        // A script may run again after a reboot.
+        let scripts: u64 = group.manifest.scripts.iter().map(|script| 2 * script.longest_seconds()).sum();
+        let limit = self.timeout + STEPS_LIMIT + Duration::from_secs(scripts);
         let (start, mut unended) = (Instant::now(), Vec::new());
         loop {
             let received = vm.console.recv_timeout(TICK);
