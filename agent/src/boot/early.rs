@@ -84,6 +84,6 @@ pub fn start(host: &Host) -> Result<()> {
         }
     }
     Stage::Booted.reach(host)?;
-    let hook = host.root.exists(paths::SEALED).then(|| parts(host)).unwrap_or_default();
+    let hook = if host.root.exists(paths::SEALED) { parts(host) } else { Vec::new() };
     user_data::boothook(&hook).filter(|_| !host.root.exists(paths::NODEADM)).map_or(Ok(()), |hook| deliver(host, hook))
 }
