@@ -109,6 +109,8 @@ def _s3(operation, value):
             "http://s3.amazonaws.com/doc/2006-03-01/",
         )
         return _xml_response(200, f'<{root} xmlns="{names}">{inner}</{root}>')
+    if not operation.output_shape:
+        return Response(operation.http.get("responseCode", 200))
     if operation.name == "GetBucketPolicy":
         return Response(200, {}, value["Policy"].encode())
     response = Response(operation.http.get("responseCode", 200), {}, value.get("Body", b""))
