@@ -56,6 +56,7 @@ def test_a_failed_read_is_not_taken_for_an_empty_account(project, aws, read):
         assert (read in result.text, result.writes) == (True, [])
 
 
+@pytest.mark.slow
 def test_a_service_that_does_not_answer(project, aws):
     aws.faults.drop("DescribeCluster", times=None)
     assert "DescribeCluster" in project.run("plan", expect=1).stderr

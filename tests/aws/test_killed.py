@@ -84,17 +84,19 @@ def killed_and_rerun(project, folder, command, number, after):
         return fatal[0], aws.snapshot()
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize(
+    "after", [pytest.param(False, marks=pytest.mark.slow), True], ids=["before", "after"]
+)
 @pytest.mark.parametrize(
     "scenario",
     [
         first_apply,
-        change,
-        replacement,
         destruction,
         *(
             pytest.param(scenario, marks=pytest.mark.slow)
             for scenario in (
+                change,
+                replacement,
                 adoption,
                 change_without_a_store,
                 change_of_kind_and_role,

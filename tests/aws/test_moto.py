@@ -8,6 +8,8 @@ from aws import views
 from aws.project import large_script, script
 from aws.views import OURS, WEB
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def moto():

@@ -61,7 +61,7 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("kind", "is_bad", "after"),
     [
-        ("self-managed", False, True),
+        slow("self-managed", False, True),
         slow("managed", True, True),
         slow("self-managed", True, True),
         ("managed", False, True),

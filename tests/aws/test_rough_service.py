@@ -60,7 +60,14 @@ def small_shuffled_pages(aws):
 
 
 @pytest.mark.parametrize(
-    "trouble", [throttling, server_errors, lost_answers, delayed_visibility, small_shuffled_pages]
+    "trouble",
+    [
+        lost_answers,
+        *(
+            pytest.param(trouble, marks=pytest.mark.slow)
+            for trouble in (throttling, server_errors, delayed_visibility, small_shuffled_pages)
+        ),
+    ],
 )
 def test_a_fleets_life_ends_the_same(project, aws, undisturbed, trouble):
     trouble(aws)

@@ -8,6 +8,8 @@ from aws import views
 from aws.project import failure, script
 from aws.views import WEB
 
+pytestmark = pytest.mark.slow
+
 
 def with_time_passing(project, step, *arguments, every=0.5):
     """Applies, while the fake's clock moves `step` seconds at each tick."""

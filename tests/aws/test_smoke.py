@@ -10,6 +10,8 @@ from rig.host import run, wait_for
 
 from aws.project import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 SMOKE = Path(__file__).parent.parent / "smoke/run"
 
 
