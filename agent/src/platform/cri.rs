@@ -13,6 +13,9 @@ use crate::{
 };
 
 const SOCKET: &str = "/run/containerd/containerd.sock";
+const NAMESPACE: &str = "k8s.io";
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_BYTES: u64 = 1 << 20;
 /// kubelet's garbage collection leaves an image with this label.
 const PINNED: (&str, &str) = ("io.cri-containerd.pinned", "pinned");
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -44,15 +47,42 @@ struct AuthConfig {
     server_address: String,
 }
 
-fn ctr<'a>(words: impl IntoIterator<Item = &'a str>) -> Command {
-    Command::new(["ctr", "--namespace", "k8s.io", "images"]).args(words)
+#[derive(Message)]
+struct ListImagesRequest {
+    #[prost(string, tag = "1")]
+    filter: String,
+}
+
+#[derive(Message)]
+struct ListImagesResponse {
+    /// Of each, only its name is read, which has the same tag as in [`ImageSpec`].
+    #[prost(message, repeated, tag = "1")]
+    images: Vec<ImageSpec>,
+}
+
+/// Calls a gRPC method of containerd's, and gives the answer's message.
+fn call(host: &Host, method: &str, message: &impl Message, timeout: Duration) -> Result<Vec<u8>, FetchError> {
+    let headers = [("content-type", "application/grpc"), ("te", "trailers"), ("containerd-namespace", NAMESPACE)];
+    let request = Request {
+        method: Method::POST,
+        headers: headers.map(|(name, value)| (name, value.into())).into(),
+        body: [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat(),
+        ..Request::get(format!("http://localhost/{method}"), Via::Grpc(SOCKET), timeout, MAX_BYTES)
+    };
+    let mut answer = Vec::new();
+    host.http(&request, &mut answer)?;
+    // A flag and a length come first.
+    answer.get(5..).map(<[u8]>::to_vec).ok_or_else(|| FetchError::transient("containerd's answer is empty"))
 }
 
 /// Those of `names` that containerd has, and has pinned. It must be running.
 pub fn pinned<'a>(host: &Host, names: &[&'a String]) -> Result<Vec<&'a String>> {
-    let filter = format!("labels.\"{}\"=={}", PINNED.0, PINNED.1);
-    let listed = host.succeed(&ctr(["list", "--quiet", &filter]), None)?.output;
-    Ok(names.iter().copied().filter(|name| listed.lines().any(|line| line == images::stored_name(name))).collect())
+    let request = ListImagesRequest { filter: format!("labels.\"{}\"=={}", PINNED.0, PINNED.1) };
+    let failed = |why: String| Failure::new(Code::ToolFailed, format!("cannot list containerd's images: {why}"));
+    let answer = call(host, "containerd.services.images.v1.Images/List", &request, LIST_TIMEOUT);
+    let answer = answer.map_err(|error| failed(error.to_string()))?;
+    let listed = ListImagesResponse::decode(&answer[..]).map_err(|error| failed(error.to_string()))?.images;
+    Ok(names.iter().copied().filter(|name| listed.iter().any(|it| it.image == images::stored_name(name))).collect())
 }
 
 /// Pulls within `limit`, also across restarts of containerd, which keeps what has arrived.
@@ -65,17 +95,11 @@ pub fn pull(host: &Host, route: &Route, name: &str, limit: Duration) -> Result<(
         let server_address = format!("https://{}", images::registry(name));
         request.auth = Some(AuthConfig { username: username.into(), password: password.into(), server_address });
     }
-    let (message, deadline) = (request.encode_to_vec(), host.now() + limit);
+    let deadline = host.now() + limit;
     let attempt = || {
-        let url = "http://localhost/runtime.v1.ImageService/PullImage";
-        let request = Request {
-            method: Method::POST,
-            headers: vec![("content-type", "application/grpc".into()), ("te", "trailers".into())],
-            body: [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat(),
-            ..Request::get(url, Via::Grpc(SOCKET), deadline.saturating_sub(host.now()), 4096)
-        };
-        host.http(&request, &mut std::io::sink())?;
-        let label = ctr(["label", &images::stored_name(name), &format!("{}={}", PINNED.0, PINNED.1)]);
+        call(host, "runtime.v1.ImageService/PullImage", &request, deadline.saturating_sub(host.now()))?;
+        let label = Command::new(["ctr", "--namespace", NAMESPACE, "images", "label"]);
+        let label = label.args([images::stored_name(name), format!("{}={}", PINNED.0, PINNED.1)]);
         host.succeed(&label, None).map(drop).map_err(FetchError::transient)
     };
     let mut refusals = 0;
