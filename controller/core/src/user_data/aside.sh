@@ -1,6 +1,9 @@
-# shellcheck shell=sh disable=SC2015
+# shellcheck shell=sh
 start() {
   @START@
 }
-[ -d /run/systemd/system ] && exec 9>@LOCK@ && flock 9 || { start; exit; }
-start >>/var/log/cloud-init-output.log 2>&1 &
+if [ -d /run/systemd/system ] && exec 9>@LOCK@ && flock 9; then
+  start >>/var/log/cloud-init-output.log 2>&1 &
+else
+  start
+fi
