@@ -20,6 +20,7 @@ APP = unit("app", "ExecStart=/bin/sh -c 'cat /etc/app.conf >>/root/read; exec sl
 
 
 class Services:
+    @pytest.mark.slow
     def test_service_is_started_and_restarted_only_when_its_file_changes(self, guest, prepare):
         for text in ("one\n", "one\n", "two\n"):
             config = f"{{ content = {json.dumps(text)}, restart = ['app'] }}"
@@ -51,6 +52,7 @@ class Services:
         assert report["result"] == "failed"
         assert "absent" in node.step(report, "services")["detail"]
 
+    @pytest.mark.slow
     def test_running_containerd_gets_a_new_proxy_and_loses_a_removed_one(self, guest, prepare):
         url = f"http://a%40b@{proxy.ADDRESS}"
         assert prepare(keys(f"node.proxy.https = '{url}'"))["result"] == "ready"

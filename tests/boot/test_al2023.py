@@ -210,6 +210,7 @@ class TestReboot(EveryBoot):
             assert statuses[step] == "unchanged", step
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stopped_and_started")
 class TestStopAndStart(EveryBoot):
     def test_array_was_rebuilt_with_no_wait_for_the_old_one(self, guest):

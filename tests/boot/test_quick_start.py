@@ -104,6 +104,7 @@ def test_three_commands_give_a_ready_node(install, site, aws, agent, nodeprep, t
         )
         with site.launch(name, image, user_data, settle=False, instance_id=instance_id) as guest:
             instance["_console"] = (guest.folder / "console.log").read_bytes
+            guest.wait_for_shell()
             labels = site.cluster.wait_ready(guest)["metadata"]["labels"]
             instance["_joins"] = True
             finish(applying)

@@ -79,6 +79,7 @@ class TestCertsAndMirrors:
         assert "unknown authority" in guest.run(pull).stderr
         assert guest.sh(roots) == stock
 
+    @pytest.mark.slow
     def test_removing_a_mirror_leaves_those_of_others(self, guest, prepare):
         listing = "cd /etc/containerd/certs.d; echo *"
         guest.sh("mkdir -p /etc/containerd/certs.d/theirs; touch $_/hosts.toml")
@@ -157,6 +158,7 @@ CLAIMS = {
 
 
 class TestDisks:
+    @pytest.mark.slow
     def test_no_disk_fails_when_required(self, attach, prepare):
         report = prepare(SCRATCH)
         assert (report["result"], node.step(report, "disks")["code"]) == ("failed", "no-disk")
@@ -208,6 +210,7 @@ class TestDisks:
         assert prepare(SCRATCH)["result"] == "ready"
         assert node.device_under(guest, MOUNT).startswith("/dev/md")
 
+    @pytest.mark.slow
     def test_array_with_a_member_missing_is_not_rebuilt(self, guest, attach, prepare):
         attach(STORE[:2])
         assert prepare(SCRATCH)["result"] == "ready"
