@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import tarfile
 import tomllib
+from pathlib import Path
 
 import pytest
 from rig.host import run, write
@@ -77,6 +79,8 @@ def test_unpacked_controller_pins_the_agents_beside_it(released, archive, tmp_pa
 def test_same_programs_give_the_same_bytes(released, agent, nodeprep, tmp_path):
     (tmp_path / "a temporary folder").mkdir()
     elsewhere = {"TZ": "Asia/Tokyo", "TMPDIR": str(tmp_path / "a temporary folder")}
+    for name, folder in (("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")):
+        elsewhere[name] = os.environ.get(name, str(Path.home() / folder))
     write(tmp_path / "home/.rpmmacros", "%packager someone\n")
     again = release_of(
         tmp_path / "else where",

@@ -46,7 +46,7 @@ def test_it_takes_p256_and_refuses_ed25519(fips_agent, project):
 def test_it_prepares_a_node_over_approved_tls_only(
     fips_agent, project, guest_root, tmp_path, suite, is_approved
 ):
-    authority = Authority(tmp_path / "ca", "files")
+    authority = Authority(tmp_path / "ca", "ca")
     pair = authority.issue("files", "/CN=files", ("files.test",))
     served = write(tmp_path / "served/a", "fetched").parent
     digest = run("sha256sum", served / "a").stdout.split()[0]
