@@ -79,10 +79,11 @@ class TestUbuntuAfterAReboot(Rebooted, Bootstrapped):
 class TestManagedAl2023AfterAReboot(Rebooted, WithPassword):
     name, flavour, ami = "rebooted-al2023", "al2023", False
 
-    def test_check_that_fails_later_powers_off_and_does_not_reboot(self, guest):
+    def test_check_that_fails_later_gets_one_more_reboot_and_then_powers_off(self, guest):
         guest.sh("touch /root/undone")
         guest.shut_down()
-        guest.start()
-        assert guest.wait_until_off() == "poweroff"
+        for ending in ("reboot", "poweroff"):
+            guest.start()
+            assert guest.wait_until_off() == ending
         summary = node.summary(guest)
         assert (summary["step"], summary["code"]) == ("script:fips", "check-failed")
