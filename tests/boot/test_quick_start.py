@@ -55,6 +55,7 @@ def from_cargo(folder, *_):
 @pytest.fixture
 def aws(cluster):
     """An account with a cluster and a role for nodes, which may read nothing. It has no store."""
+    cluster.call("DELETE", "/api/v1/nodes")  # those of earlier guests, which `diagnose` would judge
     settings = {"region": cluster.region, "service_cidr": cluster.service_cidr}
     with FakeAws(**settings, cluster=cluster.name) as fake, Front(cluster).endpoint(fake):
         fake.state.buckets.clear()
@@ -115,6 +116,8 @@ def test_three_commands_give_a_ready_node(install, site, aws, agent, nodeprep, t
             )
             for line in rest:
                 finish(start(line))
+        (aws.world.bucket,) = aws.state.buckets
+        assert {key.split("/")[1] for key in aws.state.buckets[aws.world.bucket]} == {"agents"}
         assert views.inventory(aws) == set()
     finally:
         applying.kill()
