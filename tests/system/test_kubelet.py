@@ -180,7 +180,8 @@ def test_seeded_settings(project, nodeprep, real, first):
         found = list(pool.map(lambda n: judge(project, nodeprep, real, n, *settings(n)), seeds))
     differences = [difference for _, difference in found if difference]
     assert not differences, "\n".join(differences)
-    assert 40 < sum(is_valid for is_valid, _ in found) < 110
+    # Each verdict has at least a fifth of the samples, or agreement would show little.
+    assert 30 <= sum(is_valid for is_valid, _ in found) <= 120
 
 
 def test_reserved_cpus_work_although_nodeadm_names_cgroups(project, nodeprep, real):

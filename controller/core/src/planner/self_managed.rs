@@ -86,7 +86,8 @@ pub(super) fn plan(context: Context, placed: Option<&Placed>, plan: &mut Plan) -
     }
     if has_predecessor {
         change.by("its nodes are awaited");
-        change.needs.insert(Right::ListNodes);
+        let nodes = found.size.desired.max(bounds(context, found).min);
+        change.needs.extend((nodes > 0).then_some(Right::ListNodes));
         change.ops.push(Op::AwaitSuccessor(GroupRef::ScalingGroup(name)));
     }
     plan.add(context.name(), change);
