@@ -116,6 +116,11 @@ pub struct Image {
 }
 
 impl Image {
+    /// Whether it is made no more. What works there stays, and new keys are refused.
+    pub fn is_past_end_of_life(&self) -> bool {
+        self.last_kubernetes.is_some()
+    }
+
     /// Whether its nodes run the agent.
     pub fn runs_agent(&self) -> bool {
         match self.join {

@@ -14,6 +14,7 @@ pub mod json;
 pub mod keys;
 pub mod kubelet;
 pub mod layout;
+mod live;
 mod model;
 mod problem;
 pub mod proof;
@@ -34,8 +35,8 @@ pub mod user_data;
 pub use digest::Digest;
 pub use image::Os;
 pub use model::{
-    Connection, FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest, OnDrift, OnFailure, Sealed, Sections,
-    Watch,
+    Connection, FORMAT_VERSION, LiveSection, MAX_MANIFEST_BYTES, Manifest, OnDrift, OnFailure,
+    Sealed, Sections, Watch,
 };
 pub use problem::{Problem, Problems};
 pub use secret::{Secret, SecretService};
@@ -46,6 +47,7 @@ pub use sections::{
     kubelet::{Kubelet, MaxPods},
     mirrors::Mirror,
     modules::Module,
+    package_files::PackageFile,
     proxy::Proxy,
     scripts::{Phase, Script, When},
 };

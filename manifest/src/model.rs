@@ -20,13 +20,14 @@ use crate::{
         certs::Certs,
         containerd::Containerd,
         disks::{Disk, Disks},
-        files::{File, Files},
+        files::{File, Files, Source},
         hugepages::Hugepages,
         images::{Images, Pull},
         kernel_args::KernelArgs,
         kubelet::Kubelet,
         mirrors::{Mirror, Mirrors},
         modules::{Module, Modules},
+        package_files::{PackageFile, PackageFiles},
         packages::Packages,
         proxy::Proxy,
         scripts::{Script, Scripts},
@@ -123,6 +124,12 @@ pub struct Manifest {
     /// Whether the agent calls AWS at its FIPS endpoints.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fips: bool,
+    /// Packages to install from files, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub package_files: BTreeMap<String, PackageFile>,
+    /// What its updates may change, beside the sections that are live in every base. Use [`Self::is_live`].
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub live_sections: BTreeSet<LiveSection>,
 }
 
 /// The sections of a manifest. The agent takes this apart field by field, and gives each to the step that takes its
@@ -136,6 +143,7 @@ pub struct Sections<'a> {
     pub containerd: Containerd<'a>,
     pub files: Files<'a>,
     pub packages: Packages<'a>,
+    pub package_files: PackageFiles<'a>,
     pub modules: Modules<'a>,
     pub sysctl: Sysctl<'a>,
     pub kernel_args: KernelArgs<'a>,
@@ -158,6 +166,7 @@ impl<'a> Sections<'a> {
             containerd,
             files,
             packages,
+            package_files,
             modules,
             sysctl,
             kernel_args,
@@ -175,6 +184,7 @@ impl<'a> Sections<'a> {
             Box::new(containerd),
             Box::new(files),
             Box::new(packages),
+            Box::new(package_files),
             Box::new(modules),
             Box::new(sysctl),
             Box::new(kernel_args),
@@ -213,6 +223,7 @@ impl Manifest {
             on_failure: _,
             watch: _,
             live: _,
+            live_sections: _,
             sealed: _,
             fips: _,
             images,
@@ -223,6 +234,7 @@ impl Manifest {
             containerd,
             files,
             packages,
+            package_files,
             modules,
             sysctl,
             kernel_args,
@@ -239,6 +251,7 @@ impl Manifest {
             containerd: Containerd(containerd.as_ref()),
             files: Files(files),
             packages: Packages(packages),
+            package_files: PackageFiles(package_files),
             modules: Modules(modules),
             sysctl: Sysctl(sysctl),
             kernel_args: KernelArgs(kernel_args),
@@ -324,6 +337,16 @@ impl Manifest {
             .collect()
     }
 
+    /// The URL of each file and package file that nodes fetch.
+    pub fn download_urls(&self) -> impl Iterator<Item = &String> {
+        let of_files = self.files.values().filter_map(|file| match &file.source {
+            Source::Download { url, .. } => Some(url),
+            Source::Text(_) | Source::Base64(_) | Source::Secret(_) => None,
+        });
+        let package_files = self.package_files.values().flat_map(PackageFile::downloads);
+        of_files.chain(package_files.map(|(_, download)| &download.url))
+    }
+
     /// Every secret that it refers to.
     pub fn secrets(&self) -> BTreeSet<Secret> {
         self.sections()
@@ -331,56 +354,6 @@ impl Manifest {
             .iter()
             .flat_map(|section| section.secrets())
             .collect()
-    }
-
-    /// The part that user data pins, and that only a new node can get. Unless it is `live`, that is all of it.
-    #[must_use]
-    pub fn base(&self) -> Self {
-        if self.live.is_none() {
-            return self.clone();
-        }
-        self.with_live_part_of(&Self::new(&self.cluster, &self.group, self.os))
-    }
-
-    /// The same base, with all that running nodes can take as `other` has it.
-    #[must_use]
-    pub fn with_live_part_of(&self, other: &Self) -> Self {
-        Self {
-            // What running nodes can take.
-            certs: other.certs.clone(),
-            mirrors: other.mirrors.clone(),
-            files: other.files.clone(),
-            sysctl: other.sysctl.clone(),
-            expires: other.expires.clone(),
-            // What only a new node can get.
-            version: self.version,
-            cluster: self.cluster.clone(),
-            group: self.group.clone(),
-            region: self.region.clone(),
-            os: self.os,
-            bootstrap: self.bootstrap.clone(),
-            disks: self.disks.clone(),
-            scripts: self.scripts.clone(),
-            kubelet: self.kubelet.clone(),
-            proxy: self.proxy.clone(),
-            containerd: self.containerd.clone(),
-            packages: self.packages.clone(),
-            modules: self.modules.clone(),
-            services: self.services.clone(),
-            on_failure: self.on_failure,
-            kernel_args: self.kernel_args.clone(),
-            hugepages: self.hugepages.clone(),
-            watch: self.watch,
-            live: self.live.clone(),
-            images: self.images.clone(),
-            sealed: self.sealed.clone(),
-            fips: self.fips,
-        }
-    }
-
-    /// Whether the two agree in all that running nodes can take, whatever their bases are.
-    pub fn has_live_part_of(&self, other: &Self) -> bool {
-        self.with_live_part_of(other) == *self
     }
 
     /// The digest of its payload.
@@ -404,6 +377,26 @@ impl Manifest {
             node_config.sort_all_objects();
         }
         serde_json::to_vec(&sorted).expect("a manifest has only string keys")
+    }
+}
+
+crate::string_enum! {
+    /// What a base can name as live. Certificates, mirrors, files, sysctl and the expiry are live in every base.
+    LiveSection {
+        /// Kernel modules.
+        Modules = "modules",
+        /// Packages, but for [those that need a new node](crate::sections::packages::needs_new_node).
+        Packages = "packages",
+        /// Package files, with the same exception.
+        PackageFiles = "package-files",
+        /// Services.
+        Services = "services",
+        /// Container images.
+        Images = "images",
+        /// The node's regular check.
+        Watch = "watch",
+        /// The scripts that say `live`.
+        Scripts = "scripts",
     }
 }
 

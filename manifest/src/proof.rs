@@ -53,6 +53,16 @@ pub struct Record {
     /// With a proxy that has credentials: whether kubelet was started with others than the node has now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub has_old_proxy_password: Option<bool>,
+    /// The release of the kernel that runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
+    /// The installed version for each entry of `packages`, and each name of `package_files`. It lacks one that is not
+    /// installed, or that could not be looked at.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub packages: BTreeMap<String, String>,
+    /// The blocked modules that are still loaded, or built in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exposed: Vec<String>,
 }
 
 /// An update that a node did not take, or went back from.

@@ -80,6 +80,10 @@ crate::string_enum! {
         ArrayIncomplete = "array-incomplete",
         /// A container image could not be pulled.
         PullFailed = "pull-failed",
+        /// A blocked module is in use or built in, so it cannot be unloaded.
+        StillExposed = "still-exposed",
+        /// An update would replace or stop the kernel, kubelet or containerd.
+        NotLive = "not-live",
         /// A script exited with an error.
         ScriptFailed = "script-failed",
         /// A script ran out of time.

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Result,
-    engine::Task,
+    engine::{Spec, Task},
     join::BeforeKubelet,
     platform::{Host, fetch},
     steps,
@@ -61,8 +61,7 @@ pub fn hook(host: &Host, moment: Moment, today: Date) -> Result<Option<Report>> 
             None
         }
         Moment::Images => {
-            let accepted = accept(host, &Request::default(), today)?;
-            steps::pull_others(host, accepted.spec())?;
+            pull_other_images(host, today)?;
             None
         }
         Moment::Ecr => return renew_ecr_tokens(host, today),
@@ -78,6 +77,23 @@ pub fn hook(host: &Host, moment: Moment, today: Date) -> Result<Option<Report>> 
         outcome::announce(host, report);
     }
     Ok(failed)
+}
+
+fn pull_other_images(host: &Host, today: Date) -> Result<()> {
+    let is_serving = gate::is_open(host);
+    // An update that has started this holds the lock, and its manifest counts only once it has passed.
+    let lock = if is_serving {
+        Some(gate::lock(host)?)
+    } else {
+        None
+    };
+    let accepted = accept(host, &Request::default(), today)?;
+    drop(lock);
+    let spec = Spec {
+        is_serving: is_serving && accepted.live.is_some(),
+        ..accepted.spec()
+    };
+    steps::pull_others(host, spec)
 }
 
 /// Its failure stays off the console, where it would say that the node does not join.

@@ -18,7 +18,7 @@ use crate::{
     join::HandOver,
     platform::{Host, Route, ecr, stages::Stage},
     steps,
-    sys::console,
+    sys::{console, pending::Pending},
 };
 
 /// Verifies, prepares, proves, opens the gate, hands over, and follows the node until it has joined.
@@ -150,6 +150,7 @@ fn begin(host: &Host, accepted: &Accepted, so_far: &Report) -> Result<()> {
             UpdateState::New => store.store_first(&live.update.package)?,
             // The steps that follow undo the rest of it.
             UpdateState::OnTrial(_) => {
+                host.root.touch(&Pending::WayBack.path())?;
                 store.restore_secrets()?;
                 store.abandon()?;
             }

@@ -22,6 +22,10 @@ pub enum Resource {
     Daemons,
     /// The packages are installed, and the manifest's files stand over theirs.
     Packages,
+    /// Those of `packages` are installed.
+    ListedPackages,
+    /// Those of `package_files` are installed.
+    PackageFiles,
     /// No reboot is ahead but a script's.
     Kernel,
     KernelArgs,
@@ -90,7 +94,7 @@ pub enum Bake {
 pub enum UnderPods {
     #[default]
     CheckOnly,
-    /// It may run: it formats nothing, reboots nothing, runs no script and leaves kubelet running.
+    /// It may run: it formats nothing, reboots nothing and leaves kubelet running. Updates and repairs run just these steps.
     Repair,
 }
 

@@ -7,7 +7,10 @@ use super::{
     actions::{Defer, Remove, Write},
     declaration::Resource,
 };
-use crate::sys::{FileState, pending::Pending};
+use crate::{
+    Failure,
+    sys::{FileState, pending::Pending},
+};
 
 /// The actions that take a node from what a step observed to what the manifest asks.
 #[derive(Default)]
@@ -30,6 +33,8 @@ pub struct Plan {
     pub(crate) in_place: bool,
     /// Whether the step can see the rest of its work only after these actions.
     pub(crate) partial: bool,
+    /// What no action can put right under pods. A check fails with it, and a repair goes on to the other steps.
+    pub(crate) unmet: Option<Failure>,
 }
 
 impl Plan {

@@ -64,6 +64,9 @@ fn check_plan(context: &mut Context, plan: &Plan) -> Result<StepReport> {
             ..failure.report(context.step)
         });
     }
+    if let Some(failure) = &plan.unmet {
+        return Err(failure.clone());
+    }
     possible
         .iter()
         .try_for_each(|check| check.perform(context))?;

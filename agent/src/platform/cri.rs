@@ -6,8 +6,9 @@ use nodeprep_manifest::{Digest, Manifest, ecr::Registry, report::Code, sections:
 use prost::Message;
 use reqwest::Method;
 use serde_json::Value;
+use time::OffsetDateTime;
 
-use super::{ecr, host::Host, route::Route};
+use super::{ecr, host::Host, image_space::Floor, route::Route};
 use crate::{
     Failure, Result,
     sys::{FetchError, Request, Via},
@@ -22,6 +23,10 @@ const MAX_BYTES: u64 = 1 << 20;
 const PINNED: (&str, &str) = ("io.cri-containerd.pinned", "pinned");
 /// Without this label, the CRI would set the labels of a new name itself.
 const MANAGED: (&str, &str) = ("io.cri-containerd.image", "managed");
+/// On a pin: the image's own name was pinned by someone else first, as the pods' sandbox image is.
+const FOUND_PINNED: (&str, &str) = ("nodeprep.found-pinned", "true");
+/// What every pin has in its name.
+const PIN_MARK: &str = "_nodeprep-pin-";
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A registry that refuses this often is not going to change its mind.
 const REFUSALS: u32 = 6;
@@ -81,6 +86,22 @@ struct WriteImageRequest {
     mask: Option<FieldMask>,
 }
 
+/// Names an image's record, or a lease.
+#[derive(Message)]
+struct NameRequest {
+    #[prost(string, tag = "1")]
+    name: String,
+}
+
+/// Source: containerd/containerd, `api/services/leases/v1/leases.proto`.
+#[derive(Message)]
+struct CreateLeaseRequest {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
 #[derive(Message)]
 struct FieldMask {
     #[prost(string, tag = "1")]
@@ -126,20 +147,19 @@ pub enum Pin {
     Absent,
 }
 
-/// Calls a gRPC method on `socket`, and gives the answer's message.
-fn call(
-    host: &Host,
-    socket: &str,
+/// A call of a gRPC method on `socket`.
+fn request<'a>(
+    socket: &'a str,
     method: &str,
     message: &impl Message,
     timeout: Duration,
-) -> Result<Vec<u8>, FetchError> {
+) -> Request<'a> {
     let headers = [
         ("content-type", "application/grpc"),
         ("te", "trailers"),
         ("containerd-namespace", NAMESPACE),
     ];
-    let request = Request {
+    Request {
         method: Method::POST,
         headers: headers.map(|(name, value)| (name, value.into())).into(),
         body: [
@@ -154,9 +174,13 @@ fn call(
             timeout,
             MAX_BYTES,
         )
-    };
+    }
+}
+
+/// Gives the answer's message.
+fn call(host: &Host, request: &Request) -> Result<Vec<u8>, FetchError> {
     let mut answer = Vec::new();
-    host.http(&request, &mut answer)?;
+    host.http(request, &mut answer)?;
     // A flag and a length come first.
     answer
         .get(5..)
@@ -167,7 +191,35 @@ fn call(
 /// Calls a method of containerd's own store of images.
 fn call_store(host: &Host, method: &str, message: &impl Message) -> Result<Vec<u8>, FetchError> {
     let method = format!("containerd.services.images.v1.Images/{method}");
-    call(host, SOCKET, &method, message, STORE_TIMEOUT)
+    call(host, &request(SOCKET, &method, message, STORE_TIMEOUT))
+}
+
+fn call_leases(host: &Host, method: &str, message: &impl Message) -> Result<(), FetchError> {
+    let method = format!("containerd.services.leases.v1.Leases/{method}");
+    call(host, &request(SOCKET, &method, message, STORE_TIMEOUT)).map(drop)
+}
+
+fn label((key, value): (&str, &str)) -> Label {
+    Label {
+        key: key.into(),
+        value: value.into(),
+    }
+}
+
+/// Sets or clears the label on a record's own name.
+fn set_pinned(host: &Host, record: &Record, is_pinned: bool) -> Result<(), FetchError> {
+    let mut image = Record {
+        name: record.name.clone(),
+        labels: Vec::new(),
+        target: record.target.clone(),
+    };
+    if is_pinned {
+        image.labels.push(label(PINNED));
+    }
+    let mask = Some(FieldMask {
+        path: format!("labels.{}", PINNED.0),
+    });
+    call_store(host, "Update", &WriteImageRequest { image, mask }).map(drop)
 }
 
 fn list(host: &Host, filter: String) -> Result<Vec<Record>, FetchError> {
@@ -194,7 +246,7 @@ fn pin_prefix(name: &str) -> String {
     let (registry, path) = stored.split_once('/').unwrap_or(("", &stored));
     let repository = path.split([':', '@']).next().unwrap_or(path);
     let hash = Digest::of(&stored).short();
-    format!("{registry}/{repository}_nodeprep-pin-{hash}@")
+    format!("{registry}/{repository}{PIN_MARK}{hash}@")
 }
 
 fn pin_among(pinned: &[Record], name: &str) -> Pin {
@@ -209,40 +261,61 @@ fn pin_among(pinned: &[Record], name: &str) -> Pin {
     }
 }
 
+fn store_failure(error: FetchError) -> Failure {
+    let message = format!("cannot read or change containerd's images: {error}");
+    Failure::new(Code::ToolFailed, message)
+}
+
 /// The pin of each of `names`, in order. containerd must be running.
 pub fn pins(host: &Host, names: &[&String]) -> Result<Vec<Pin>> {
-    let pinned = pinned_records(host).map_err(|error| {
-        Failure::new(
-            Code::ToolFailed,
-            format!("cannot list containerd's images: {error}"),
-        )
-    })?;
+    let pinned = pinned_records(host).map_err(store_failure)?;
     Ok(names.iter().map(|name| pin_among(&pinned, name)).collect())
+}
+
+/// The names of the agent's pins that are for none of `wanted`.
+pub fn other_pins(host: &Host, wanted: &[&String]) -> Result<Vec<String>> {
+    let prefixes: Vec<String> = wanted.iter().map(|name| pin_prefix(name)).collect();
+    let pinned = pinned_records(host).map_err(store_failure)?;
+    let mut names: Vec<String> = pinned.into_iter().map(|record| record.name).collect();
+    names.retain(|name| name.contains(PIN_MARK) && !prefixes.iter().any(|it| name.starts_with(it)));
+    Ok(names)
+}
+
+/// Takes one of [`other_pins`] away. The image stays until kubelet collects it.
+pub fn unpin(host: &Host, pin: &str) -> Result<()> {
+    let pinned = pinned_records(host).map_err(store_failure)?;
+    let was_found_pinned = pinned
+        .iter()
+        .any(|record| record.name == pin && has_label(record, FOUND_PINNED));
+    for record in &pinned {
+        if pin.starts_with(&pin_prefix(&record.name)) && !was_found_pinned {
+            set_pinned(host, record, false).map_err(store_failure)?;
+        }
+    }
+    call_store(host, "Delete", &NameRequest { name: pin.into() }).map_err(store_failure)?;
+    Ok(())
+}
+
+fn has_label(record: &Record, (key, value): (&str, &str)) -> bool {
+    let mut labels = record.labels.iter();
+    labels.any(|label| label.key == key && label.value == value)
 }
 
 /// Pins the image that `name` stands for now. An image is pinned as long as any of its names is.
 fn pin(host: &Host, name: &str) -> Result<(), FetchError> {
     let own = own_record(host, name)?
         .ok_or_else(|| FetchError::transient("containerd has no image of that name"))?;
-    let request = |name: String, mask| {
-        let label = |(key, value): (&str, &str)| Label {
-            key: key.into(),
-            value: value.into(),
-        };
-        let image = Record {
-            name,
-            labels: vec![label(MANAGED), label(PINNED)],
-            target: own.target.clone(),
-        };
-        WriteImageRequest { image, mask }
+    let mut image = Record {
+        name: pin_prefix(name) + &own.target.digest,
+        labels: vec![label(MANAGED), label(PINNED)],
+        target: own.target.clone(),
     };
+    if has_label(&own, PINNED) {
+        image.labels.push(label(FOUND_PINNED));
+    }
+    call_store(host, "Create", &WriteImageRequest { image, mask: None })?;
     // Its own name gets the label too, which is where a person, or an earlier agent, looks for it.
-    let label = FieldMask {
-        path: format!("labels.{}", PINNED.0),
-    };
-    call_store(host, "Update", &request(own.name.clone(), Some(label)))?;
-    let lasting = pin_prefix(name) + &own.target.digest;
-    call_store(host, "Create", &request(lasting, None)).map(drop)
+    set_pinned(host, &own, true)
 }
 
 /// The socket on which kubelet pulls. With `FastImagePull` that is SOCI's, which learns a pull's credentials in no other way.
@@ -282,16 +355,20 @@ pub fn image_socket(host: &Host, manifest: &Manifest) -> Result<String> {
         .to_owned())
 }
 
-/// Gives an image its lasting pin. Unless it is pinned already, it is first pulled on `socket`.
-///
-/// That has until `deadline`, also across restarts of containerd, which keeps what has arrived.
-pub fn pull_and_pin(
-    host: &Host,
-    route: &Route,
-    socket: &str,
-    name: &str,
-    deadline: Duration,
-) -> Result<()> {
+/// How images are pulled.
+pub struct Puller<'a> {
+    pub route: &'a Route,
+    /// Where kubelet pulls.
+    pub socket: &'a str,
+    /// It holds also across restarts of containerd, which keeps what has arrived.
+    pub deadline: Duration,
+    /// With one, a pull is broken off before it leaves less free.
+    pub floor: Option<&'a Floor>,
+}
+
+/// Gives an image its lasting pin. Unless it is pinned already, it is first pulled.
+pub fn pull_and_pin(host: &Host, puller: &Puller, name: &str) -> Result<()> {
+    let deadline = puller.deadline;
     let found = persist(host, name, deadline, &|| {
         Ok(pin_among(&pinned_records(host)?, name))
     })?;
@@ -300,7 +377,7 @@ pub fn pull_and_pin(
         Pin::UntilPulled => {}
         Pin::Absent => {
             let has_copy = persist(host, name, deadline, &|| own_record(host, name))?.is_some();
-            match pull(host, route, socket, name, deadline, has_copy) {
+            match pull(host, puller, name, has_copy) {
                 // It may have lost an earlier agent's pin, and a reboot must not need the registry.
                 Err(failure) if has_copy => tracing::warn!("{failure}; pinning the node's copy"),
                 result => result?,
@@ -319,30 +396,62 @@ pub fn pull_and_pin(
 }
 
 /// If the node `has_copy`, there is only one attempt.
-fn pull(
-    host: &Host,
-    route: &Route,
-    socket: &str,
-    name: &str,
-    deadline: Duration,
-    has_copy: bool,
-) -> Result<()> {
-    let request = PullImageRequest {
+fn pull(host: &Host, puller: &Puller, name: &str, has_copy: bool) -> Result<()> {
+    let message = PullImageRequest {
         image: ImageSpec { image: name.into() },
-        auth: ecr_login(host, route, name)?,
+        auth: ecr_login(host, puller.route, name)?,
     };
-    let last_attempt = if has_copy { host.now() } else { deadline };
-    persist(host, name, last_attempt, &|| {
-        let timeout = deadline.saturating_sub(host.now());
-        call(
-            host,
-            socket,
-            "runtime.v1.ImageService/PullImage",
-            &request,
-            timeout,
-        )
-        .map(drop)
-    })
+    let lease = match puller.floor {
+        Some(_) => Some(take_lease(host, name, puller.deadline)?),
+        None => None,
+    };
+    let objection = || {
+        let why = puller.floor?.objection(host)?;
+        Some(FetchError::fatal(why).coded(Code::FetchTooLarge))
+    };
+    let last_attempt = if has_copy {
+        host.now()
+    } else {
+        puller.deadline
+    };
+    let result = persist(host, name, last_attempt, &|| {
+        let timeout = puller.deadline.saturating_sub(host.now());
+        let method = "runtime.v1.ImageService/PullImage";
+        let mut request = request(puller.socket, method, &message, timeout);
+        if let Some(lease) = &lease {
+            request.headers.push(("containerd-lease", lease.clone()));
+            request.objection = Some(&objection);
+        }
+        call(host, &request).map(drop)
+    });
+    if let Some(name) = lease
+        && let Err(error) = call_leases(host, "Delete", &NameRequest { name })
+    {
+        tracing::warn!("containerd keeps the layers of a pull for a day, since {error}");
+    }
+    result
+}
+
+/// A pull that is broken off leaves its layers under its lease for a day. With one of ours, they can go at once.
+/// Source: containerd/containerd, `WithLease` in `client/lease.go`.
+fn take_lease(host: &Host, name: &str, deadline: Duration) -> Result<String> {
+    let id = format!("nodeprep-pull-{}", Digest::of(name).short());
+    let expiry = (OffsetDateTime::now_utc() + time::Duration::DAY).date();
+    let message = CreateLeaseRequest {
+        id: id.clone(),
+        labels: vec![label((
+            "containerd.io/gc.expire",
+            &format!("{expiry}T23:59:59Z"),
+        ))],
+    };
+    persist(host, name, deadline, &|| {
+        match call_leases(host, "Create", &message) {
+            // That of a pull which was cut off.
+            Err(error) if error.to_string().contains("already exists") => Ok(()),
+            result => result,
+        }
+    })?;
+    Ok(id)
 }
 
 fn ecr_login(host: &Host, route: &Route, name: &str) -> Result<Option<AuthConfig>> {
@@ -372,13 +481,17 @@ fn persist<T>(
         if REFUSAL_SIGNS.iter().any(|sign| why.contains(sign)) {
             refusals += 1;
         }
-        refusals < REFUSALS && host.now() < deadline
+        refusals < REFUSALS && host.now() < deadline && error.code != Code::FetchTooLarge
     };
     host.retry(name, FIRST_PAUSE, attempt, again)
         .map_err(|error| {
+            let remedy = match error.code {
+                Code::FetchTooLarge => "list fewer images, or give the nodes a larger volume",
+                _ => "check its name, its mirror and its CA",
+            };
             Failure::new(
                 Code::PullFailed,
-                format!("cannot pull {name}: {error}; check its name, its mirror and its CA"),
+                format!("cannot pull {name}: {error}; {remedy}"),
             )
         })
 }

@@ -13,6 +13,18 @@ pub struct Setting {
 }
 
 impl Setting {
+    /// Its value once the bootstrap has run, unless that is kubelet's default.
+    pub fn value(self, root: &Root, manifest: &Manifest) -> Result<Option<String>> {
+        if let Some(value) = self.in_manifest(manifest) {
+            return Ok(Some(value));
+        }
+        let image = manifest.os.image();
+        match self.in_bootstraps_flags(root, image)? {
+            Some(value) => Ok(Some(value)),
+            None => self.in_files(root, image),
+        }
+    }
+
     /// Its value in the manifest, which wins over the bootstrap's.
     pub fn in_manifest(self, manifest: &Manifest) -> Option<String> {
         let kubelet = &manifest.kubelet;

@@ -3,13 +3,16 @@
 mod aws;
 pub(crate) mod cri;
 pub(crate) mod disks;
+pub(crate) mod download;
 pub(crate) mod ecr;
 pub(crate) mod fetch;
 mod host;
 mod identity;
+pub(crate) mod image_space;
 pub(crate) mod kubelet;
 pub(crate) mod kubernetes;
 mod metadata;
+pub(crate) mod packages;
 mod route;
 pub(crate) mod secrets;
 mod sigv4;

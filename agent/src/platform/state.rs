@@ -1,7 +1,9 @@
 //! The records of what has been done on this image, instance or boot, which one step writes and another reads.
 
+use std::collections::BTreeMap;
+
 use nodeprep_manifest::{Digest, Kubelet, Phase, Script, When, layout::paths};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::host::Host;
@@ -53,11 +55,13 @@ impl ScriptRecord {
         if !script.secret_env.is_empty() {
             content.push(json!(script.secret_env));
         }
-        let key = format!(
-            "{}-{}",
-            script.name,
-            Digest::of(json!(content).to_string()).hex()
-        );
+        // A live script has one mark, which holds what it last ran with. So an earlier text that returns runs again.
+        let key = if script.live {
+            format!("{}+live", script.name)
+        } else {
+            let digest = Digest::of(json!(content).to_string());
+            format!("{}-{}", script.name, digest.hex())
+        };
         Ok(Self {
             done: format!("{dir}/{}/{key}", paths::names::SCRIPTS_DONE),
             scope,
@@ -91,4 +95,26 @@ pub fn kept_kubelet_files(host: &Host) -> Result<String> {
         host.instance_state()?,
         paths::names::KUBELET_FILES
     ))
+}
+
+/// A record in JSON, or an empty one if there is none yet. One that is damaged only forgets what the agent could undo.
+pub fn read_ledger<T: DeserializeOwned + Default>(host: &Host, path: &str) -> Result<T> {
+    let Some(json) = host.root.read(path)? else {
+        return Ok(T::default());
+    };
+    Ok(serde_json::from_slice(&json).unwrap_or_else(|error| {
+        tracing::warn!("{path} is damaged, and is started anew: {error}");
+        T::default()
+    }))
+}
+
+/// The package that each package file turned out to hold, by the file's name in the manifest.
+pub type InstalledFiles = BTreeMap<String, InstalledFile>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstalledFile {
+    /// The file's hash, once its installation has ended well.
+    pub sha256: Option<Digest>,
+    pub name: String,
+    pub version: String,
 }

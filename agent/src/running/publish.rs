@@ -8,7 +8,7 @@ use serde_json::json;
 use time::OffsetDateTime;
 
 use super::{
-    proxy_password,
+    exposure, proxy_password,
     survey::{Survey, drifted},
 };
 use crate::{
@@ -21,6 +21,7 @@ use crate::{
         Host,
         kubernetes::{Api, Condition, EventType, Node, timestamp},
     },
+    sys::modules,
 };
 
 /// The condition's message names this many steps at most, with this much of each one's detail.
@@ -28,14 +29,23 @@ const MESSAGE_STEPS: usize = 20;
 const DETAIL_CHARS: usize = 200;
 
 /// Without `accepted`, the manifest could not be verified.
-pub fn record(host: &Host, accepted: Option<&Accepted>, survey: &Survey) -> Result<Record> {
+pub fn whole_record(host: &Host, accepted: Option<&Accepted>, survey: &Survey) -> Result<Record> {
+    let mut record = quick_record(host, accepted)?;
+    for (name, finding) in survey {
+        record.steps.insert(name.clone(), finding.state);
+    }
+    if let Some(accepted) = accepted {
+        record.packages = exposure::package_versions(host, accepted.verified.manifest());
+    }
+    Ok(record)
+}
+
+/// The part that needs no script's check and no package database.
+pub fn quick_record(host: &Host, accepted: Option<&Accepted>) -> Result<Record> {
     let mut record = Record {
         agent: crate::VERSION.into(),
         checked: OffsetDateTime::now_utc().unix_timestamp(),
-        steps: survey
-            .iter()
-            .map(|(name, finding)| (name.clone(), finding.state))
-            .collect(),
+        kernel: modules::kernel_release(&host.root),
         ..Record::default()
     };
     let Some(Accepted { verified, live, .. }) = accepted else {
@@ -45,6 +55,7 @@ pub fn record(host: &Host, accepted: Option<&Accepted>, survey: &Survey) -> Resu
     record.signer = Some(verified.signer().id());
     record.every_seconds = verified.manifest().watch.every_seconds;
     record.has_old_proxy_password = proxy_password::is_old(host, verified.manifest());
+    record.exposed = exposure::exposed_modules(host, verified.manifest());
     if let Some(live) = live {
         let current = &live.update.update;
         record.update = Some(current.serial);

@@ -10,7 +10,7 @@ use nodeprep_manifest::{
 use crate::{
     Failure,
     boot::Accepted,
-    engine::{Graph, Proof, Spec, StepOutcome, check_step},
+    engine::{Declaration, Graph, Importance, Proof, Spec, StepOutcome, check_step},
     platform::Host,
     steps,
 };
@@ -19,6 +19,7 @@ use crate::{
 pub struct Finding {
     pub state: State,
     pub can_repair: bool,
+    pub importance: Importance,
     pub report: StepReport,
 }
 
@@ -48,6 +49,7 @@ pub fn survey(host: &Host, accepted: &Accepted) -> Survey {
         let finding = Finding {
             state,
             can_repair: task.declaration.can_repair(),
+            importance: task.declaration.importance,
             report: outcome.report,
         };
         found.insert(task.name().into(), finding);
@@ -63,25 +65,42 @@ pub fn drifted(survey: &Survey) -> impl Iterator<Item = &Finding> {
 
 /// Takes the steps that may run under pods to the manifest. Gives the names of those that acted.
 pub fn repair(host: &Host, accepted: &Accepted) -> Result<Vec<String>, Failure> {
+    run_steps(host, accepted, &Declaration::can_repair)
+}
+
+/// Unloads the blocked modules that are no longer in use.
+pub fn repair_modules(host: &Host, accepted: &Accepted) -> Result<(), Failure> {
+    run_steps(host, accepted, &|step| step.name == steps::MODULES_STEP).map(drop)
+}
+
+fn run_steps(
+    host: &Host,
+    accepted: &Accepted,
+    is_chosen: &dyn Fn(&Declaration) -> bool,
+) -> Result<Vec<String>, Failure> {
     let spec = Spec {
         is_serving: true,
         ..accepted.spec()
     };
-    let tasks = steps::before_the_gate(spec).into_iter();
-    let tasks = tasks.map(|task| {
-        if task.declaration.can_repair() {
-            task
-        } else {
-            task.idle()
+    let mut changed = Vec::new();
+    for all in [steps::before_the_gate(spec), steps::after_the_join(spec)] {
+        let mut tasks = Vec::new();
+        for task in all {
+            if is_chosen(&task.declaration) {
+                tasks.push(task);
+            } else {
+                tasks.push(task.idle());
+            }
         }
-    });
-    let outcomes = Graph::new(tasks.collect()).run(host, spec.route);
-    if let Some(StepOutcome { report, .. }) = outcomes.iter().find(|outcome| outcome.blocks()) {
-        return Err(Failure::of_step(report));
+        let outcomes = Graph::new(tasks).run(host, spec.route);
+        if let Some(StepOutcome { report, .. }) = outcomes.iter().find(|it| it.blocks()) {
+            return Err(Failure::of_step(report));
+        }
+        for StepOutcome { report, .. } in outcomes {
+            if report.status == Status::Changed {
+                changed.push(report.name);
+            }
+        }
     }
-    Ok(outcomes
-        .into_iter()
-        .filter(|it| it.report.status == Status::Changed)
-        .map(|it| it.report.name)
-        .collect())
+    Ok(changed)
 }

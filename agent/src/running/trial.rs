@@ -11,6 +11,7 @@ use crate::{
         Accepted, timers,
         updates::{UpdateState, UpdateStore},
     },
+    engine::Importance,
     platform::{Host, kubernetes::Api, secrets},
     sys::{pending::Pending, systemd},
 };
@@ -39,11 +40,9 @@ pub fn run(host: &Host, current: &Accepted, next: Checked) -> Result<(Accepted, 
     let after = survey(host, &updated);
     check_no_new_drift(&before, &after)?;
     check_still_serves(host, &updated)?;
+    // The check may have another interval, and a new mirror may need its tokens renewed.
+    timers::start(host, updated.spec(), false)?;
     store.commit()?;
-    // A new mirror may need its tokens renewed.
-    if let Err(failure) = timers::start(host, updated.spec(), false) {
-        tracing::error!("{failure}");
-    }
     Ok((updated, after))
 }
 
@@ -52,6 +51,12 @@ pub fn recover(host: &Host, current: &Accepted) -> Result<()> {
     let Some(live) = &current.live else {
         return Ok(());
     };
+    if Pending::WayBack.is_noted(&host.root) {
+        if let Err(failure) = repair(host, current) {
+            tracing::warn!("{failure}");
+        }
+        host.root.remove(&Pending::WayBack.path())?;
+    }
     let store = UpdateStore::open(host, live.base.digest())?;
     let trial = match store.state(&live.update.update)? {
         UpdateState::OnTrial(trial) => trial,
@@ -64,7 +69,9 @@ pub fn recover(host: &Host, current: &Accepted) -> Result<()> {
     if let Err(failure) = change_manifest(host, &trial.manifest.unverified_manifest()?, current) {
         tracing::warn!("{failure}");
     }
-    store.abandon()
+    store.abandon()?;
+    // This comes last, since it may stop the very check that has found the trial.
+    timers::start(host, current.spec(), false)
 }
 
 /// Takes the node from one manifest to another.
@@ -79,17 +86,27 @@ fn change_manifest(host: &Host, from: &Manifest, to: &Accepted) -> Result<()> {
                 .touch(&Pending::ServiceRestart(unit.clone()).path())?;
         }
     }
+    // A pull in the background goes by the earlier list, and would pin what is dropped.
+    if from.images != to.verified.manifest().images
+        && systemd::unit(host, units::IMAGES.name)?.running()
+    {
+        host.succeed(&systemd::systemctl(["stop", units::IMAGES.name]), None)?;
+    }
     repair(host, to)?;
     Ok(())
 }
 
-/// What had drifted before, and no update can put back, is not this update's doing.
+/// What had drifted before, and no update has to put back, is not this update's doing.
+///
+/// Nor does a blocked module that is in use fail it. The block is still worth having, and the record names the module.
 fn check_no_new_drift(before: &Survey, after: &Survey) -> Result<()> {
     for finding in drifted(after) {
         let had_drifted = before
             .get(&finding.report.name)
             .is_some_and(|earlier| earlier.state == State::Drifted);
-        if finding.can_repair || !had_drifted {
+        let must_hold = finding.can_repair && finding.importance == Importance::Required;
+        let is_exposed = finding.report.code == Some(Code::StillExposed);
+        if (must_hold || !had_drifted) && !is_exposed {
             return Err(Failure::of_step(&finding.report));
         }
     }

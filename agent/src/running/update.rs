@@ -10,8 +10,9 @@ use nodeprep_manifest::{
 use time::{Date, OffsetDateTime};
 
 use super::{
-    publish::{publish, record},
-    survey::{Survey, survey},
+    exposure,
+    publish::{publish, quick_record, whole_record},
+    survey::{Survey, repair_modules, survey},
     trial,
 };
 use crate::{
@@ -63,6 +64,11 @@ pub fn poll(host: &Host, today: Date) -> Result<()> {
     };
     let store = UpdateStore::open(host, live.base.digest())?;
     trial::recover(host, &accepted)?;
+    if exposure::has_freed_module(host)?
+        && let Err(failure) = repair_modules(host, &accepted)
+    {
+        tracing::warn!("{failure}");
+    }
     let node = Api::connect(host, &accepted.route)?.node()?;
 
     if let Some(serial) = unanswered_request(&node, &store, live)? {
@@ -156,16 +162,18 @@ fn answer(
         .annotation(ANNOTATION)
         .and_then(|json| serde_json::from_str(json).ok())
         .unwrap_or_default();
-    // A survey runs the scripts' checks, so none is made just for this comparison.
-    let actual = record(host, Some(accepted), &Survey::new())?;
+    let actual = quick_record(host, Some(accepted))?;
     let has_answered = on_node.update == actual.update && on_node.refused == actual.refused;
-    if has_answered && on_node.has_old_proxy_password == actual.has_old_proxy_password {
+    if has_answered
+        && on_node.has_old_proxy_password == actual.has_old_proxy_password
+        && on_node.exposed == actual.exposed
+    {
         return Ok(());
     }
 
     let survey = fresh_survey.unwrap_or_else(|| survey(host, accepted));
     let api = Api::connect(host, &accepted.route)?;
-    publish(&api, &record(host, Some(accepted), &survey)?, &survey)?;
+    publish(&api, &whole_record(host, Some(accepted), &survey)?, &survey)?;
     if has_answered {
         return Ok(());
     }

@@ -8,13 +8,14 @@ use nodeprep_manifest::{
 use time::Date;
 
 use super::{
-    publish::{message, publish, record},
+    publish::{message, publish, whole_record},
     survey::{Finding, Survey, drifted, repair, survey},
     trial,
 };
 use crate::{
     Failure, Result,
     boot::{Accepted, Request, accept, gate, settings},
+    engine::Importance,
     platform::{
         Host, Route,
         kubernetes::{Api, EventType},
@@ -47,7 +48,7 @@ pub fn watch(host: &Host, today: Date) -> Result<(Record, String)> {
         }
         Err(failure) => unverified(failure.clone()),
     };
-    let record = record(host, accepted.as_ref().ok(), &found)?;
+    let record = whole_record(host, accepted.as_ref().ok(), &found)?;
     for Finding { report, .. } in drifted(&found) {
         tracing::warn!(
             step = report.name,
@@ -87,6 +88,7 @@ fn unverified(failure: Failure) -> Survey {
     let finding = Finding {
         state: State::Drifted,
         can_repair: false,
+        importance: Importance::Required,
         report: failure.report("verify"),
     };
     Survey::from([("verify".into(), finding)])

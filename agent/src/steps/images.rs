@@ -1,8 +1,9 @@
-//! Pulls container images during the boot. The gate waits only for those that are required.
+//! Pulls and pins container images. The gate, or an update, waits only for those that are required.
 
-use std::{thread, time::Duration};
+use std::{panic, thread, time::Duration};
 
 use nodeprep_manifest::{
+    LiveSection,
     layout::units,
     sections::{disks::CONTAINERD_DIR, images},
     text::count,
@@ -12,12 +13,13 @@ use crate::{
     Result,
     engine::{
         Action, Context, Declaration, Effect, Importance, Order, Plan, Proof, Resource, Spec, Step,
-        Task,
+        Task, UnderPods,
         actions::{Mark, Run, display},
     },
     platform::{
         Host, Route,
-        cri::{self, Pin},
+        cri::{self, Pin, Puller},
+        image_space::Floor,
         stages::Stage,
     },
     sys::{Access, containerd_program, systemd},
@@ -29,15 +31,74 @@ const OTHERS_LIMIT: Duration = Duration::from_secs(3600);
 /// More would only share the same network and disk, and finish the first image later.
 const AT_ONCE: usize = 3;
 
-/// One step for the images that are required, and one for the others.
-pub fn tasks<'a>(spec: Spec<'a>, section: images::Images<'a>) -> [Task<'a>; 2] {
-    [true, false].map(|are_required| {
+/// One step for the images that are dropped, one for those that are required, and one for the others.
+pub fn tasks<'a>(spec: Spec<'a>, section: images::Images<'a>) -> [Task<'a>; 3] {
+    let pulling = |are_required| {
         Task::new(Images {
             spec,
             section,
             are_required,
         })
-    })
+    };
+    [Task::new(Dropped(spec)), pulling(true), pulling(false)]
+}
+
+fn under_pods(spec: Spec) -> UnderPods {
+    if spec.manifest.is_live(LiveSection::Images) {
+        UnderPods::Repair
+    } else {
+        UnderPods::CheckOnly
+    }
+}
+
+/// Unpins the images that an update has dropped.
+struct Dropped<'a>(Spec<'a>);
+
+impl Step for Dropped<'_> {
+    /// The names of their pins.
+    type Facts = Vec<String>;
+
+    fn declare(&self) -> Declaration {
+        Declaration {
+            needs: &[Resource::Daemons],
+            order: Order::Background,
+            under_pods: under_pods(self.0),
+            ..Declaration::named("dropped-images")
+        }
+    }
+
+    fn observe(&self, host: &Host) -> Result<Vec<String>> {
+        let Spec {
+            manifest,
+            is_serving,
+            ..
+        } = self.0;
+        if !is_serving
+            || !manifest.is_live(LiveSection::Images)
+            || !systemd::unit(host, units::CONTAINERD)?.active()
+        {
+            return Ok(Vec::new());
+        }
+        cri::other_pins(host, &manifest.images.keys().collect::<Vec<_>>())
+    }
+
+    fn decide(&self, pins: Vec<String>) -> Result<Plan> {
+        let mut plan = Plan::default();
+        for pin in pins {
+            plan.push(Unpin(pin));
+        }
+        Ok(plan)
+    }
+}
+
+struct Unpin(String);
+
+display!(Unpin, |Self(pin)| "remove the pin {pin}");
+
+impl Action for Unpin {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        cri::unpin(context.host, &self.0)
+    }
 }
 
 struct Images<'a> {
@@ -52,6 +113,7 @@ struct Facts {
     loosely_pinned: Vec<String>,
     /// Where kubelet pulls.
     socket: String,
+    floor: Option<Floor>,
     is_containerd_active: bool,
     /// Whether the unit for the others is at work, and its text.
     is_pulling: bool,
@@ -93,6 +155,7 @@ impl Step for Images<'_> {
             order: Order::Background,
             importance,
             proof,
+            under_pods: under_pods(self.spec),
             ..Declaration::named(name)
         }
     }
@@ -121,7 +184,12 @@ impl Step for Images<'_> {
                 Pin::Absent => missing.push(name.clone()),
             }
         }
+        let mut floor = None;
+        if self.are_required && self.spec.is_serving && !missing.is_empty() {
+            floor = Some(Floor::of(host, self.spec.manifest)?);
+        }
         Ok(Some(Facts {
+            floor,
             missing,
             loosely_pinned,
             socket: cri::image_socket(host, self.spec.manifest)?,
@@ -149,6 +217,7 @@ impl Step for Images<'_> {
             plan.push(Repin(Pull {
                 names: facts.loosely_pinned,
                 socket: facts.socket.clone(),
+                floor: None,
             }));
         }
         if facts.missing.is_empty() || facts.is_pulling {
@@ -161,6 +230,7 @@ impl Step for Images<'_> {
             plan.push(Pull {
                 names: facts.missing,
                 socket: facts.socket,
+                floor: facts.floor,
             });
         } else {
             plan.push(Mark::Note(
@@ -176,6 +246,7 @@ impl Step for Images<'_> {
 struct Pull {
     names: Vec<String>,
     socket: String,
+    floor: Option<Floor>,
 }
 
 display!(Pull, |it| "pull {}", it.names.join(", "));
@@ -207,9 +278,14 @@ impl Action for Repin {
 
 /// One that fails does not stop the others.
 fn pull_all(host: &Host, route: &Route, wanted: &Pull, limit: Duration) -> Result<()> {
-    let Pull { names, socket } = wanted;
-    let deadline = host.now() + limit;
-    let pull = |name: &String| cri::pull_and_pin(host, route, socket, name, deadline);
+    let names = &wanted.names;
+    let puller = Puller {
+        route,
+        socket: &wanted.socket,
+        deadline: host.now() + limit,
+        floor: wanted.floor.as_ref(),
+    };
+    let pull = |name: &String| cri::pull_and_pin(host, &puller, name);
     thread::scope(|scope| {
         let mut threads = Vec::new();
         for first in 0..AT_ONCE.min(names.len()) {
@@ -218,7 +294,11 @@ fn pull_all(host: &Host, route: &Route, wanted: &Pull, limit: Duration) -> Resul
         }
         threads
             .into_iter()
-            .flat_map(|thread| thread.join().expect("a pull does not panic"))
+            .flat_map(|thread| {
+                thread
+                    .join()
+                    .unwrap_or_else(|cause| panic::resume_unwind(cause))
+            })
             .collect()
     })
 }
@@ -226,7 +306,12 @@ fn pull_all(host: &Host, route: &Route, wanted: &Pull, limit: Duration) -> Resul
 /// The work of the unit that [`Images`] starts.
 pub fn pull_others(host: &Host, spec: Spec) -> Result<()> {
     let section = spec.manifest.sections().images;
+    let mut floor = None;
+    if spec.is_serving {
+        floor = Some(Floor::of(host, spec.manifest)?);
+    }
     let others = Pull {
+        floor,
         names: names(section, false).into_iter().cloned().collect(),
         socket: cri::image_socket(host, spec.manifest)?,
     };

@@ -24,6 +24,7 @@ mod services;
 mod sysctl;
 
 pub use images::pull_others;
+pub use modules::STEP as MODULES_STEP;
 use nodeprep_manifest::{Phase, Sections};
 
 use crate::engine::{Spec, Task};
@@ -41,6 +42,7 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
         containerd,
         files,
         packages,
+        package_files,
         modules,
         sysctl,
         kernel_args,
@@ -80,11 +82,8 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
         Task::new(restart::Restart(spec)),
     ]);
     tasks.extend(images::tasks(spec, images));
+    tasks.extend(packages::tasks(spec, packages, package_files));
     tasks.extend([
-        Task::new(packages::Packages {
-            spec,
-            section: packages,
-        }),
         Task::new(files::Files::again(spec, files)),
         Task::new(kernel_args::KernelArgs {
             spec,
@@ -144,7 +143,7 @@ pub fn after_renewal() -> Vec<Task<'static>> {
 
 #[cfg(test)]
 mod tests {
-    use nodeprep_manifest::{Digest, Manifest, kubelet::Registration, proof};
+    use nodeprep_manifest::{Digest, LiveSection, Manifest, kubelet::Registration, proof};
     use serde_json::json;
 
     use super::*;
@@ -166,7 +165,10 @@ mod tests {
             "kernel_args": ["audit=1"],
             "hugepages": { "2Mi": 64 },
             "images": { "registry.corp/app:1": { "required": true } },
-            "scripts": [{ "name": "setup", "run": "true", "when": "once", "timeout_seconds": 5 }],
+            "scripts": [{ "name": "setup", "run": "true", "when": "once", "timeout_seconds": 5 },
+                { "name": "fix", "run": "true", "check": "true", "when": "once", "timeout_seconds": 5, "live": true }],
+            "package_files": { "sensor": {} },
+            "live_sections": LiveSection::ALL,
             "services": ["aide"],
             "kubelet": { "flags": ["--v=2"] },
         });
@@ -205,7 +207,7 @@ mod tests {
     fn the_step_of_a_live_section_may_run_under_pods() {
         let manifest = sample();
         let live = &proof::steps(&manifest) - &proof::steps(&manifest.base());
-        assert!(live.contains("files"));
+        assert!(live.contains("files") && live.contains("images") && live.contains("script:fix"));
         for step in declarations(&manifest) {
             if live.contains(&step.name) {
                 assert!(

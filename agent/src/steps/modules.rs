@@ -1,18 +1,30 @@
 //! Loads kernel modules, or keeps them from loading.
 
+use std::collections::BTreeMap;
+
 use nodeprep_manifest::{
     Module,
     layout::HEADER,
+    report::Code,
     section::Section,
     sections::modules::{self, LOADED_AT_BOOT, SETTINGS},
 };
 
 use crate::{
-    Result,
-    engine::{Bake, Declaration, Plan, Resource, Spec, Step, UnderPods, actions::Run},
+    Failure, Result,
+    engine::{
+        Action, Bake, Context, Declaration, Plan, Resource, Spec, Step, Subject, UnderPods,
+        actions::{Mark, Run, display},
+    },
     platform::Host,
-    sys::{Command, FileState, Root, kernel},
+    sys::{
+        Access, Command, FileState, kernel,
+        modules::{Presence, presence},
+        pending::Pending,
+    },
 };
+
+pub const STEP: &str = "modules";
 
 pub struct Modules<'a> {
     pub spec: Spec<'a>,
@@ -22,8 +34,20 @@ pub struct Modules<'a> {
 pub struct Facts {
     settings: FileState,
     loaded_at_boot: FileState,
-    /// For each module that is loaded or built in, what it shows of the options that it is given.
-    shown: Vec<Option<Vec<Option<String>>>>,
+    /// For each of the manifest's.
+    found: Vec<Found>,
+    /// Those that the agent has loaded under pods.
+    loaded_by_us: BTreeMap<String, Presence>,
+    /// Those that it has unloaded under pods.
+    unloaded_by_us: Vec<String>,
+    /// Those that were in use when they were to be unloaded.
+    owed: Vec<String>,
+}
+
+struct Found {
+    presence: Presence,
+    /// What it shows of each option that it is given.
+    options: Vec<Option<String>>,
 }
 
 impl Step for Modules<'_> {
@@ -35,7 +59,7 @@ impl Step for Modules<'_> {
             provides: &[Resource::Modules],
             bake: Bake::Run,
             under_pods: UnderPods::Repair,
-            ..Declaration::named("modules")
+            ..Declaration::named(STEP)
         }
         .owning(self.section.claims(self.spec.image()), &[])
     }
@@ -45,21 +69,84 @@ impl Step for Modules<'_> {
         let look = |(name, module): (&String, &Module)| {
             let read =
                 |key| root.peek(&format!("/sys/module/{name}/parameters/{key}").replace('-', "_"));
-            is_present(root, name).then(|| module.options.keys().map(read).collect())
+            Found {
+                // In a chroot, the kernel is not the node's.
+                presence: if host.is_booted() {
+                    presence(root, name)
+                } else {
+                    Presence::Absent
+                },
+                options: module.options.keys().map(read).collect(),
+            }
         };
+        let mut loaded_by_us = BTreeMap::new();
+        for name in Pending::units(root, Pending::ModuleLoaded)? {
+            loaded_by_us.insert(name.clone(), presence(root, &name));
+        }
         Ok(Facts {
             settings: root.observe(SETTINGS)?,
             loaded_at_boot: root.observe(LOADED_AT_BOOT)?,
-            shown: self.section.0.iter().map(look).collect(),
+            found: self.section.0.iter().map(look).collect(),
+            loaded_by_us,
+            unloaded_by_us: Pending::units(root, Pending::ModuleUnloaded)?,
+            owed: Pending::units(root, Pending::ModuleInUse)?,
         })
     }
 
     fn decide(&self, facts: Facts) -> Result<Plan> {
-        let modules = self.section.0;
+        let mut plan = self.configure(&facts);
+        if self.spec.is_baking {
+            return Ok(plan);
+        }
+        self.undo_dropped(&mut plan, &facts);
+        let mut in_use = BTreeMap::new();
+        for ((name, module), found) in self.section.0.iter().zip(&facts.found) {
+            match (module.blocked, &found.presence) {
+                (true, Presence::Absent) => {}
+                (true, Presence::BuiltIn) => return Err(built_in(name)),
+                (true, Presence::InUse(users)) => drop(in_use.insert(name, users)),
+                (true, Presence::Idle) => {
+                    self.note(&mut plan, Pending::ModuleUnloaded(name.clone()));
+                    plan.push(Unload::new(name));
+                    // That may free another, or this one may have found a user.
+                    plan.partial = true;
+                }
+                (false, Presence::Absent) => {
+                    self.note(&mut plan, Pending::ModuleLoaded(name.clone()));
+                    plan.push(load(name));
+                }
+                (false, _) if has_options(module, &found.options) => {}
+                (false, _) => {
+                    plan.push(Run::booted(Command::new(["modprobe", "--remove", name])));
+                    plan.push(load(name));
+                }
+            }
+        }
+        for name in facts.owed.iter().filter(|it| !in_use.contains_key(it)) {
+            plan.push(Mark::Clear(Pending::ModuleInUse(name.clone()).path()));
+        }
+        for name in in_use.keys().filter(|it| !facts.owed.contains(it)) {
+            self.note(&mut plan, Pending::ModuleInUse((*name).clone()));
+        }
+        if let Some((name, users)) = in_use.first_key_value() {
+            let failure = still_in_use(name, users);
+            if self.spec.is_serving {
+                plan.unmet = Some(failure);
+            } else if !plan.partial {
+                return Err(failure);
+            }
+        }
+        Ok(plan)
+    }
+}
+
+impl Modules<'_> {
+    /// The plan for the two files that hold on every boot.
+    fn configure(&self, facts: &Facts) -> Plan {
         let mut about = Vec::new();
         let mut loaded = String::new();
         let mut settings = String::new();
-        for (name, module) in modules {
+        for (name, module) in self.section.0 {
             if module.blocked {
                 about.push(format!("block {name}"));
                 // `blacklist` alone stops only loading by alias. Source: modprobe.d(5).
@@ -80,37 +167,97 @@ impl Step for Modules<'_> {
                 plan.file(file, Some(&format!("{HEADER}{text}")));
             }
         }
-        if self.spec.is_baking {
-            return Ok(plan);
+        plan
+    }
+
+    /// What a boot has loaded is never undone: pods may rely on a module that counts no user, such as `br_netfilter`.
+    fn note(&self, plan: &mut Plan, pending: Pending) {
+        if self.spec.is_serving {
+            plan.push(Mark::Set(pending.path()));
         }
-        for ((name, module), shown) in modules.iter().zip(facts.shown) {
-            let is_wrong = shown
-                .as_ref()
-                .is_some_and(|shown| module.blocked || !has_options(module, shown));
-            if is_wrong {
-                plan.push(Run::booted(Command::new(["modprobe", "--remove", name])));
+    }
+
+    /// Undoes what an update did for an entry that has gone.
+    fn undo_dropped(&self, plan: &mut Plan, facts: &Facts) {
+        let is_dropped = |name: &String| !self.section.0.contains_key(name);
+        for (name, presence) in &facts.loaded_by_us {
+            if !is_dropped(name) {
+                continue;
             }
-            if !module.blocked && (is_wrong || shown.is_none()) {
-                plan.push(Run::booted(Command::new(["modprobe", name])));
+            // One that was both unloaded and loaded is as it was at first.
+            if *presence == Presence::Idle && !facts.unloaded_by_us.contains(name) {
+                plan.push(Unload::new(name));
+            }
+            plan.push(Mark::Clear(Pending::ModuleLoaded(name.clone()).path()));
+        }
+        for name in facts.unloaded_by_us.iter().filter(|it| is_dropped(it)) {
+            // The mark goes first, so that a module which does not load stops only this attempt.
+            plan.push(Mark::Clear(Pending::ModuleUnloaded(name.clone()).path()));
+            if !facts.loaded_by_us.contains_key(name) {
+                plan.push(load(name));
             }
         }
-        Ok(plan)
     }
 }
 
-/// Whether the module is loaded, or built into the kernel.
-fn is_present(root: &Root, name: &str) -> bool {
-    let name = name.replace('-', "_");
-    let is_built_in = || {
-        let release = root.peek("/proc/sys/kernel/osrelease")?;
-        let list = root.peek(&format!("/lib/modules/{}/modules.builtin", release.trim()))?;
-        Some(
-            list.replace('-', "_")
-                .lines()
-                .any(|line| line.ends_with(&format!("/{name}.ko"))),
-        )
+fn load(name: &str) -> Run {
+    Run::booted(Command::new(["modprobe", name]))
+}
+
+fn built_in(name: &str) -> Failure {
+    Failure::new(
+        Code::StillExposed,
+        format!(
+            "{name} is built into this kernel, so it cannot be blocked, and the node is still exposed; use another image, or `kernel_args` with `initcall_blacklist=`"
+        ),
+    )
+}
+
+fn still_in_use(name: &str, users: &[String]) -> Failure {
+    let (by_whom, remedy) = match users {
+        [] => (String::new(), "end what uses it, or replace the node"),
+        _ => (format!(" by {}", users.join(", ")), "block those too"),
     };
-    root.exists(&format!("/sys/module/{name}")) || is_built_in() == Some(true)
+    Failure::new(
+        Code::StillExposed,
+        format!("{name} is in use{by_whom}, so the node is still exposed; {remedy}"),
+    )
+}
+
+/// It is no failure if the module has found a user meanwhile. The next look says so.
+struct Unload {
+    name: String,
+    command: Command,
+}
+
+impl Unload {
+    fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            command: Command::new(["modprobe", "--remove", name]),
+        }
+    }
+}
+
+display!(Unload, |it| "run {}", it.command);
+
+impl Action for Unload {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        let host = context.host;
+        let result = host.succeed(&self.command, Some(context.step));
+        match presence(&host.root, &self.name) {
+            Presence::InUse(_) | Presence::Absent => Ok(()),
+            Presence::Idle | Presence::BuiltIn => result.map(drop),
+        }
+    }
+
+    fn access(&self) -> Access {
+        Access::Booted
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        Subject::Run(&self.command)
+    }
 }
 
 /// A parameter that the module does not show is taken on trust.

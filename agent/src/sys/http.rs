@@ -5,6 +5,8 @@ use std::time::Duration;
 use nodeprep_manifest::Proxy;
 use reqwest::Method;
 
+use super::fetch_error::FetchError;
+
 /// A request. Its headers may hold a signature, so it is never logged.
 pub struct Request<'a> {
     /// Its method.
@@ -23,6 +25,8 @@ pub struct Request<'a> {
     pub timeout: Duration,
     /// The most bytes that the answer may have.
     pub limit: u64,
+    /// Is asked before and while it runs. An answer breaks it off.
+    pub objection: Option<&'a dyn Fn() -> Option<FetchError>>,
 }
 
 /// How a request leaves the node.
@@ -62,6 +66,7 @@ impl<'a> Request<'a> {
             redirects: 0,
             timeout,
             limit,
+            objection: None,
         }
     }
 }

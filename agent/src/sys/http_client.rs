@@ -19,6 +19,21 @@ use super::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a server may send nothing.
 const SILENCE: Duration = Duration::from_secs(30);
+/// How often a request's [`Request::objection`] is asked.
+const OBJECTION_INTERVAL: Duration = Duration::from_millis(25);
+
+/// Ends only once there is a reason to break the request off.
+pub async fn until_objection(request: &Request<'_>) -> FetchError {
+    let Some(objection) = request.objection else {
+        return std::future::pending().await;
+    };
+    loop {
+        if let Some(error) = objection() {
+            return error;
+        }
+        tokio::time::sleep(OBJECTION_INTERVAL).await;
+    }
+}
 
 /// Reads the system's roots afresh, since a step may just have changed them.
 pub fn prepare(request: &Request) -> Result<RequestBuilder, FetchError> {

@@ -6,6 +6,8 @@ use super::redact::Filter;
 
 /// How much is kept, tail first.
 const KEPT_BYTES: usize = 8 << 10;
+/// The same for output that is parsed. The longest is the list of a package's files.
+const PARSED_BYTES: usize = 16 << 20;
 /// How much is logged. journald would drop a flood anyway, and our own messages with it.
 const LOGGED_BYTES: usize = 1 << 20;
 const LOGGED_LINES: usize = 5000;
@@ -39,10 +41,12 @@ impl<'a> Output<'a> {
             .filter
             .as_mut()
             .map_or_else(|| chunk.to_vec(), |filter| filter.pass(chunk));
-        self.kept
-            .extend(&clean[clean.len().saturating_sub(KEPT_BYTES)..]);
-        self.kept
-            .drain(..self.kept.len().saturating_sub(KEPT_BYTES));
+        let most = match self.filter {
+            Some(_) => KEPT_BYTES,
+            None => PARSED_BYTES,
+        };
+        self.kept.extend(&clean[clean.len().saturating_sub(most)..]);
+        self.kept.drain(..self.kept.len().saturating_sub(most));
         for byte in clean {
             if self.log_as.is_none() {
                 break;

@@ -1,4 +1,4 @@
-//! Reloads and restarts that are still to be done.
+//! Reloads and restarts that are still to be done, and what an update has done to the kernel's modules.
 //!
 //! A step notes one before the change that calls for it, under `/run`. So a run that is cut off leaves it to the next.
 
@@ -7,7 +7,7 @@ use nodeprep_manifest::layout::paths;
 use super::root::Root;
 use crate::Result;
 
-/// Something that systemd must be told.
+/// Something that a later step or run must act on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Pending {
     /// Unit files changed.
@@ -20,6 +20,14 @@ pub enum Pending {
     ServiceRestart(String),
     /// kubelet has yet to see the node's new capacity.
     KubeletRestart,
+    /// A reboot cut an update off. The boot has undone all that it can without containerd.
+    WayBack,
+    /// An update loaded this module. It is unloaded when its entry goes.
+    ModuleLoaded(String),
+    /// An update unloaded this module. It is loaded when its entry goes.
+    ModuleUnloaded(String),
+    /// An update could not unload this module. That is done once it is free.
+    ModuleInUse(String),
 }
 
 impl Pending {
@@ -30,6 +38,10 @@ impl Pending {
             Self::DaemonRestart(unit) => format!("{}/daemon/{unit}", paths::PENDING),
             Self::DaemonStart(unit) => format!("{}/start/{unit}", paths::PENDING),
             Self::ServiceRestart(unit) => format!("{}/restart/{unit}", paths::PENDING),
+            Self::WayBack => format!("{}/way-back", paths::PENDING),
+            Self::ModuleLoaded(name) => format!("{}/loaded/{name}", paths::PENDING),
+            Self::ModuleUnloaded(name) => format!("{}/unloaded/{name}", paths::PENDING),
+            Self::ModuleInUse(name) => format!("{}/in-use/{name}", paths::PENDING),
             Self::KubeletRestart => format!("{}/kubelet", paths::PENDING),
         }
     }
@@ -46,7 +58,7 @@ impl Pending {
         root.exists(&self.path())
     }
 
-    /// The units for which one of this `kind` is noted.
+    /// The units or modules for which one of this `kind` is noted.
     pub fn units(root: &Root, kind: fn(String) -> Self) -> Result<Vec<String>> {
         root.list(&kind(String::new()).path())
     }

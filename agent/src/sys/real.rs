@@ -22,7 +22,7 @@ use super::{
     fetch_error::FetchError,
     http::Request,
     http_client, nvme, process, process_tree,
-    system::{Access, Lines, System},
+    system::{Access, Lines, Space, System},
 };
 use crate::{Failure, Result};
 
@@ -133,16 +133,20 @@ impl System for Real {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    fn free_space(&self, path: &Path) -> io::Result<u64> {
+    fn space(&self, path: &Path) -> io::Result<Space> {
         let found = nix::sys::statvfs::statvfs(path)?;
+        let bytes = |blocks| {
+            u64::try_from(u128::from(blocks) * u128::from(found.fragment_size()))
+                .unwrap_or(u64::MAX)
+        };
+        let total = bytes(found.blocks());
         // A file system with no size, such as an unlimited tmpfs, reports none free either.
-        if found.blocks() == 0 {
-            return Ok(u64::MAX);
-        }
-        Ok(
-            u64::try_from(u128::from(found.blocks_available()) * u128::from(found.fragment_size()))
-                .unwrap_or(u64::MAX),
-        )
+        let free = if total == 0 {
+            u64::MAX
+        } else {
+            bytes(found.blocks_available())
+        };
+        Ok(Space { free, total })
     }
 
     fn read_exclusively(&self, device: &str) -> io::Result<()> {
@@ -159,8 +163,13 @@ impl System for Real {
 
     fn http(&self, request: &Request, sink: &mut dyn Write) -> Result<(), FetchError> {
         let prepared = http_client::prepare(request)?;
-        self.runtime
-            .block_on(http_client::send(prepared, request.limit, sink))
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                objection = http_client::until_objection(request) => Err(objection),
+                result = http_client::send(prepared, request.limit, sink) => result,
+            }
+        })
     }
 
     fn now(&self) -> Duration {

@@ -13,7 +13,7 @@ use super::{
     command::{Command, Finished},
     fetch_error::FetchError,
     http::Request,
-    system::{Access, Lines, System},
+    system::{Access, Lines, Space, System},
 };
 use crate::{Failure, Result};
 
@@ -93,7 +93,7 @@ impl System for Scratch {
         Err(Unsupported.into())
     }
 
-    fn free_space(&self, _: &Path) -> io::Result<u64> {
+    fn space(&self, _: &Path) -> io::Result<Space> {
         Err(Unsupported.into())
     }
 

@@ -25,6 +25,15 @@ pub enum Access {
     Booted,
 }
 
+/// The size of a file system, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Space {
+    /// What is free for others than root, as kubelet counts it.
+    pub free: u64,
+    /// All of it.
+    pub total: u64,
+}
+
 /// What the agent asks of an operating system.
 pub trait System: Send + Sync {
     /// The directory that is `/` to the node.
@@ -51,8 +60,8 @@ pub trait System: Send + Sync {
     fn unmount(&self, target: &Path) -> io::Result<()>;
     /// Writes out everything that is pending on the file system of `path`.
     fn flush(&self, path: &Path) -> io::Result<()>;
-    /// The bytes that are free on the file system of `path`.
-    fn free_space(&self, path: &Path) -> io::Result<u64>;
+    /// The size of the file system of `path`.
+    fn space(&self, path: &Path) -> io::Result<Space>;
     /// Reads the start of a block device, and fails with `ResourceBusy` if anything else holds it.
     fn read_exclusively(&self, device: &str) -> io::Result<()>;
     /// An NVMe controller's answer to Identify.

@@ -97,18 +97,15 @@ pub fn reload(machine: &Machine, step: &str) -> Result<()> {
 /// The state of each unit, in order, from one call.
 pub fn units(machine: &Machine, names: &[impl AsRef<str>]) -> Result<Vec<Unit>> {
     let mut found = vec![Unit::default(); names.len()];
-    if !machine.is_booted() {
+    if !machine.is_booted() || names.is_empty() {
         return Ok(found);
     }
-    // Only the end of a long output is kept.
-    for (names, found) in names.chunks(30).zip(found.chunks_mut(30)) {
-        let shown = machine.succeed(
-            &systemctl(["show", PROPERTIES]).args(names.iter().map(AsRef::as_ref)),
-            None,
-        )?;
-        for (unit, block) in found.iter_mut().zip(shown.output.split("\n\n")) {
-            *unit = Unit::parse(block);
-        }
+    let shown = machine.succeed(
+        &systemctl(["show", PROPERTIES]).args(names.iter().map(AsRef::as_ref)),
+        None,
+    )?;
+    for (unit, block) in found.iter_mut().zip(shown.output.split("\n\n")) {
+        *unit = Unit::parse(block);
     }
     Ok(found)
 }
@@ -151,6 +148,17 @@ pub fn predecessors(machine: &Machine, unit: &str) -> Result<Vec<String>> {
     Ok(shown
         .trim_start_matches("After=")
         .split_whitespace()
+        .map(Into::into)
+        .collect())
+}
+
+/// The units that stop when `unit` starts, whichever of the two says so.
+pub fn rivals(machine: &Machine, unit: &str) -> Result<Vec<String>> {
+    let command = systemctl(["show", "--property=Conflicts,ConflictedBy", unit]);
+    let shown = machine.succeed(&command, None)?.output;
+    let values = shown.lines().filter_map(|line| line.split_once('='));
+    Ok(values
+        .flat_map(|(_, units)| units.split_whitespace())
         .map(Into::into)
         .collect())
 }

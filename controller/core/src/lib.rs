@@ -35,6 +35,7 @@ pub mod origin;
 pub mod plan;
 pub mod planner;
 pub mod policy;
+pub mod processors;
 pub mod reach;
 pub mod redact;
 pub mod release;

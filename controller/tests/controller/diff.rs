@@ -199,7 +199,8 @@ fn a_live_group_takes_keys_and_files_live_and_rolls_for_the_rest() {
     for (from, to, effect) in [
         ("['fleet.pub']", "['fleet.pub', 'next.pub']", "live"),
         ("true", "true\nnode.files.'/etc/motd'.content = 'a'", "live"),
-        ("true", "true\nnode.packages = ['jq']", "rolled"),
+        ("true", "true\nnode.packages = ['jq']", "live"),
+        ("true", "true\nnode.packages = ['kubelet']", "rolled"),
     ] {
         let folder = Folder::with(base);
         folder.edit("[delivery]", "[delivery]\nstore = 'https://store.example'");

@@ -116,6 +116,7 @@ delivery.certs = ['a'] | .agent = 'pulled' | .node.certs.a.file = 'ca.pem'
 .node.scripts = [{ name = 'a', when = 'once', run = 'true', required = false }] | @SCRIPT@
 .node.scripts = [{ name = 'a', when = 'once', run = 'true', env.a.secret = 'ssm:/a' }] | @SCRIPT@
 .node.scripts = [{ name = 'a', when = 'once', run = 'true', reboot = true }] | @SCRIPT@
+.node.scripts = [{ name = 'a', when = 'once', run = 'true', check = 'true', live = true }] | .node.scripts = [{ name = 'a', when = 'once', run = 'true', check = 'true' }] | .node.live = true
 .node.proxy.https = 'http://p:1'
 .node.proxy.http = 'http://q:1' | .node.proxy.https = 'http://p:1'
 .node.proxy.no_proxy = ['.corp'] | .node.proxy.https = 'http://p:1'
@@ -133,6 +134,10 @@ delivery.certs = ['a'] | .agent = 'pulled' | .node.certs.a.file = 'ca.pem'
 .node.files.'/a'.owner = 'bin' | .node.files.'/a'.content = 'a'
 .node.files.'/a'.restart = ['sshd'] | .node.files.'/a'.content = 'a'
 .node.packages = ['jq']
+.node.package_files.a.x86_64.url = 'https://b.corp' | .node.package_files.a.x86_64 = { url = 'https://a.corp', sha256 = '@SUM@0' }
+.node.package_files.a.x86_64.sha256 = '@SUM@1' | .node.package_files.a.x86_64 = { url = 'https://a.corp', sha256 = '@SUM@0' }
+.node.package_files.a.aarch64.url = 'https://b.corp' | .node.package_files.a = { x86_64 = { url = 'https://a.corp', sha256 = '@SUM@0' }, aarch64 = { url = 'https://a.corp', sha256 = '@SUM@0' } }
+.node.package_files.a.aarch64.sha256 = '@SUM@1' | .node.package_files.a = { x86_64 = { url = 'https://a.corp', sha256 = '@SUM@0' }, aarch64 = { url = 'https://a.corp', sha256 = '@SUM@0' } }
 .node.modules.a.options.b = 1 | .node.modules.a = {}
 .node.modules.a.blocked = true | .node.modules.a = {}
 .node.sysctl.'vm.swappiness' = 1

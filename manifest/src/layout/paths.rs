@@ -75,6 +75,10 @@ pub const MIRRORS_HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.json";
 pub const ADDED_KERNEL_ARGS: &str = "/var/lib/nodeprep/kernel-args";
 /// The digest of each file that the agent has written, by path.
 pub const FILES_LEDGER: &str = "/var/lib/nodeprep/files.json";
+/// The package and the version that each package file held.
+pub const PACKAGE_FILES_LEDGER: &str = "/var/lib/nodeprep/package-files.json";
+/// With the ending of its kind: a package file while it is installed.
+pub const PACKAGE_DOWNLOAD: &str = "/var/lib/nodeprep/package";
 /// Present from before the anchors change until the bundle has been rebuilt from them.
 pub const CERTS_PENDING: &str = "/var/lib/nodeprep/certs.pending";
 /// The mirrors' CAs, and the certificates and keys that containerd shows them.
@@ -134,6 +138,10 @@ pub mod names {
     pub const UPDATES: &str = "updates";
     /// In an instance's folder: the kernel's parameters from before the agent set them.
     pub const SYSCTL_ORIGINALS: &str = "sysctl.json";
+    /// In an instance's folder: the packages that the agent has added, and removes when an update drops them.
+    pub const OWN_PACKAGES: &str = "packages.json";
+    /// In an instance's folder: how each service stood before the agent acted on it.
+    pub const SERVICE_ORIGINALS: &str = "services.json";
     /// In the folder of an image, an instance or a boot: a mark for each script that has run.
     pub const SCRIPTS_DONE: &str = "done";
     /// In the boot's folder: the lock that a running agent holds.

@@ -12,6 +12,7 @@ pub mod kernel_args;
 pub mod kubelet;
 pub mod mirrors;
 pub mod modules;
+pub mod package_files;
 pub mod packages;
 pub mod proxy;
 pub mod scripts;

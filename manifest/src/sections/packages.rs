@@ -28,6 +28,54 @@ impl Section for Packages<'_> {
     }
 }
 
+/// The packages of the kernel, kubelet and containerd, in both families. A `#` stands for one digit, and a `*` at the
+/// end for anything. Stored bases rest on this list, so it never changes.
+pub const NEED_NEW_NODE: [&str; 14] = [
+    "kernel",
+    "kernel#.#",
+    "kernel#.##",
+    "kernel-core",
+    "linux-image-*",
+    "linux-aws",
+    "linux-aws-#*",
+    "linux-aws-lts-*",
+    "linux-generic",
+    "linux-virtual",
+    "kubelet",
+    "kubelet-eks",
+    "containerd",
+    "containerd.io",
+];
+
+/// Whether `entry` names one of [`NEED_NEW_NODE`], perhaps with a version or an architecture.
+pub fn needs_new_node(entry: &str) -> bool {
+    let mut rests = NEED_NEW_NODE
+        .iter()
+        .filter_map(|pattern| after_pattern(entry, pattern));
+    rests.any(is_version_or_architecture)
+}
+
+/// What follows the start of `entry` that `pattern` matches.
+fn after_pattern<'a>(entry: &'a str, pattern: &str) -> Option<&'a str> {
+    let mut rest = entry;
+    for wanted in pattern.chars() {
+        rest = match wanted {
+            '*' => "",
+            '#' => rest.strip_prefix(|c: char| c.is_ascii_digit())?,
+            _ => rest.strip_prefix(wanted)?,
+        };
+    }
+    Some(rest)
+}
+
+/// Whether `rest` is nothing, or what dnf or apt take after a package's name.
+fn is_version_or_architecture(rest: &str) -> bool {
+    match rest.strip_prefix('-') {
+        Some(version) => version.starts_with(|c: char| c.is_ascii_digit()),
+        None => matches!(rest, "" | ".x86_64" | ".aarch64") || rest.starts_with(['=', ':']),
+    }
+}
+
 /// A package's name, with an optional version in its manager's spelling.
 pub fn name(name: &str) -> Verdict {
     // apt takes a name that ends in `-` as an order to remove. Source: apt-get(8), `install`.

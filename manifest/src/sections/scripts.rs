@@ -63,6 +63,9 @@ pub struct Script {
     /// Whether the node reboots once the script has succeeded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reboot: bool,
+    /// Whether running nodes run it when it changes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub live: bool,
 }
 
 crate::string_enum! {
@@ -121,6 +124,7 @@ impl Section for Scripts<'_> {
             );
             problems.each(&place, script.env.values(), rules::plain_text);
             problems.check(&place, timing(script));
+            problems.check(&place, liveness(script));
         }
     }
 
@@ -142,6 +146,9 @@ impl Section for Scripts<'_> {
             );
             if script.reboot {
                 lines += ", then a reboot";
+            }
+            if script.live {
+                lines += ", live";
             }
             let description = format!(
                 "{name}: {lines}, {when}, {phase} phase{}",
@@ -189,6 +196,35 @@ pub fn timing(script: &Script) -> Verdict {
     };
     Err(Problem::new(
         format!("the script `{}` {what}", script.name.escape_debug()),
+        remedy,
+    ))
+}
+
+/// What a script must be, to run on a node that has pods.
+pub fn liveness(script: &Script) -> Verdict {
+    if !script.live {
+        return Ok(());
+    }
+    let (what, remedy) = if script.check.is_none() {
+        (
+            "has no `check`, so nothing would prove it",
+            "add a `check` that fails unless its work is there",
+        )
+    } else if script.reboot {
+        (
+            "would reboot a node that has pods",
+            "remove `reboot`, or `live`",
+        )
+    } else if script.phase == Phase::Bake {
+        (
+            "belongs to the image, which no update changes",
+            "use the `main` phase, or remove `live`",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Problem::new(
+        format!("the live script `{}` {what}", script.name.escape_debug()),
         remedy,
     ))
 }
@@ -280,10 +316,53 @@ impl Script {
         format!("script:{}", self.name)
     }
 
+    /// Whether its text or its variables name the file at `path`, or the folder that it is in, as in `/opt/vendor/*.rpm`.
+    pub fn names_file(&self, path: &str) -> bool {
+        let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let names = |text: &str| {
+            mentions(text, path) || (!folder.is_empty() && mentions_folder(text, folder))
+        };
+        names(&self.run) || self.env.values().any(|value| names(value))
+    }
+
     /// The most seconds that it can take on one boot. A check follows each attempt, and runs again before the gate opens.
     pub fn longest_seconds(&self) -> u64 {
         let attempts = u64::from(self.retries) + 1;
         let checks = u64::from(self.check.is_some());
         u64::from(self.timeout_seconds) * (attempts * (1 + checks) + checks)
     }
+}
+
+fn is_in_path(c: char) -> bool {
+    c.is_alphanumeric() || "/-_.+".contains(c)
+}
+
+/// What follows each place where a path in `text` starts with `start`. `${ROOT}/etc` and `file:///etc` count.
+fn after_each<'a>(text: &'a str, start: &'a str) -> impl Iterator<Item = &'a str> {
+    text.match_indices(start).filter_map(|(at, _)| {
+        let before = &text[..at];
+        let word = before.rsplit(|c| !is_in_path(c)).next()?;
+        let is_after_variable = before[..at - word.len()].ends_with('$');
+        // An option's letter, as in `-f/etc/a`, is no folder either.
+        let is_inside_path = word.contains(|c: char| c.is_alphanumeric())
+            && !word.starts_with('-')
+            && !is_after_variable;
+        (!is_inside_path).then_some(&text[at + start.len()..])
+    })
+}
+
+fn mentions(text: &str, path: &str) -> bool {
+    after_each(text, path).any(|rest| !rest.starts_with(is_in_path))
+}
+
+/// The folder itself, or files in it by a pattern or a variable.
+fn mentions_folder(text: &str, folder: &str) -> bool {
+    after_each(text, folder).any(|rest| {
+        let Some(inside) = rest.strip_prefix('/') else {
+            return !rest.starts_with(is_in_path);
+        };
+        let after_name = inside.trim_start_matches(|c| c != '/' && is_in_path(c));
+        let has_name = after_name.len() < inside.len();
+        !has_name || after_name.starts_with(['*', '?', '[', '{', '$'])
+    })
 }

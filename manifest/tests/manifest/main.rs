@@ -5,6 +5,7 @@ mod certs;
 mod envelope;
 mod keys;
 mod kubelet;
+mod live;
 mod payload;
 mod report;
 mod rules;

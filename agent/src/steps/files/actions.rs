@@ -1,24 +1,15 @@
 //! Writes one of the manifest's files, or puts its original back. A download streams to the disk, and appears only if its hash is right.
 
-use std::{
-    fmt,
-    fs::File,
-    io::{self, Seek, Write},
-    path::Path,
-    time::Duration,
-};
+use std::{fmt, io::Write};
 
-use nodeprep_manifest::{Digest, report::Code, sections::files::MAX_DOWNLOAD_BYTES};
+use nodeprep_manifest::Digest;
 
 use crate::{
     Failure, Result,
     engine::{Action, Context, Subject, actions::display},
-    platform::{fetch, secrets},
-    sys::{Access, Attributes, FetchError, backup},
+    platform::download,
+    sys::{Access, Attributes, backup},
 };
-
-/// For all attempts together: enough for several GiB at the slowest instance's rate, and about half of EKS's 15 minutes.
-const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(480);
 
 pub enum Content {
     Bytes(Vec<u8>),
@@ -63,19 +54,7 @@ impl Action for Place {
                     .write_all(bytes)
                     .map_err(Failure::io("write", &self.path)),
                 Content::Download { url, sha256 } => {
-                    self.download(context, url, file)?;
-                    let found = file
-                        .rewind()
-                        .and_then(|()| Digest::of_stream(file))
-                        .map_err(Failure::io("read", &self.path))?;
-                    if found != *sha256 {
-                        let remedy = "if the new content is right, update `sha256`";
-                        return Err(Failure::new(
-                            Code::WrongHash,
-                            format!("{url} has the hash {found}, not {sha256}; {remedy}"),
-                        ));
-                    }
-                    Ok(())
+                    download::into_file(context.host, context.route, url, *sha256, &self.path, file)
                 }
             })
     }
@@ -90,55 +69,6 @@ impl Action for Place {
 
     fn subject(&self) -> Subject<'_> {
         Subject::Write(&self.path, None)
-    }
-}
-
-impl Place {
-    fn download(&self, context: &Context, url: &str, file: &mut File) -> Result<()> {
-        let host = context.host;
-        let dir = Path::new(&self.path)
-            .parent()
-            .and_then(Path::to_str)
-            .unwrap_or("/");
-        let free = host
-            .free_space(&host.root.resolve(dir)?)
-            .map_err(Failure::io("measure", dir))?;
-        let route = secrets::signed_in(host, context.route)?;
-        let deadline = host.now() + DOWNLOAD_DEADLINE;
-        let attempt = || {
-            file.set_len(0)
-                .and_then(|()| file.rewind())
-                .map_err(FetchError::unwritten)?;
-            fetch::download(
-                host,
-                &route,
-                url,
-                deadline.saturating_sub(host.now()),
-                free.min(MAX_DOWNLOAD_BYTES),
-                file,
-            )
-        };
-        fetch::with_retries(host, url, DOWNLOAD_DEADLINE, attempt).map_err(|error| {
-            match error.length {
-                Some(length) if length <= MAX_DOWNLOAD_BYTES => {
-                    let what = format!("{url} has {length} bytes, and {dir} has room for {free}");
-                    Failure::io("write", &self.path)(io::Error::new(
-                        io::ErrorKind::StorageFull,
-                        format!("No space left: {what}"),
-                    ))
-                }
-                _ if error.code == Code::FetchTooLarge && free < MAX_DOWNLOAD_BYTES => {
-                    let remedy = "check that server, or give the node a larger volume";
-                    Failure::new(
-                        error.code,
-                        format!(
-                            "cannot fetch {url}: {error}, which is all the room in {dir}; {remedy}"
-                        ),
-                    )
-                }
-                _ => error.failure(url),
-            }
-        })
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::{cell::Cell, time::Duration};
 
-use nodeprep_manifest::report::Code;
+use nodeprep_manifest::{image::PackageManager, report::Code};
 
+use super::guard;
 use crate::{
     Failure, Result,
     engine::{Action, Context, Subject, actions::display},
-    sys::Command,
+    platform::{Host, packages},
+    sys::{Command, Finished},
 };
 
 /// For one command, with the time that dnf and yum wait for a lock by themselves.
@@ -49,11 +51,84 @@ const SOURCE_UNREAD: [&str; 4] = [
     // dnf5 5.4 starts the line of each failed download so, and says no more of a source that it skips.
     ">>> ",
 ];
+/// How rpm, dnf and dnf5 say that a package's own script has failed. They may exit with 0 even so.
+const SCRIPT_FAILED: [&str; 2] = ["scriptlet failed", "Non-critical error in"];
+/// How dnf and dnf5 say that an exclusion is in the way.
+const EXCLUDED: [&str; 2] = ["exclude filtering", "matches only excluded"];
 
-pub struct Install(Command);
+/// The program that installs from the image's sources.
+#[derive(Clone, Copy)]
+pub enum Installer {
+    Apt,
+    Dnf,
+    Yum,
+}
+
+impl Installer {
+    pub fn of(host: &Host) -> Self {
+        match packages::manager(host) {
+            PackageManager::Apt => Self::Apt,
+            PackageManager::Dnf if host.runs_programs() && !host.has_program("dnf") => Self::Yum,
+            PackageManager::Dnf => Self::Dnf,
+        }
+    }
+
+    pub fn manager(self) -> PackageManager {
+        match self {
+            Self::Apt => PackageManager::Apt,
+            Self::Dnf | Self::Yum => PackageManager::Dnf,
+        }
+    }
+
+    /// Its command, for packages that are still to be named.
+    pub fn command(self, env: Vec<(String, String)>) -> Command {
+        let words: &[&str] = match self {
+            // A file of the manifest's stands, and nothing that the image has is removed to make room.
+            Self::Apt => &[
+                "apt-get",
+                "install",
+                "-y",
+                "-q",
+                "--no-install-recommends",
+                "--no-remove",
+                "-oDpkg::Options::=--force-confold",
+            ],
+            Self::Dnf => &["dnf", "install", "-y"],
+            Self::Yum => &[
+                "yum",
+                "install",
+                "-y",
+                "--setopt=skip_missing_names_on_install=False",
+            ],
+        };
+        Command {
+            env,
+            ..Command::new(words.iter().copied())
+        }
+    }
+
+    /// The option with which it installs an earlier version that is named. dnf needs none.
+    pub fn to_downgrade(self) -> Option<&'static str> {
+        match self {
+            Self::Apt => Some("--allow-downgrades"),
+            Self::Dnf | Self::Yum => None,
+        }
+    }
+}
+
+pub struct Install {
+    installer: Installer,
+    command: Command,
+    reads_sources: bool,
+    /// Whether it must leave the kernel, kubelet and containerd as they are.
+    is_guarded: bool,
+    /// Whether it fails with a package's own script.
+    is_strict: bool,
+}
 
 impl Install {
-    pub fn new(mut command: Command) -> Self {
+    /// One that may fetch packages.
+    pub fn new(installer: Installer, mut command: Command, is_under_pods: bool) -> Self {
         // Ubuntu's needrestart would otherwise restart services as it sees fit.
         // Source: needrestart(1), `NEEDRESTART_SUSPEND`.
         let quiet = [
@@ -64,61 +139,110 @@ impl Install {
         command
             .env
             .extend(quiet.map(|(name, value)| (name.into(), value.into())));
-        Self(Command {
-            timeout: TIMEOUT,
-            ..command
-        })
+        command.timeout = TIMEOUT;
+        Self {
+            installer,
+            command,
+            reads_sources: true,
+            is_guarded: is_under_pods,
+            is_strict: is_under_pods,
+        }
+    }
+
+    /// One that touches only the packages that it names, and needs no network.
+    pub fn of_local(installer: Installer, command: Command) -> Self {
+        Self {
+            reads_sources: false,
+            ..Self::new(installer, command, false).strict()
+        }
+    }
+
+    pub fn strict(self) -> Self {
+        Self {
+            is_strict: true,
+            ..self
+        }
     }
 
     /// Also says for how long a failure is worth retrying.
     fn attempt(&self, context: &Context, retry_for: &Cell<Duration>) -> Result<()> {
-        let run = |command: &Command| context.host.execute(command, Some(context.step));
-        let mut output = String::new();
         retry_for.set(Duration::ZERO);
-        if self.0.program() == "apt-get" {
-            let beside = |words: &[&str]| {
-                Command {
-                    words: Vec::new(),
-                    ..self.0.clone()
-                }
-                .args(words.iter().copied())
-            };
-            // Neither has to work: one source may be out of reach, and the installation says what matters.
-            if !context.host.root.list("/var/lib/dpkg/updates")?.is_empty() {
-                run(&beside(&[
-                    "dpkg",
-                    "--force-confold",
-                    "--configure",
-                    "--pending",
-                ]))?;
-            }
-            output = run(&beside(&["apt-get", "update", "-q"]))?.output;
+        let mut output = match self.installer {
+            Installer::Apt => self.prepare_apt(context)?,
+            Installer::Dnf | Installer::Yum => String::new(),
+        };
+        let finished = self.run_guarded(context)?;
+        output += &finished.output;
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
+        let mut name = format!("`{}`", self.command);
+        // Another attempt would find it installed, and pass.
+        if self.is_strict && says(&SCRIPT_FAILED) {
+            let message = format!("a package's own script failed in {name}");
+            return Err(Failure::new(Code::ToolFailed, message).with_output(&finished.tail()));
         }
-        let finished = run(&self.0)?;
         if finished.succeeded() {
             return Ok(());
         }
-        output += &finished.output;
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
-        let mut name = format!("`{}`", self.0);
+        if self.is_guarded && says(&EXCLUDED) {
+            let failure = guard::refusal("the kernel, kubelet, containerd or a locked package");
+            return Err(failure.with_output(&finished.tail()));
+        }
         if says(&LOCKED) {
             retry_for.set(LOCK_RETRY);
             name = format!("another program holds the package manager's lock, and {name}");
-        } else if !says(&NO_MATCH) || says(&SOURCE_UNREAD) {
+        } else if self.reads_sources && (!says(&NO_MATCH) || says(&SOURCE_UNREAD)) {
             retry_for.set(OTHER_RETRY);
         }
         Err(finished.failure(Code::ToolFailed, &name))
     }
+
+    /// Gives apt's output. Neither command has to work: one source may be out of reach, and the installation says what matters.
+    fn prepare_apt(&self, context: &Context) -> Result<String> {
+        let host = context.host;
+        let run = |words: &[&str]| {
+            let command = Command {
+                words: words.iter().map(ToString::to_string).collect(),
+                ..self.command.clone()
+            };
+            host.execute(&command, Some(context.step))
+        };
+        if !host.root.list("/var/lib/dpkg/updates")?.is_empty() {
+            run(&["dpkg", "--force-confold", "--configure", "--pending"])?;
+        }
+        if !self.reads_sources {
+            return Ok(String::new());
+        }
+        Ok(run(&["apt-get", "update", "-q"])?.output)
+    }
+
+    fn run_guarded(&self, context: &Context) -> Result<Finished> {
+        let host = context.host;
+        let mut command = self.command.clone();
+        match self.installer {
+            _ if !self.is_guarded => {}
+            Installer::Dnf | Installer::Yum => command.words.push(guard::dnf_exclusion()),
+            Installer::Apt => {
+                let dry_run = host.execute(&command.clone().args(["--simulate"]), None)?;
+                if !dry_run.succeeded() {
+                    return Ok(dry_run);
+                }
+                // Source: apt-get(8), `--simulate`.
+                let lines = dry_run.output.lines();
+                guard::check(lines.filter_map(|it| it.strip_prefix("Inst ")?.split(' ').next()))?;
+            }
+        }
+        host.execute(&command, Some(context.step))
+    }
 }
 
-display!(Install, |Self(command)| "run {command}");
+display!(Install, |it| "run {}", it.command);
 
 impl Action for Install {
     fn perform(&self, context: &mut Context) -> Result<()> {
         let retry_for = Cell::default();
         let attempt = || self.attempt(context, &retry_for);
         context.host.retry(
-            self.0.program(),
+            self.command.program(),
             FIRST_PAUSE,
             attempt,
             |_: &Failure, attempts| {
@@ -128,6 +252,6 @@ impl Action for Install {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject::Run(&self.0)
+        Subject::Run(&self.command)
     }
 }

@@ -152,6 +152,12 @@ impl Invocation {
                 "write them in the `main` phase",
             )));
         }
+        if self.script.live {
+            return Err(bad_label(Problem::new(
+                "it is live, and a running node takes no new labels",
+                "write them from a script that is not `live`",
+            )));
+        }
         parsed.map_err(bad_label)?;
         host.root.write(&self.labels, &bytes, 0o644)
     }

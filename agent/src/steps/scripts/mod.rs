@@ -1,15 +1,16 @@
 //! Decides whether each of the user's scripts is to run, or only to be checked.
 
 mod invocation;
+mod live;
 
 use invocation::{CheckScript, Invocation, RunScript};
-use nodeprep_manifest::{Phase, Script, When, sections::scripts::Scripts};
+use nodeprep_manifest::{LiveSection, Phase, Script, When, sections::scripts::Scripts};
 
 use crate::{
     Result,
     engine::{
         Action, Bake, Declaration, Importance, Order, Plan, Proof, ProxyEnvironment, Resource,
-        Secrets, Spec, Step, Task,
+        Secrets, Spec, Step, Task, UnderPods,
         actions::Mark,
         reboot::{Reboot, RebootFacts, RebootState},
     },
@@ -35,7 +36,8 @@ struct ScriptStep<'a> {
 
 struct Facts {
     record: ScriptRecord,
-    is_done: bool,
+    /// The text of its mark, if it has run.
+    mark: Option<String>,
     reboot: RebootFacts,
     /// `None` if neither the script nor a check is to run.
     surroundings: Option<Surroundings>,
@@ -69,7 +71,13 @@ impl Step for ScriptStep<'_> {
         } else {
             Proof::Unchecked
         };
+        let under_pods = if script.live && self.spec.manifest.is_live(LiveSection::Scripts) {
+            UnderPods::Repair
+        } else {
+            UnderPods::CheckOnly
+        };
         Declaration {
+            under_pods,
             provides: &[Resource::Scripts],
             order,
             importance,
@@ -82,21 +90,21 @@ impl Step for ScriptStep<'_> {
     fn observe(&self, host: &Host) -> Result<Facts> {
         let Self { spec, script } = *self;
         let record = ScriptRecord::of(host, script)?;
-        let is_done = host.root.exists(&record.done);
+        let mark = host.root.read_text(&record.done)?;
         let reboot = if script.reboot {
             RebootFacts::observe(host, &record.key)?
         } else {
             RebootFacts::default()
         };
         let mut surroundings = None;
-        if !is_done || script.check.is_some() {
+        if mark.is_none() || script.check.is_some() {
             // A baked script must learn nothing that belongs to one instance.
             let (instance, region) = match script.phase {
                 Phase::Bake => ("", spec.manifest.region.clone()),
                 _ => (host.instance_id()?, host.region(spec.route)),
             };
             let proxy = ProxyEnvironment::observe(host, spec)?;
-            let secrets = Secrets::observe(host, script.secret_env.values())?;
+            let secrets = Secrets::observe(host, live::secrets(spec.manifest, script))?;
             surroundings = Some(Surroundings {
                 instance: instance.into(),
                 region,
@@ -106,7 +114,7 @@ impl Step for ScriptStep<'_> {
         }
         Ok(Facts {
             record,
-            is_done,
+            mark,
             reboot,
             surroundings,
         })
@@ -115,11 +123,12 @@ impl Step for ScriptStep<'_> {
     fn decide(&self, facts: Facts) -> Result<Plan> {
         let script = self.script;
         let scope = facts.record.scope;
+        let has_run = facts.mark.is_some();
         let mut plan = Plan {
-            in_place: facts.is_done,
+            in_place: has_run,
             ..Plan::about(format!("already ran on this {scope}"))
         };
-        if facts.is_done && facts.reboot.state == RebootState::Pending {
+        if has_run && facts.reboot.state == RebootState::Pending {
             plan.push(REBOOT);
             return Ok(plan);
         }
@@ -132,7 +141,11 @@ impl Step for ScriptStep<'_> {
             env,
             labels: facts.record.labels(),
         };
-        if !facts.is_done {
+        if script.live {
+            self.decide_live(&mut plan, invocation, &facts, &surroundings.secrets);
+            return Ok(plan);
+        }
+        if !has_run {
             plan.summary = format!("runs once on each {scope}");
             if script.optional {
                 plan.summary += ", and may fail";
@@ -152,6 +165,35 @@ impl Step for ScriptStep<'_> {
 }
 
 impl ScriptStep<'_> {
+    /// It runs if its inputs have changed, and otherwise if its check fails.
+    fn decide_live(
+        &self,
+        plan: &mut Plan,
+        invocation: Invocation,
+        facts: &Facts,
+        secrets: &Secrets,
+    ) {
+        let inputs = live::inputs(self.spec.manifest, self.script, secrets, plan);
+        let path = &facts.record.done;
+        // With its mark gone first, a run that is cut off counts for neither the old text nor the new.
+        let run: Vec<Box<dyn Action>> = vec![
+            Box::new(Mark::Clear(path.clone())),
+            Box::new(RunScript(invocation.clone())),
+            Box::new(live::Remember {
+                path: path.clone(),
+                inputs,
+            }),
+        ];
+        plan.in_place = facts.mark == Some(inputs.to_string());
+        if plan.in_place {
+            plan.push(CheckScript(invocation));
+            plan.fallback = run;
+        } else {
+            plan.summary = "runs when it changes".into();
+            plan.actions = run;
+        }
+    }
+
     fn run(&self, invocation: Invocation, facts: &Facts) -> Result<Vec<Box<dyn Action>>> {
         let mut plan = Plan::default();
         let done = facts.record.done.clone();

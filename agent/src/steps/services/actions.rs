@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeprep_manifest::report::Code;
+use nodeprep_manifest::{layout::units, report::Code};
 
 use crate::{
     Failure, Result,
@@ -18,6 +18,54 @@ const START_TIMEOUT: Duration = Duration::from_secs(100);
 /// systemd calls a simple service active as soon as it has forked, so one that cannot start needs a moment to show it.
 /// Source: systemd.service(5), `Type=`.
 const SETTLE: Duration = Duration::from_secs(1);
+
+/// The stems of the targets and services that end the boot. Source: systemd.special(7).
+const ENDING_THE_BOOT: [&str; 10] = [
+    "reboot",
+    "soft-reboot",
+    "ctrl-alt-del",
+    "kexec",
+    "poweroff",
+    "halt",
+    "shutdown",
+    "exit",
+    "runlevel0",
+    "runlevel6",
+];
+
+/// Fails if starting one of `units` would stop kubelet or containerd.
+pub struct SparePods {
+    pub units: Vec<String>,
+    pub kubelet: &'static str,
+}
+
+display!(SparePods, |_| "see that no unit stops kubelet");
+
+impl Action for SparePods {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        let is_needed = |unit: &String| [self.kubelet, units::CONTAINERD].contains(&unit.as_str());
+        for name in &self.units {
+            let stem = name.trim_start_matches("systemd-").split('.').next();
+            if stem.is_some_and(|stem| ENDING_THE_BOOT.contains(&stem))
+                || systemd::rivals(context.host, name)?.iter().any(is_needed)
+            {
+                let message = format!(
+                    "starting {name} would stop kubelet or containerd, which no update does; remove it from `services`"
+                );
+                return Err(Failure::new(Code::NotLive, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn access(&self) -> Access {
+        Access::Booted
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Bookkeeping
+    }
+}
 
 /// Has units start on every boot.
 pub struct Enable(pub Vec<String>);

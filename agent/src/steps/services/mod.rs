@@ -1,8 +1,10 @@
 //! Enables and starts services, and restarts those whose files have changed.
 
 mod actions;
+mod dropped;
 
-use actions::{Enable, Start};
+use actions::{Enable, SparePods, Start};
+use dropped::Originals;
 use nodeprep_manifest::{layout::units, report::Code, sections::services};
 
 use crate::{
@@ -46,6 +48,7 @@ pub struct Facts {
     mounts: Vec<Mount>,
     /// By unit: the drop-ins that hold one back, or would.
     holds: Vec<(String, FileState)>,
+    originals: Option<Originals>,
 }
 
 impl Step for Services<'_> {
@@ -108,6 +111,7 @@ impl Step for Services<'_> {
                 .collect(),
             needs_reload: Pending::Reload.is_noted(root),
             mounts: mounts::table(root)?,
+            originals: Originals::observe(host, self.spec)?,
             holds: held.into_iter().map(hold).collect::<Result<_>>()?,
         })
     }
@@ -126,6 +130,9 @@ impl Step for Services<'_> {
         let mut plan = Plan::about(summary.join("; "));
         if self.hold_for_disks(&mut plan, &facts) || facts.needs_reload {
             plan.push(Reload);
+        }
+        if let Some(originals) = &facts.originals {
+            originals.decide(&mut plan, self.spec, &facts.units);
         }
         let running: Vec<&str> = facts
             .stale
@@ -176,6 +183,12 @@ impl Step for Services<'_> {
             } else {
                 start.push(name.clone());
             }
+        }
+        if self.spec.is_serving && !start.is_empty() {
+            plan.push(SparePods {
+                units: start.clone(),
+                kubelet: self.spec.image().kubelet_unit,
+            });
         }
         if !enable.is_empty() {
             plan.push(Enable(enable));

@@ -1,6 +1,7 @@
 //! Whole runs on a node that has booted, with a recording system in the place of the real one.
 
 mod cluster;
+mod containerd;
 mod disks;
 mod early;
 mod every_step;
@@ -9,11 +10,13 @@ mod fitness;
 mod hugepages;
 mod join;
 mod kernel_args;
+mod live_sections;
 mod network;
 mod packages;
 mod programs;
 mod proof;
 mod recording;
+mod rpm;
 mod running;
 mod scripts;
 mod shell_parts;

@@ -4,7 +4,7 @@ use std::{fs, os::unix::process::ExitStatusExt, process};
 
 use nodeprep_agent::sys::{Command, Finished};
 
-use super::{CMDLINE, recording::Recording};
+use super::{CMDLINE, recording::Recording, rpm};
 
 const MENU: &str = "/boot/grub/grub.cfg";
 
@@ -67,18 +67,7 @@ fn answer(system: &Recording, command: &Command, words: &[&str]) -> (i32, String
                 .collect();
             write("/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", &bundle);
         }
-        ["rpm", "--query", "--quiet", ref names @ ..] => {
-            let is_installed =
-                |name: &&str| name.starts_with("--") || system.state().packages.contains(*name);
-            return ((!names.iter().all(is_installed)).into(), String::new());
-        }
-        // Each package brings its own configuration file.
-        ["dnf", "install", "-y", ref names @ ..] => {
-            for name in names {
-                system.state().packages.insert((*name).into());
-                write(&format!("/etc/{name}.conf"), "the package's\n");
-            }
-        }
+        ["rpm" | "dnf", ..] => return rpm::answer(system, words),
         ["modprobe", "--remove", name] => {
             fs::remove_dir_all(system.path(&format!("/sys/module/{name}"))).unwrap()
         }
@@ -194,6 +183,7 @@ fn systemctl(system: &Recording, words: &[&str]) -> String {
                 state.units.remove(&unit);
             }
             "enable" => drop(state.enabled.insert(unit)),
+            "disable" => drop(state.enabled.remove(&unit)),
             _ => panic!("systemctl has no {verb}"),
         }
     }

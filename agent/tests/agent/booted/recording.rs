@@ -10,13 +10,13 @@ use std::{
     time::Duration,
 };
 
-use nodeprep_agent::sys::{Access, Command, FetchError, Finished, Lines, Request, System};
+use nodeprep_agent::sys::{Access, Command, FetchError, Finished, Lines, Request, Space, System};
 use nodeprep_manifest::Filesystem;
 use serde_json::json;
 
 use super::{
     cluster::{self, Cluster},
-    programs,
+    containerd, programs,
 };
 
 /// The journal ends here, so that a watch does.
@@ -40,7 +40,9 @@ pub struct State {
     /// The units that systemd is starting, and when that ends.
     pub jobs: BTreeMap<String, Duration>,
     pub enabled: BTreeSet<String>,
-    pub packages: BTreeSet<String>,
+    /// The version of each installed package.
+    pub packages: BTreeMap<String, String>,
+    pub images: containerd::Store,
     /// What `blkid` says of each device.
     pub signatures: BTreeMap<String, String>,
     /// Answers that come in the place of a program's own, each once: the program, its exit code and its output.
@@ -286,12 +288,16 @@ impl System for Recording {
         Ok(())
     }
 
-    fn free_space(&self, _: &Path) -> io::Result<u64> {
+    fn space(&self, _: &Path) -> io::Result<Space> {
         let state = self.state();
-        Ok(if state.grown_at.is_some() {
+        let free = if state.grown_at.is_some() {
             0
         } else {
             state.free_space
+        };
+        Ok(Space {
+            free,
+            total: 1 << 40,
         })
     }
 
@@ -305,6 +311,9 @@ impl System for Recording {
 
     fn http(&self, request: &Request, sink: &mut dyn Write) -> Result<(), FetchError> {
         self.may_die();
+        if let Some(error) = request.objection.and_then(|objection| objection()) {
+            return Err(error);
+        }
         let mut state = self.state();
         state
             .calls
@@ -324,6 +333,7 @@ impl System for Recording {
             None if request.url.starts_with(cluster::SERVER) => {
                 state.cluster.answer(request)?.to_string().into()
             }
+            None if request.url.starts_with("http://localhost/") => state.images.answer(request)?,
             None if request.url.starts_with("https://store.test/") => state
                 .store
                 .get(&request.url)

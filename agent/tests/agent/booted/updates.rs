@@ -51,7 +51,7 @@ fn large() -> Manifest {
     )
 }
 
-fn signed(
+pub fn signed(
     serial: u64,
     manifest: &Manifest,
     key: &SigningKey,

@@ -118,6 +118,14 @@ const REMEDIES: &[(&[&str], &str)] = &[
         "check the image's name, its mirror and its CA, or set `required = false`",
     ),
     (
+        &["still-exposed"],
+        "end what uses the module; for one that is built in, use another image, or `kernel_args` with `initcall_blacklist=`",
+    ),
+    (
+        &["not-live"],
+        "give that change to new nodes: with another image, or a script that is not `live`",
+    ),
+    (
         &["script-failed"],
         "fix the script by its output above, and apply again",
     ),

@@ -8,7 +8,8 @@ use super::{Job, folder};
 use crate::{
     diagnostics::{Diagnostics, Place},
     fleet::{Group, ManagedBy, Placement, Volume, leaves_out},
-    launch::{self, Processors},
+    launch,
+    processors::Processors,
     user_data::Pull,
 };
 
@@ -155,11 +156,7 @@ impl<'a> Findings<'a> {
     /// A node fails closed if no agent of its architecture was published.
     pub(super) fn check_agent(&mut self, group: &Group, pull: &Pull) {
         for name in &group.compute.instance_types {
-            let machine = if Processors::named(name).is_arm {
-                "aarch64"
-            } else {
-                "x86_64"
-            };
+            let machine = Processors::named(name).machine();
             if !pull.pins.contains_key(machine) {
                 let what = format!(
                     "there is no nodeprep-agent-{machine} for its nodes to pull, so they would not join"

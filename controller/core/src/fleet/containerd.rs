@@ -40,6 +40,7 @@ pub fn check_group(
             kubernetes,
             has_additions: !manifest.scripts.is_empty()
                 || !manifest.packages.is_empty()
+                || !manifest.package_files.is_empty()
                 || manifest.files.keys().any(|path| is_drop_in(path)),
             kubelet: &kubelet::effective(&group.kubelet(), manifest.os),
         };

@@ -1,7 +1,7 @@
 //! What cannot be reached at a FIPS endpoint.
 
 use nodeprep_manifest::{
-    Problem, Source,
+    Problem,
     ecr::Registry,
     region::{has_fips, has_fips_for_secrets},
     sections::images,
@@ -83,14 +83,8 @@ pub(super) fn check(
         .and_then(Address::s3)
         .map(|place| (top.delivery().store().at(), place.clone()));
     let files = manifest
-        .files
-        .values()
-        .filter_map(|file| match &file.source {
-            Source::Download { url, .. } => {
-                Some((tree.node().files().at(), url.parse::<Location>().ok()?))
-            }
-            _ => None,
-        });
+        .download_urls()
+        .filter_map(|url| Some((tree.node().files().at(), url.parse::<Location>().ok()?)));
     for (at, place) in store
         .into_iter()
         .chain(files)

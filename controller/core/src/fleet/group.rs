@@ -75,9 +75,8 @@ impl Group {
         };
         Self {
             manifest: Manifest {
-                live: None,
                 sealed: None,
-                ..self.manifest.clone()
+                ..self.manifest.without_updates()
             },
             delivery,
             ..self.clone()

@@ -194,6 +194,8 @@ tables! {
         containerd: ContainerdKeys => "containerd's settings";
         files: Map<NodeFileKeys> = Named(files::path, &NodeFileKeys::SHAPE) => "Files, by path";
         packages: Words = Edited(&Word(packages::name)) => "Packages for dnf, yum or apt";
+        package_files: Map<PackageFileKeys> = Named(packages::name, &PackageFileKeys::SHAPE)
+            => "Packages to install from an rpm or deb file, by name";
         modules: Map<ModuleKeys> = Named(modules::word, &ModuleKeys::SHAPE) => "Kernel modules to load, or to block";
         sysctl: Map<String> = Named(sysctl::name, &Either(&[ANY_INTEGER, Word(sysctl::value)])) => "Kernel parameters";
         kernel_args: Words = Edited(&Word(kernel_args::argument))
@@ -205,6 +207,15 @@ tables! {
         watch: WatchKeys => "How a running node keeps checking itself; `false` turns that off";
         live: bool, default false => "Whether running nodes take signed updates from the store";
         controls: ControlKeys => "For `audit`: the controls of the steps that are not tables";
+    }
+    PackageFileKeys {
+        x86_64: DownloadKeys => "The file for Intel and AMD";
+        aarch64: DownloadKeys => "The file for Graviton";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
+    }
+    DownloadKeys {
+        url: String = Word(files::download_url) => "Where the node fetches it: https, http or s3";
+        sha256: String = Word(values::sha256) => "The hash of what is at `url`";
     }
     ImageKeys {
         required: bool, default false => "Whether the gate waits for it";
@@ -282,6 +293,7 @@ tables! {
             => "Environment variables";
         verbatim: bool, default false => "Whether `{{ vars.NAME }}` in its text, and `ssm:/NAME` in `env`, are meant as plain text";
         reboot: bool, default false => "Whether the node reboots after it, once, with the gate shut";
+        live: bool, default false => "Whether the running nodes of a live group run it when it changes; it needs a `check`";
         controls: Words = CONTROLS => "The controls that this serves, for `audit`";
     }
 

@@ -9,8 +9,8 @@ use nodeprep_manifest::{
 use time::OffsetDateTime;
 
 use super::{
-    Compute, disks, field::Field, keys::NodeKeys, kubelet, mirrors, node_files, owners, proxy,
-    scripts, shell::Calls, system, tree::Setting,
+    Compute, disks, end_of_life, field::Field, keys::NodeKeys, kubelet, mirrors, node_files,
+    owners, package_files, proxy, scripts, shell::Calls, system, tree::Setting,
 };
 use crate::{
     diagnostics::{Diagnostics, Place},
@@ -132,7 +132,9 @@ impl NodeReader {
             .if_given()
             .and_then(|entry| proxy::read(entry, found));
         manifest.on_failure = node.on_failure().value();
+        manifest.package_files = package_files::read(node, compute, found);
         system::read(node, manifest, found);
+        end_of_life::check(node, manifest.os, found);
         owners::check(node, manifest, found);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::{Manifest, Problem, Watch};
+use nodeprep_manifest::{LiveSection, Manifest, Problem, Watch, sections::package_files};
 
 use super::{
     field::Field,
@@ -45,7 +45,14 @@ pub fn read(
         on_drift: watch.on_drift().value(),
     };
     if !live.value() {
+        // A layer may serve both kinds of group. Here the key means nothing, and an older agent would refuse it.
+        for script in &mut manifest.scripts {
+            script.live = false;
+        }
         return;
+    }
+    if !manifest.os.image().is_past_end_of_life() {
+        manifest.live_sections = LiveSection::ALL.iter().copied().collect();
     }
     manifest.live = top.delivery().store().get().map(|store| store.to_string());
     if !top.delivery().store().is_given() {
@@ -76,6 +83,10 @@ pub fn controls(node: Field<NodeKeys>) -> Controls {
 
     for (_, entry) in node.files().entries() {
         add("files", entry.controls());
+    }
+
+    for (_, entry) in node.package_files().entries() {
+        add(package_files::STEP, entry.controls());
     }
 
     for (_, entry) in node.modules().entries() {

@@ -77,7 +77,11 @@ pub fn read(entry: Field<ScriptKeys>, found: &mut Diagnostics) -> Option<(Script
             .collect(),
         secret_env,
         reboot: entry.reboot().value(),
+        live: entry.live().value(),
     };
+    if !entry.check().is_mistaken() {
+        found.check(entry.live().at(), sections::scripts::liveness(&script));
+    }
     found.check(
         entry.reboot().place().unwrap_or(entry.phase().at()),
         sections::scripts::timing(&script),

@@ -36,6 +36,8 @@ pub fn read(node: Field<NodeKeys>, manifest: &mut Manifest, found: &mut Diagnost
         on_failure: _,
         watch: _,
         live: _,
+        live_sections: _,
+        package_files: _,
         // `read_containerd` reads this.
         containerd: _,
         // This is only consulted.

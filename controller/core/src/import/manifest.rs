@@ -30,6 +30,7 @@ pub fn carry(manifest: &Manifest, table: &mut Table) {
         containerd,
         files,
         packages,
+        package_files,
         modules,
         sysctl,
         services,
@@ -38,6 +39,7 @@ pub fn carry(manifest: &Manifest, table: &mut Table) {
         hugepages,
         watch,
         live,
+        live_sections,
         images,
         sealed,
     } = manifest;
@@ -70,6 +72,13 @@ pub fn carry(manifest: &Manifest, table: &mut Table) {
         table.set_fields("node.proxy", proxy_keys(proxy));
     }
     table.set_list("node.packages", packages);
+    for (name, file) in package_files {
+        let mut keys = json!({});
+        for (architecture, download) in file.downloads() {
+            keys[architecture] = json!({ "url": download.url, "sha256": download.sha256.hex() });
+        }
+        table.set_fields(Key::of("node.package_files", name), keys);
+    }
     table.set_list("node.services", services);
     table.set_list("node.kernel_args", kernel_args);
     table.set_list("node.kubelet.flags", flags);
@@ -95,9 +104,12 @@ pub fn carry(manifest: &Manifest, table: &mut Table) {
     }
     if live.is_some() {
         table.set("node.live", true);
-        table.leave_out(
-            "its certificates, mirrors, files and sysctl, which are in its updates and not in its user data",
-        );
+        let mut sections = vec!["certificates", "mirrors", "files", "sysctl"];
+        sections.extend(live_sections.iter().map(|section| section.as_str()));
+        table.leave_out(&format!(
+            "its live {}, which are in its updates and not in its user data",
+            sections.join(", ")
+        ));
     }
     for script in scripts {
         carry_script(script, table);
@@ -220,6 +232,7 @@ fn carry_script(script: &Script, table: &mut Table) {
         env,
         secret_env,
         reboot,
+        live,
     } = script;
     let entry = table.add_script(name, *when, *phase);
     entry.set("timeout", format!("{timeout_seconds}s"));
@@ -231,6 +244,9 @@ fn carry_script(script: &Script, table: &mut Table) {
     }
     if *reboot {
         entry.set("reboot", true);
+    }
+    if *live {
+        entry.set("live", true);
     }
     for (name, value) in env {
         entry.set_in("env", name, value.as_str());

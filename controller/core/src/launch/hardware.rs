@@ -2,7 +2,7 @@
 
 use nodeprep_manifest::{Os, Problem};
 
-use crate::fleet::Group;
+use crate::{fleet::Group, processors::Processors};
 
 /// The Ubuntu release whose EKS image is looked up.
 const UBUNTU: &str = "24.04";
@@ -32,30 +32,6 @@ pub fn parameter_folder(os: Os) -> &'static str {
         Os::Al2023 | Os::Al2 => "/aws/service/eks",
         Os::Ubuntu => "/aws/service/canonical",
         Os::Bottlerocket => "/aws/service/bottlerocket",
-    }
-}
-
-/// What an image must support of one instance type.
-#[derive(Debug, Clone, Copy)]
-pub struct Processors {
-    pub is_arm: bool,
-    pub has_nvidia: bool,
-    pub has_neuron: bool,
-}
-
-impl Processors {
-    /// By EC2's naming rules, where EC2 cannot be asked: in `m7gd.large`, `m` is the series, and
-    /// the `g` among the options after the generation is Graviton.
-    pub fn named(instance_type: &str) -> Self {
-        let family = instance_type.split('.').next().unwrap_or_default();
-        let (series, options) = family
-            .split_once(|c: char| c.is_ascii_digit())
-            .unwrap_or((family, ""));
-        Self {
-            is_arm: family == "a1" || options.contains('g'),
-            has_nvidia: matches!(series, "g" | "gr" | "p") && family != "g4ad",
-            has_neuron: matches!(series, "inf" | "trn"),
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 pub use data::{Known, TAGGED, data, first_efa_card, own_instance_type, volumes};
 pub use hardware::{
-    Hardware, Processors, SystemVolume, dated, has_own_versions, minor_version, os_of_ami_type,
+    Hardware, SystemVolume, dated, has_own_versions, minor_version, os_of_ami_type,
     parameter_folder, system_volume,
 };
 use nodeprep_manifest::kubelet::{Effect, GROUP_LABEL};

@@ -183,7 +183,7 @@ fn draft(context: Context, booting: &Group, plan: &mut Plan) -> Result<Draft, Gr
     let note = "its canary has the live settings in its user data, since the store gets them only once they are proven";
     plan.note(context.name(), note);
     let mut whole = booting.clone();
-    whole.manifest.live = None;
+    whole.manifest = booting.manifest.without_updates();
     Draft::new(context.inputs, &whole).map_err(GroupError::Named)
 }
 

@@ -6,12 +6,13 @@ use super::Context;
 use crate::{
     fleet::{Delivery, FOLLOWS_CLUSTER, Group},
     kubelet::minor,
-    launch::{Hardware, Processors, dated, minor_version, needs_own_image},
+    launch::{Hardware, dated, minor_version, needs_own_image},
     model::{
         ec2::Image,
         eks::{ImageRelease, NodeGroup, NodeGroupSpec},
     },
     plan::Plan,
+    processors::Processors,
     skew::Skew,
     world::{World, version},
 };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use nodeprep_manifest::{
-    Secret, SecretService, Source,
+    Secret, SecretService,
     ecr::Registry,
     region::partition,
     rules,
@@ -45,11 +45,8 @@ pub fn node(fleet: &Fleet, groups: &[&Group]) -> (Option<Value>, Vec<String>) {
         .flat_map(|store| folders.iter().map(|folder| store.join(folder)));
     let files = groups
         .iter()
-        .flat_map(|group| group.manifest.files.values())
-        .filter_map(|file| match &file.source {
-            Source::Download { url, .. } => url.parse::<Location>().ok(),
-            _ => None,
-        });
+        .flat_map(|group| group.manifest.download_urls())
+        .filter_map(|url| url.parse::<Location>().ok());
     let objects: Vec<String> = stored
         .chain(files.collect::<BTreeSet<_>>())
         .map(|place| scope.arn("s3", &format!("{}/{}", place.bucket, place.key)))

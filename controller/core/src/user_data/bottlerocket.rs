@@ -110,6 +110,7 @@ pub fn unsupported(manifest: &Manifest) -> Vec<&'static str> {
         bootstrap: _,
         sealed: _,
         // `fleet/running.rs` refuses these wherever no agent runs.
+        live_sections: _,
         watch: _,
         live: _,
         // These are carried. `fleet/bottlerocket.rs` refuses the parts that cannot be.
@@ -128,6 +129,7 @@ pub fn unsupported(manifest: &Manifest) -> Vec<&'static str> {
         scripts,
         files,
         packages,
+        package_files,
         kernel_args,
         hugepages,
         images,
@@ -139,6 +141,7 @@ pub fn unsupported(manifest: &Manifest) -> Vec<&'static str> {
         ("scripts", !scripts.is_empty()),
         ("files", !files.is_empty()),
         ("packages", !packages.is_empty()),
+        ("package_files", !package_files.is_empty()),
         ("kernel_args", !kernel_args.is_empty()),
         ("hugepages", !hugepages.is_empty()),
         ("images", !images.is_empty()),
@@ -176,7 +179,9 @@ pub fn settings(
         live: _,
         scripts: _,
         files: _,
+        live_sections: _,
         packages: _,
+        package_files: _,
         kernel_args: _,
         hugepages: _,
         images: _,

@@ -162,6 +162,12 @@ const OF_GROUP: &[(&str, &[&str])] = &[
     ("node.containerd.config", &["'oom_score = -999'"]),
     ("node.files.'/etc/motd'.content", &["'a'", "'b'"]),
     ("node.packages", &["['jq', 'git']", "['git', 'jq']"]),
+    (
+        "node.package_files.sensor",
+        &[
+            "{ x86_64 = { url = 'https://a.example/a.rpm', sha256 = '1111111111111111111111111111111111111111111111111111111111111111' }, aarch64 = { url = 'https://a.example/b.rpm', sha256 = '2222222222222222222222222222222222222222222222222222222222222222' } }",
+        ],
+    ),
     ("node.modules.dummy", &["{}"]),
     ("node.sysctl.'vm.swappiness'", &["1", "2"]),
     ("node.kernel_args", &["['audit=1']"]),

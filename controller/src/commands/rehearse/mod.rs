@@ -309,6 +309,13 @@ fn left_out(group: &Group) -> Vec<String> {
             all.push(format!("the download of {path}, since there is no S3 here"));
         }
     }
+    for (name, file) in &manifest.package_files {
+        if file.downloads().any(|(_, it)| it.url.starts_with("s3://")) {
+            all.push(format!(
+                "the download of the package file {name}, since there is no S3 here"
+            ));
+        }
+    }
     all
 }
 

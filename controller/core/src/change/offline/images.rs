@@ -3,8 +3,9 @@
 use crate::{
     fleet::{Cluster, FOLLOWS_CLUSTER, Group},
     kubelet::minor,
-    launch::{self, Hardware, Processors},
+    launch::{self, Hardware},
     model::eks::ImageRelease,
+    processors::Processors,
 };
 
 /// The Kubernetes version or the release that a group was made with, whichever that was.

@@ -11,7 +11,8 @@ use super::{CLUSTER, Link, Resource, Stack, Type, image, image::Image, link, res
 use crate::{
     export::{Findings, Job, placeholders, role_name, support},
     fleet::{Capacity, Fleet, Group, Kind, Placement, Strategy},
-    launch::{self, Hardware, Known, Processors},
+    launch::{self, Hardware, Known},
+    processors::Processors,
 };
 
 /// How many instances a rack-level spread group runs in one zone.

@@ -1,0 +1,134 @@
+//! Asks the image's package database what is installed.
+
+use nodeprep_manifest::{image::PackageManager, report::Code};
+
+use super::host::Host;
+use crate::{Result, sys::Command};
+
+/// One line for each package: its name, and its version with any epoch.
+pub const RPM_FORMAT: &str = "%{NAME} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\n";
+
+/// A package that the database has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    /// Whether its installation has ended well. dpkg also lists those that have failed half way.
+    pub is_whole: bool,
+}
+
+impl Package {
+    /// From a line of [`RPM_FORMAT`]. A warning among those has more words.
+    pub fn from_line(line: &str) -> Option<Self> {
+        let [name, version] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Self {
+            name: name.into(),
+            version: version.into(),
+            is_whole: true,
+        })
+    }
+}
+
+/// An image of no known family is taken for one of Amazon's.
+pub fn manager(host: &Host) -> PackageManager {
+    host.family()
+        .map_or(PackageManager::Dnf, |family| family.packages)
+}
+
+/// The packages that an entry of `packages` stands for: by their name and any version, or else by what they provide.
+pub fn find(host: &Host, entry: &str) -> Result<Vec<Package>> {
+    match manager(host) {
+        PackageManager::Apt => find_debs(host, entry),
+        PackageManager::Dnf if !host.runs_programs() => Ok(Vec::new()),
+        PackageManager::Dnf => {
+            let by_name = query_rpm(host, &[entry])?;
+            if by_name.is_empty() {
+                query_rpm(host, &["--whatprovides", entry])
+            } else {
+                Ok(by_name)
+            }
+        }
+    }
+}
+
+/// The packages of just this name. rpm can have several versions of one.
+pub fn named(host: &Host, name: &str) -> Result<Vec<Package>> {
+    let mut found = find(host, name)?;
+    found.retain(|package| package.name == name);
+    Ok(found)
+}
+
+/// Those of `entries` that no whole package stands for.
+pub fn missing(host: &Host, entries: &[String]) -> Result<Vec<String>> {
+    // One call settles the usual case.
+    if manager(host) == PackageManager::Dnf && host.runs_programs() {
+        let all = Command::new(["rpm", "--query", "--quiet"]).args(entries);
+        if host.execute(&all, None)?.succeeded() {
+            return Ok(Vec::new());
+        }
+    }
+    let mut missing = Vec::new();
+    for entry in entries {
+        if !find(host, entry)?.iter().any(|package| package.is_whole) {
+            missing.push(entry.clone());
+        }
+    }
+    Ok(missing)
+}
+
+/// rpm exits with 1 both for a package that it lacks and for a database that it cannot read.
+fn query_rpm(host: &Host, words: &[&str]) -> Result<Vec<Package>> {
+    let mut command =
+        Command::new(["rpm", "--query", "--queryformat", RPM_FORMAT]).args(words.iter().copied());
+    command.env.push(("LC_ALL".into(), "C".into()));
+    let finished = host.execute(&command, None)?;
+    let lines = finished.output.lines();
+    if finished.succeeded() {
+        return Ok(lines.filter_map(Package::from_line).collect());
+    }
+    if finished.timed_out() || finished.output.contains("error:") {
+        return Err(finished.failure(Code::ToolFailed, "reading rpm's database"));
+    }
+    Ok(Vec::new())
+}
+
+fn find_debs(host: &Host, entry: &str) -> Result<Vec<Package>> {
+    let status = host.root.read_text("/var/lib/dpkg/status")?;
+    let (wanted, wanted_version) = match entry.split_once('=') {
+        Some((name, version)) => (name, Some(version)),
+        None => (entry, None),
+    };
+    let mut found = Vec::new();
+    for stanza in status.iter().flat_map(|text| text.split("\n\n")) {
+        let field = |name| {
+            stanza
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .unwrap_or_default()
+        };
+        let name = field("Package: ");
+        let is_named = match wanted.split_once(':') {
+            Some(qualified) => qualified == (name, field("Architecture: ")),
+            None => wanted == name,
+        };
+        let is_meant = match wanted_version {
+            Some(version) => is_named && version == field("Version: "),
+            None => {
+                let mut provided = field("Provides: ").split(',');
+                is_named || provided.any(|it| it.split_whitespace().next() == Some(wanted))
+            }
+        };
+        // Source: dpkg(1), "Package states".
+        let state = field("Status: ").rsplit(' ').next();
+        if is_meant && !matches!(state, Some("not-installed" | "config-files")) {
+            found.push(Package {
+                name: name.into(),
+                version: field("Version: ").into(),
+                is_whole: state == Some("installed"),
+            });
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,283 @@
+//! Installs the entries of `package_files`. Each is proven by the installed version of the package that it held.
+
+use std::env::consts::ARCH;
+
+use nodeprep_manifest::{
+    image::PackageManager,
+    layout::paths,
+    report::Code,
+    sections::{
+        package_files::{self, Download},
+        packages::needs_new_node,
+    },
+};
+use serde_json::json;
+
+use super::{
+    dropped::{self, Claim},
+    guard,
+    install::{Install, Installer},
+};
+use crate::{
+    Failure, Result,
+    engine::{
+        Action, Bake, Context, Declaration, Plan, ProxyEnvironment, Resource, Spec, Step,
+        UnderPods,
+        actions::{Mark, display},
+    },
+    platform::{
+        Host, download,
+        packages::{self, Package},
+        state::{self, InstalledFile, InstalledFiles},
+    },
+    sys::{Attributes, Command},
+};
+
+pub struct Files<'a> {
+    pub spec: Spec<'a>,
+    pub section: package_files::PackageFiles<'a>,
+}
+
+pub struct Facts {
+    /// The entries whose package is installed at the version that their file had.
+    installed: InstalledFiles,
+    installer: Installer,
+    proxy: ProxyEnvironment,
+}
+
+impl Step for Files<'_> {
+    type Facts = Option<Facts>;
+
+    fn declare(&self) -> Declaration {
+        Declaration {
+            needs: &[Resource::ListedPackages],
+            provides: &[Resource::Packages, Resource::PackageFiles],
+            bake: Bake::Run,
+            under_pods: UnderPods::Repair,
+            ..Declaration::named(package_files::STEP)
+        }
+    }
+
+    fn observe(&self, host: &Host) -> Result<Option<Facts>> {
+        if self.section.0.is_empty() {
+            return Ok(None);
+        }
+        let ledger: InstalledFiles = state::read_ledger(host, paths::PACKAGE_FILES_LEDGER)?;
+        let mut installed = InstalledFiles::new();
+        for (key, file) in ledger {
+            if self.section.0.contains_key(&key) && has_version(host, &file)? {
+                installed.insert(key, file);
+            }
+        }
+        Ok(Some(Facts {
+            installed,
+            installer: Installer::of(host),
+            proxy: ProxyEnvironment::observe(host, self.spec)?,
+        }))
+    }
+
+    fn decide(&self, facts: Option<Facts>) -> Result<Plan> {
+        let mut plan = Plan::default();
+        let Some(facts) = facts else {
+            return Ok(plan);
+        };
+        let mut about = Vec::new();
+        for (key, file) in self.section.0 {
+            let download = file.download_for(ARCH).ok_or_else(|| {
+                let message = format!(
+                    "`{key}` has no file for {ARCH}; add one, or launch only the other architecture"
+                );
+                Failure::new(Code::WrongImage, message)
+            })?;
+            if let Some(found) = facts.installed.get(key)
+                && found.sha256 == Some(download.sha256)
+            {
+                about.push(format!("{} {}", found.name, found.version));
+                plan.in_place = true;
+                continue;
+            }
+            about.push(key.clone());
+            let env = facts.proxy.variables(&mut plan)?;
+            plan.push(InstallFile {
+                key: key.clone(),
+                download: download.clone(),
+                installer: facts.installer,
+                env,
+                is_under_pods: self.spec.is_serving,
+                can_undo: dropped::can_undo(self.spec),
+            });
+        }
+        plan.summary = format!("install {}", about.join(", "));
+        Ok(plan)
+    }
+}
+
+fn has_version(host: &Host, file: &InstalledFile) -> Result<bool> {
+    let found = packages::named(host, &file.name)?;
+    let is_it = |package: &Package| package.is_whole && package.version == file.version;
+    Ok(found.iter().any(is_it))
+}
+
+struct InstallFile {
+    key: String,
+    download: Download,
+    installer: Installer,
+    env: Vec<(String, String)>,
+    is_under_pods: bool,
+    can_undo: bool,
+}
+
+display!(
+    InstallFile,
+    |it| "install {} from {}",
+    it.key,
+    it.download.url
+);
+
+impl Action for InstallFile {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        let Context { host, route, .. } = *context;
+        // Each manager tells a file from a name by its ending.
+        let path = match self.installer.manager() {
+            PackageManager::Dnf => format!("{}.rpm", paths::PACKAGE_DOWNLOAD),
+            PackageManager::Apt => format!("{}.deb", paths::PACKAGE_DOWNLOAD),
+        };
+        let attributes = Attributes {
+            mode: 0o600,
+            owner: None,
+        };
+        let Download { url, sha256 } = &self.download;
+        host.root.place(&path, attributes, |file| {
+            download::into_file(host, route, url, *sha256, &path, file)
+        })?;
+        let result = self.install_and_record(context, &path);
+        host.root.remove(&path)?;
+        result
+    }
+}
+
+impl InstallFile {
+    fn install_and_record(&self, context: &mut Context, path: &str) -> Result<()> {
+        let host = context.host;
+        let Package { name, version, .. } = self.identify(host, path)?;
+        let mut file = InstalledFile {
+            sha256: None,
+            name,
+            version,
+        };
+        let ledger: InstalledFiles = state::read_ledger(host, paths::PACKAGE_FILES_LEDGER)?;
+        // Once the agent has installed a package, that version may be another build's, or have failed half way.
+        let is_known = ledger.values().any(|earlier| earlier.name == file.name);
+        if is_known || !has_version(host, &file)? {
+            if self.is_under_pods {
+                guard::check([&*file.name].into_iter())?;
+                guard::check(self.contents(host, path)?.split_whitespace())?;
+            }
+            if self.can_undo {
+                Claim(vec![file.name.clone()]).perform(context)?;
+            }
+            self.record(context, &file)?;
+            self.install(context, path, &file.name)?;
+        }
+        file.sha256 = Some(self.download.sha256);
+        host.flush(host.root_dir())
+            .map_err(Failure::io("flush", "/"))?;
+        self.record(context, &file)
+    }
+
+    fn record(&self, context: &mut Context, file: &InstalledFile) -> Result<()> {
+        let path = paths::PACKAGE_FILES_LEDGER;
+        let mut ledger: InstalledFiles = state::read_ledger(context.host, path)?;
+        // A file of another entry may have held the same package, and is now replaced.
+        ledger.retain(|_, earlier| earlier.name != file.name);
+        ledger.insert(self.key.clone(), file.clone());
+        Mark::Note(path.into(), json!(ledger).to_string()).perform(context)
+    }
+
+    /// The name and the version that the file states.
+    fn identify(&self, host: &Host, path: &str) -> Result<Package> {
+        let (command, kind) = match self.installer.manager() {
+            PackageManager::Dnf => (query_rpm_file(packages::RPM_FORMAT, path), "an rpm"),
+            PackageManager::Apt => {
+                let format = "--showformat=${Package} ${Version}\n";
+                (Command::new(["dpkg-deb", "--show", format, path]), "a deb")
+            }
+        };
+        let finished = host.execute(&command, None)?;
+        let stated = finished.output.lines().find_map(Package::from_line);
+        match stated {
+            Some(package) if finished.succeeded() => Ok(package),
+            _ => {
+                let url = &self.download.url;
+                let message = format!("{url} is not {kind}, which this image needs");
+                Err(Failure::new(Code::WrongImage, message).with_output(&finished.tail()))
+            }
+        }
+    }
+
+    /// Its paths, and for an rpm the packages whose place it takes. apt removes none.
+    fn contents(&self, host: &Host, path: &str) -> Result<String> {
+        let command = match self.installer.manager() {
+            PackageManager::Dnf => query_rpm_file("[%{FILENAMES}\n][%{OBSOLETENAME}\n]", path),
+            PackageManager::Apt => Command::new(["dpkg-deb", "--contents", path]),
+        };
+        let listing = host.succeed(&command, None)?.output;
+        // dpkg-deb also shows where each link leads, which the package does not replace.
+        let lines = listing.lines().filter_map(|line| line.split(" -> ").next());
+        Ok(lines.collect::<Vec<_>>().join("\n"))
+    }
+
+    /// The sources are asked only if it needs another package, since an air-gapped node may reach none.
+    fn install(&self, context: &mut Context, path: &str, name: &str) -> Result<()> {
+        let installer = self.installer;
+        let mut with_sources = installer
+            .command(self.env.clone())
+            .args(installer.to_downgrade());
+        let alone = match installer.manager() {
+            // `--upgrade` would remove the kernel that runs.
+            PackageManager::Dnf if needs_new_node(name) => None,
+            PackageManager::Dnf => {
+                let words = ["rpm", "--upgrade", "--oldpackage", "--replacepkgs", path];
+                Some(Command {
+                    env: self.env.clone(),
+                    ..Command::new(words)
+                })
+            }
+            PackageManager::Apt => {
+                with_sources = with_sources.args(["--reinstall"]);
+                Some(with_sources.clone().args([path]))
+            }
+        };
+        if let Some(command) = alone
+            && !self.needs_others(context.host, &command)?
+        {
+            return Install::of_local(installer, command).perform(context);
+        }
+        Install::new(installer, with_sources.args([path]), self.is_under_pods)
+            .strict()
+            .perform(context)
+    }
+
+    /// Whether a dry run of `command` shows that the file is not enough.
+    fn needs_others(&self, host: &Host, command: &Command) -> Result<bool> {
+        let mut dry_run = command.clone();
+        dry_run.env.push(("LC_ALL".into(), "C".into()));
+        Ok(match self.installer.manager() {
+            PackageManager::Dnf => {
+                let finished = host.execute(&dry_run.args(["--test"]), None)?;
+                finished.output.contains("Failed dependencies")
+            }
+            PackageManager::Apt => {
+                let finished = host.execute(&dry_run.args(["--simulate"]), None)?;
+                let lines = finished.output.lines();
+                !finished.succeeded() || lines.filter(|it| it.starts_with("Inst ")).count() > 1
+            }
+        })
+    }
+}
+
+/// The file's hash is signed, so it does not matter whether the image knows the vendor's key.
+fn query_rpm_file(format: &str, path: &str) -> Command {
+    Command::new(["rpm", "--query", "--nosignature", "--queryformat", format])
+        .args(["--package", path])
+}
