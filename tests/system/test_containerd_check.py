@@ -18,8 +18,12 @@ TEMPLATES = {
     "ubuntu": "/usr/local/share/eks/containerd-config.toml",
 }
 STEP = "containerd-check"
-#: On a node that looks booted, the agent would otherwise wait for kubelet.
-NO_JOIN = "node.kubelet.config.registerNode = false\n"
+#: On a node that looks booted, the agent would otherwise wait for kubelet. Only a group with
+#: a script may have this setting.
+NO_JOIN = """
+node.kubelet.config.registerNode = false
+node.scripts = [{ name = "register", when = "once", run = "true", check = "true" }]
+"""
 VERSIONS = ["1.6", pytest.param("1.7", marks=pytest.mark.slow), "2"]
 
 

@@ -215,7 +215,8 @@ pub fn check(
         }
     }
     let mut findings = kubelet::check(&settings, os, version);
-    findings.extend(kubelet::advise(&settings, os, version));
+    let has_scripts = !group.manifest.scripts.is_empty();
+    findings.extend(kubelet::advise(&settings, os, version, has_scripts));
     for Finding {
         subject,
         problem,

@@ -2,7 +2,13 @@
 
 use std::net::IpAddr;
 
-use super::{checker::Checker, syntax};
+use super::{
+    checker::{
+        Checker,
+        Outcome::{Doubt, Useless},
+    },
+    syntax,
+};
 
 /// It names systemd-resolved's listener, 127.0.0.53.
 const STUB_RESOLV_CONF: [&str; 3] = [
@@ -17,7 +23,9 @@ const MOST_CPUS: f64 = 50.0;
 /// And whoever reserves this much memory has `Gi` for `Mi`.
 const MOST_MEMORY: f64 = 100e9;
 
-pub fn check(checker: &mut Checker) {
+/// With `has_scripts`, something else than kubelet may register the Node.
+pub fn check(checker: &mut Checker, has_scripts: bool) {
+    checker.joining(has_scripts);
     checker.thresholds();
     checker.units();
     checker.resolvers();
@@ -30,6 +38,25 @@ fn percent(threshold: &str) -> Option<f64> {
 }
 
 impl Checker<'_> {
+    fn joining(&mut self, has_scripts: bool) {
+        let merged = self.merged;
+        self.report(
+            if has_scripts { Doubt } else { Useless },
+            merged.get("registerNode") == false,
+            &["registerNode"],
+            "kubelet would not register its Node, so the machine would never join",
+            "remove it, unless a script makes the Node",
+        );
+        // Source: kubernetes/kubernetes, `initialNode` in `pkg/kubelet/kubelet_node_status.go`.
+        self.report(
+            Useless,
+            merged.get("--cloud-provider") == "",
+            &["--cloud-provider"],
+            "without a cloud provider, EKS would not give the Node its zone, region and instance type",
+            "remove it; the bootstrap passes `--cloud-provider=external`",
+        );
+    }
+
     fn thresholds(&mut self) {
         let hard = self.merged.get("evictionHard");
         let hard_of = |signal: &str| {
@@ -47,7 +74,8 @@ impl Checker<'_> {
                 let what = format!(
                     "the soft threshold for `{signal}`, {soft}, is not above the hard one, {hard}, so pods are evicted without its grace period"
                 );
-                self.warn_of_entry(
+                self.report_entry(
+                    Doubt,
                     "evictionSoft",
                     signal,
                     what,
@@ -61,7 +89,8 @@ impl Checker<'_> {
             .filter_map(|signal| percent(hard_of(signal)?));
         let evicts_at = 100.0 - free.fold(0.0, f64::max);
         if let Some(collects_at) = self.number(field) {
-            self.warn(
+            self.report(
+                Doubt,
                 // 100 turns the collection off.
                 collects_at > evicts_at && collects_at < 100.0,
                 &[field],
@@ -93,32 +122,45 @@ impl Checker<'_> {
                 if is_bytes && is_tiny(amount) {
                     let what =
                         format!("{amount:?} of `{key}` is next to nothing, since it counts bytes");
-                    self.warn_of_entry(field, key, what, remedy);
+                    self.report_entry(Doubt, field, key, what, remedy);
                 }
                 if key.starts_with("memory") && syntax::quantity(amount) >= Some(MOST_MEMORY) {
                     let what = format!(
                         "this keeps {amount} of memory from pods, and kubelet exits on a node that has less"
                     );
-                    self.warn_of_entry(field, key, what, "check its unit");
+                    self.report_entry(Doubt, field, key, what, "check its unit");
                 }
                 if key == "cpu" && syntax::quantity(amount) >= Some(MOST_CPUS) {
                     let what = format!(
                         "this reserves {amount} whole CPUs, and kubelet exits on a node that has fewer"
                     );
-                    self.warn_of_entry(field, key, what, "for thousandths, write it like \"100m\"");
+                    self.report_entry(
+                        Doubt,
+                        field,
+                        key,
+                        what,
+                        "for thousandths, write it like \"100m\"",
+                    );
                 }
             }
         }
         let field = "containerLogMaxSize";
         let what = format!("`{field}` is next to nothing, since it counts bytes");
-        self.warn(is_tiny(self.merged.text(field)), &[field], what, remedy);
+        self.report(
+            Doubt,
+            is_tiny(self.merged.text(field)),
+            &[field],
+            what,
+            remedy,
+        );
     }
 
     fn resolvers(&mut self) {
         let merged = self.merged;
         let file = merged.text("resolvConf");
         let is_link_to_stub = file == "/etc/resolv.conf" && merged.os.image().has_stub_resolver;
-        self.warn(
+        self.report(
+            Doubt,
             STUB_RESOLV_CONF.contains(&file) || is_link_to_stub,
             &["resolvConf"],
             format!("{file} names a loopback address, which in a pod is the pod itself, so CoreDNS would forward to itself"),
@@ -126,7 +168,8 @@ impl Checker<'_> {
         );
         for field in ["clusterDNS", "--cluster-dns"] {
             for server in self.items(field) {
-                self.warn(
+                self.report(
+                Doubt,
                 !server.parse::<IpAddr>().is_ok_and(|it| !it.is_loopback()),
                 &[field],
                 format!("pods cannot ask {server:?} for names"),
@@ -139,7 +182,8 @@ impl Checker<'_> {
     fn identity(&mut self) {
         let merged = self.merged;
         for field in ["--hostname-override", "--node-ip", "providerID"] {
-            self.warn(
+            self.report(
+                Doubt,
                 !matches!(merged.text(field), "" | "0.0.0.0" | "::"),
                 &[field],
                 format!("every node of the group would have this `{field}`, where the bootstrap gives each its own"),
@@ -147,19 +191,22 @@ impl Checker<'_> {
             );
         }
         let address = merged.text("address");
-        self.warn(
+        self.report(
+            Doubt,
             address.parse::<IpAddr>().is_ok_and(|it| !it.is_unspecified()),
             &["address"],
             format!("kubelet would listen only on {address}, and the control plane asks for logs at each node's own address"),
             "remove it",
         );
-        self.warn(
+        self.report(
+            Doubt,
             merged.os.image().has_eks_settings && !matches!(merged.text("cgroupDriver"), "" | "systemd"),
             &["cgroupDriver"],
             "the image's containerd leaves cgroups to systemd, so kubelet either ignores this or starts no pod",
             "remove it",
         );
-        self.warn(
+        self.report(
+            Doubt,
             merged.get("authentication.anonymous.enabled") == true && merged.text("authorization.mode") == "AlwaysAllow",
             &["authorization.mode"],
             "with anonymous requests too, whoever reaches kubelet's port can run commands in every pod",

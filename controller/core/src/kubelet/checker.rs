@@ -5,6 +5,17 @@ use serde_json::Value;
 
 use super::{Finding, Subject, names::Config, syntax};
 
+/// What comes of a setting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// kubelet refuses it.
+    Exit,
+    /// kubelet runs, and the cluster gets no proper node.
+    Useless,
+    /// It was most likely not meant, or depends on the machine.
+    Doubt,
+}
+
 pub struct Checker<'a> {
     pub merged: &'a Config,
     pub found: Vec<Finding>,
@@ -27,64 +38,45 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn add(&mut self, subject: Option<Subject>, what: String, remedy: &str) {
-        if let Some(subject) = subject {
-            self.found.push(Finding {
-                subject,
-                problem: Problem::new(format!("kubelet would exit: {what}"), remedy),
-                is_certain: true,
-            });
-        }
-    }
-
     /// It is put down to the first of `fields` that the user has set.
-    pub fn refuse(
+    pub fn report(
         &mut self,
-        is_wrong: bool,
+        outcome: Outcome,
+        applies: bool,
         fields: &[&str],
         what: impl Into<String>,
         remedy: &str,
     ) {
-        if is_wrong {
+        if applies {
             let subject = fields.iter().find_map(|field| self.merged.source(field));
-            self.add(subject, what.into(), remedy);
+            self.add(outcome, subject, what.into(), remedy);
         }
     }
 
-    pub fn refuse_entry(&mut self, field: &str, key: &str, what: String, remedy: &str) {
-        self.add(
-            self.merged.source_of(vec![field.into(), key.into()]),
-            what,
-            remedy,
-        );
-    }
-
-    fn add_warning(&mut self, subject: Option<Subject>, what: String, remedy: &str) {
-        if let Some(subject) = subject {
-            self.found.push(Finding {
-                subject,
-                problem: Problem::new(what, remedy),
-                is_certain: false,
-            });
-        }
-    }
-
-    pub fn warn(
+    /// The same for one entry of a field that is a table.
+    pub fn report_entry(
         &mut self,
-        is_doubtful: bool,
-        fields: &[&str],
-        what: impl Into<String>,
+        outcome: Outcome,
+        field: &str,
+        key: &str,
+        what: String,
         remedy: &str,
     ) {
-        if is_doubtful {
-            let subject = fields.iter().find_map(|field| self.merged.source(field));
-            self.add_warning(subject, what.into(), remedy);
-        }
-    }
-
-    pub fn warn_of_entry(&mut self, field: &str, key: &str, what: String, remedy: &str) {
         let subject = self.merged.source_of(vec![field.into(), key.into()]);
-        self.add_warning(subject, what, remedy);
+        self.add(outcome, subject, what, remedy);
+    }
+
+    fn add(&mut self, outcome: Outcome, subject: Option<Subject>, what: String, remedy: &str) {
+        let Some(subject) = subject else { return };
+        let what = match outcome {
+            Outcome::Exit => format!("kubelet would exit: {what}"),
+            Outcome::Useless | Outcome::Doubt => what,
+        };
+        self.found.push(Finding {
+            subject,
+            problem: Problem::new(what, remedy),
+            is_certain: outcome != Outcome::Doubt,
+        });
     }
 
     /// A number, or a duration's seconds.

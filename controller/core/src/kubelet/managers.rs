@@ -8,7 +8,10 @@ use nodeprep_manifest::image::Join;
 use serde_json::Value;
 
 use super::{
-    checker::Checker,
+    checker::{
+        Checker,
+        Outcome::{Doubt, Exit},
+    },
     facts::{NAMES, NameKind, RULES, Stage},
     syntax,
 };
@@ -54,7 +57,8 @@ impl Checker<'_> {
     fn cpu_manager(&mut self) {
         let merged = self.merged;
         if merged.text("cpuManagerPolicy") != "static" {
-            self.refuse(
+            self.report(
+                Exit,
                 self.entries(CPU_OPTIONS).next().is_some(),
                 &[CPU_OPTIONS],
                 format!("only the CPU manager's `static` policy takes `{CPU_OPTIONS}`"),
@@ -69,7 +73,8 @@ impl Checker<'_> {
         let has_reserved = reserves("kubeReserved")
             || reserves("systemReserved")
             || !merged.text("reservedSystemCPUs").is_empty();
-        self.refuse(
+        self.report(
+            Exit,
             !has_reserved,
             &["kubeReserved.cpu", "kubeReserved"],
             "the CPU manager's `static` policy needs reserved CPU, and this takes away the bootstrap's",
@@ -84,12 +89,13 @@ impl Checker<'_> {
         for [one, other] in RIVALS {
             if is_on(one) && is_on(other) {
                 let what = format!("`{one}` rules out `{other}`");
-                self.refuse_entry(CPU_OPTIONS, one, what, "keep one of them");
+                self.report_entry(Exit, CPU_OPTIONS, one, what, "keep one of them");
             }
         }
         if is_on("align-by-socket") && merged.text("topologyManagerPolicy") == "single-numa-node" {
             let what = "`align-by-socket` rules out the topology manager's `single-numa-node`";
-            self.refuse_entry(
+            self.report_entry(
+                Exit,
                 CPU_OPTIONS,
                 "align-by-socket",
                 what.into(),
@@ -124,13 +130,13 @@ impl Checker<'_> {
                     let known: Vec<&str> = known.map(|(name, _)| name.as_str()).collect();
                     if is_certain {
                         let what = format!("`{field}` cannot have `{name}`");
-                        self.refuse_entry(field, name, what, &suggest(name, &known));
+                        self.report_entry(Exit, field, name, what, &suggest(name, &known));
                     } else {
                         let what = format!(
                             "nodeprep does not know whether kubelet 1.{} has the option `{name}`",
                             merged.minor
                         );
-                        self.warn_of_entry(field, name, what, &suggest(name, &known));
+                        self.report_entry(Doubt, field, name, what, &suggest(name, &known));
                     }
                     continue;
                 }
@@ -139,9 +145,10 @@ impl Checker<'_> {
                 let what = format!("`{name}` needs the feature gate `{gate}`");
                 let remedy = format!("set `featureGates.{gate} = true`");
                 if is_certain {
-                    self.refuse_entry(field, name, what, &remedy);
+                    self.report_entry(Exit, field, name, what, &remedy);
                 } else {
-                    self.warn_of_entry(
+                    self.report_entry(
+                        Doubt,
                         field,
                         name,
                         format!("{what}, unless it has matured since"),
@@ -161,7 +168,13 @@ impl Checker<'_> {
                 )
             };
             if !is_sound {
-                self.refuse_entry(field, name, format!("`{name}` cannot be {value:?}"), remedy);
+                self.report_entry(
+                    Exit,
+                    field,
+                    name,
+                    format!("`{name}` cannot be {value:?}"),
+                    remedy,
+                );
             }
         }
     }
@@ -174,7 +187,7 @@ impl Checker<'_> {
             Ok(totals) => totals,
             Err(what) => {
                 let remedy = "write it like `[{ numaNode = 0, limits.memory = \"1Gi\" }]`, or as a flag like `0:memory=1Gi`";
-                return self.refuse(true, &[field], what, remedy);
+                return self.report(Exit, true, &[field], what, remedy);
             }
         };
         // Bottlerocket has a setting of its own for it, which only `raw` gives.
@@ -186,14 +199,16 @@ impl Checker<'_> {
             return;
         }
         let Some(&total) = totals.get("memory") else {
-            return self.refuse(
+            return self.report(
+                Exit,
                 true,
                 &[field, "memoryManagerPolicy"],
                 "the memory manager's `Static` policy needs `memory` in `reservedMemory`",
                 &format!("set that to the sum of {SUM}"),
             );
         };
-        self.refuse(
+        self.report(
+            Exit,
             reservations
                 .iter()
                 .any(|it| it["numaNode"].as_f64() < Some(0.0) && !it["numaNode"].is_null()),
@@ -201,7 +216,8 @@ impl Checker<'_> {
             "no NUMA node has a negative number",
             "the first is 0",
         );
-        self.refuse(
+        self.report(
+            Exit,
             totals.len() > 1,
             &[field],
             "`reservedMemory` must match the other reservations, and those have no huge pages",
@@ -223,7 +239,13 @@ impl Checker<'_> {
                 .is_some_and(|it| it.ends_with('%') && !syntax::is_no_threshold(it))
             {
                 let what = "with a percentage in `evictionHard`, `reservedMemory` can be right for only one size of memory, and kubelet exits on any other";
-                return self.warn(true, &fields, what, "give `memory.available` as an amount");
+                return self.report(
+                    Doubt,
+                    true,
+                    &fields,
+                    what,
+                    "give `memory.available` as an amount",
+                );
             }
             expected += amount(threshold);
         }
@@ -238,12 +260,13 @@ impl Checker<'_> {
             let pods = ((total - expected) / MEBIBYTE - BASE_MIB) / MIB_PER_POD;
             if merged.os.image().has_eks_settings && (pods < 1.0 || pods.fract() != 0.0) {
                 let what = "`reservedMemory` must match the other reservations, and on no instance type does the bootstrap's `kubeReserved.memory` give this sum";
-                return self.refuse(true, &fields, what, &remedy);
+                return self.report(Exit, true, &fields, what, &remedy);
             }
             let what = "`reservedMemory` must match the other reservations or kubelet exits, and the bootstrap's `kubeReserved.memory` differs by instance type";
-            return self.warn(true, &fields, what, &remedy);
+            return self.report(Doubt, true, &fields, what, &remedy);
         }
-        self.refuse(
+        self.report(
+            Exit,
             total != expected,
             &fields,
             format!(
@@ -263,7 +286,13 @@ impl Checker<'_> {
                 .and_then(|it| it.parse::<i64>().ok());
             if resource != "memory" || percent.is_none_or(|it| !(0..=100).contains(&it)) {
                 let what = format!("`{field}` takes only a percentage of `memory`");
-                self.refuse_entry(field, resource, what, "write it like `memory = \"50%\"`");
+                self.report_entry(
+                    Exit,
+                    field,
+                    resource,
+                    what,
+                    "write it like `memory = \"50%\"`",
+                );
             }
         }
     }

@@ -34,7 +34,7 @@ pub enum Subject {
 pub struct Finding {
     pub subject: Subject,
     pub problem: Problem,
-    /// Whether kubelet would refuse it on every version and machine that the nodes may have.
+    /// Whether it is a mistake on every version and machine that the nodes may have.
     pub is_certain: bool,
 }
 
@@ -115,11 +115,11 @@ pub fn check(kubelet: &Kubelet, os: Os, version: Option<u32>) -> Vec<Finding> {
 }
 
 /// What kubelet accepts, and was probably not meant.
-pub fn advise(kubelet: &Kubelet, os: Os, version: Option<u32>) -> Vec<Finding> {
+pub fn advise(kubelet: &Kubelet, os: Os, version: Option<u32>, has_scripts: bool) -> Vec<Finding> {
     let minor = version.unwrap_or(*NAMES.read_for(NameKind::Flag).end());
     let merged = names::read(kubelet, os, minor, version.is_some()).0;
     let mut checker = Checker::new(&merged);
-    advice::check(&mut checker);
+    advice::check(&mut checker, has_scripts);
     checker.found
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    checker::{Checker, is_set},
+    checker::{Checker, Outcome::Exit, is_set},
     facts::RULES,
     syntax,
 };
@@ -65,7 +65,8 @@ impl Checker<'_> {
             let is_outside = self
                 .number(field)
                 .is_some_and(|number| !(least..=most).contains(&number));
-            self.refuse(
+            self.report(
+                Exit,
                 is_outside,
                 &[field],
                 format!("`{field}` is out of range"),
@@ -80,7 +81,8 @@ impl Checker<'_> {
                 .chain(self.items(field))
                 .filter(|word| !choices.contains(word))
             {
-                self.refuse(
+                self.report(
+                    Exit,
                     true,
                     &[field],
                     format!("`{field}` cannot be {word:?}"),
@@ -91,7 +93,8 @@ impl Checker<'_> {
                 .entries(field)
                 .filter(|(key, _)| !choices.contains(&key.as_str()))
             {
-                self.refuse_entry(
+                self.report_entry(
+                    Exit,
                     field,
                     key,
                     format!("`{field}` cannot have `{key}`"),
@@ -105,7 +108,8 @@ impl Checker<'_> {
                 is_set(merged.get(field)) && (default.is_none() || default != self.number(field));
             let what = format!("`{field}` needs the feature gate `{gate}`");
             let own = format!("featureGates.{gate}");
-            self.refuse(
+            self.report(
+                Exit,
                 is_used && merged.is_off(gate),
                 &[field, &own, "featureGates.AllBeta"],
                 what,
@@ -115,7 +119,8 @@ impl Checker<'_> {
         let needs_handler = is_set(merged.get("enableSystemLogQuery"))
             && !is_set(merged.get("enableSystemLogHandler"));
         let what = "`enableSystemLogQuery` needs `enableSystemLogHandler`";
-        self.refuse(
+        self.report(
+            Exit,
             needs_handler,
             &["enableSystemLogHandler"],
             what,
@@ -130,13 +135,15 @@ impl Checker<'_> {
             let name = dotted.strip_suffix('*').unwrap_or(&dotted);
             let is_plain =
                 |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c);
-            self.refuse(
+            self.report(
+                Exit,
                 !name.chars().all(is_plain) || name.contains("..") || dotted.ends_with('.'),
                 &[field],
                 format!("{pattern:?} is no pattern for sysctls"),
                 "give one name in lower case, which may end in `*`",
             );
-            self.refuse(
+            self.report(
+                Exit,
                 !NAMESPACED.contains(&name) && !NAMESPACED_PREFIXES.iter().any(|start| name.starts_with(start)),
                 &[field],
                 format!("it takes the sysctl `{pattern}` for the whole node's, so no pod can be allowed to set it"),
@@ -151,7 +158,8 @@ impl Checker<'_> {
                 .entries(field)
                 .filter(|(_, it)| syntax::quantity(it).is_none_or(|it| it < 0.0))
             {
-                self.refuse_entry(
+                self.report_entry(
+                    Exit,
                     field,
                     key,
                     format!("`{field}.{key}` cannot be {amount:?}"),
@@ -162,14 +170,16 @@ impl Checker<'_> {
         let field = "containerLogMaxSize";
         let merged = self.merged;
         let is_wrong = is_set(merged.get(field)) && syntax::quantity(merged.text(field)).is_none();
-        self.refuse(
+        self.report(
+            Exit,
             is_wrong,
             &[field],
             format!("`{field}` is not a quantity"),
             "write it like \"50Mi\"",
         );
         let field = "userNamespaces.idsPerPod";
-        self.refuse(
+        self.report(
+            Exit,
             self.number(field).is_some_and(|ids| ids % 65536.0 != 0.0),
             &[field],
             format!("`{field}` must be a multiple of 65536"),
@@ -212,14 +222,16 @@ impl Checker<'_> {
                 };
                 let is_off = syntax::is_no_threshold(amount);
                 if !SIGNALS.contains(&signal.as_str()) {
-                    self.refuse_entry(
+                    self.report_entry(
+                        Exit,
                         field,
                         signal,
                         format!("`{signal}` is no eviction signal"),
                         &suggest(signal, &SIGNALS),
                     );
                 } else if !is_sound {
-                    self.refuse_entry(
+                    self.report_entry(
+                        Exit,
                         field,
                         signal,
                         format!("`{field}` cannot be {amount:?} for `{signal}`"),
@@ -230,7 +242,13 @@ impl Checker<'_> {
                     && merged.get("evictionSoftGracePeriod")[signal].is_null()
                 {
                     let what = format!("the soft threshold for `{signal}` has no grace period");
-                    self.refuse_entry(field, signal, what, "add it to `evictionSoftGracePeriod`");
+                    self.report_entry(
+                        Exit,
+                        field,
+                        signal,
+                        what,
+                        "add it to `evictionSoftGracePeriod`",
+                    );
                 }
             }
         }
@@ -241,7 +259,8 @@ impl Checker<'_> {
         if let Some((above, below)) = self.number(high).zip(self.number(low)) {
             let what =
                 format!("`{low}` is {below}, and must be less than `{high}`, which is {above}");
-            self.refuse(
+            self.report(
+                Exit,
                 below >= above,
                 &fields,
                 what,
@@ -253,7 +272,8 @@ impl Checker<'_> {
             .number(most)
             .is_some_and(|age| age > 0.0 && Some(age) <= self.number(least));
         let what = format!("`{most}` must be longer than `{least}`");
-        self.refuse(
+        self.report(
+            Exit,
             is_less,
             &fields,
             what,
@@ -261,7 +281,8 @@ impl Checker<'_> {
         );
         let fields @ [serial, parallel] = ["serializeImagePulls", "maxParallelImagePulls"];
         let is_both = is_set(self.merged.get(serial)) && self.number(parallel) > Some(1.0);
-        self.refuse(
+        self.report(
+            Exit,
             is_both,
             &fields,
             format!("`{serial}` rules out `{parallel}`"),
@@ -272,7 +293,8 @@ impl Checker<'_> {
             && dir.is_ascii()
             && dir[1..].split('/').all(|it| !matches!(it, "" | "." | ".."));
         let what = "`podLogsDir` must be an absolute path in ASCII, with no `..` or last `/`";
-        self.refuse(
+        self.report(
+            Exit,
             !dir.is_empty() && !is_clean,
             &["podLogsDir"],
             what,
@@ -288,7 +310,8 @@ impl Checker<'_> {
             ("memorySwap.swapBehavior", json!("LimitedSwap")),
             ("singleProcessOOMKill", json!(false)),
         ] {
-            self.refuse(
+            self.report(
+                Exit,
                 image.has_cgroup_v1 && *merged.get(field) == needs_v2,
                 &[field],
                 format!(
@@ -304,7 +327,8 @@ impl Checker<'_> {
         let field = "preloadedImagesVerificationAllowlist";
         let policy = self.merged.text("imagePullCredentialsVerificationPolicy");
         for pattern in self.items(field) {
-            self.refuse(
+            self.report(
+                Exit,
                 policy != "NeverVerifyAllowlistedImages",
                 &[field],
                 format!("`{field}` needs a policy that reads it"),
@@ -315,7 +339,8 @@ impl Checker<'_> {
                 .rsplit('/')
                 .next()
                 .is_some_and(|last| last.contains([':', '@']));
-            self.refuse(
+            self.report(
+                Exit,
                 name.is_empty() || name.contains(['*', ' ']) || has_tag,
                 &[field],
                 format!("{pattern:?} is no pattern for images"),
@@ -328,14 +353,16 @@ impl Checker<'_> {
         let fields @ [all, critical] = ["shutdownGracePeriod", "shutdownGracePeriodCriticalPods"];
         let [total, share] = fields.map(|field| self.number(field).unwrap_or(0.0));
         let what = format!("`{critical}` is {share}s, and must fit in `{all}`, which is {total}s");
-        self.refuse(
+        self.report(
+            Exit,
             share > total,
             &fields,
             what,
             "set both; from 1.34 nodeadm sets them to 30s and 150s",
         );
         for (field, seconds) in [(all, total), (critical, share)] {
-            self.refuse(
+            self.report(
+                Exit,
                 seconds > 0.0 && seconds < 1.0,
                 &[field],
                 format!("`{field}` is under a second"),
@@ -345,7 +372,8 @@ impl Checker<'_> {
         let field = "shutdownGracePeriodByPodPriority";
         let is_both = is_set(self.merged.get(field)) && total + share > 0.0;
         let remedy = format!("set `{all}` and `{critical}` to \"0s\"");
-        self.refuse(
+        self.report(
+            Exit,
             is_both,
             &[field],
             format!("`{field}` rules out `{all}`, which nodeadm sets from 1.34"),
@@ -358,13 +386,15 @@ impl Checker<'_> {
         let field = "enforceNodeAllocatable";
         let enforced = self.items(field);
         let what = format!("`{field}` has `none` beside something else");
-        self.refuse(
+        self.report(
+            Exit,
             enforced.contains(&"none") && enforced.len() > 1,
             &[field],
             what,
             "keep one of them",
         );
-        self.refuse(
+        self.report(
+            Exit,
             enforced.iter().filter(|item| **item == "pods").count() > 1,
             &[field],
             format!("`{field}` has `pods` twice"),
@@ -378,13 +408,15 @@ impl Checker<'_> {
                 .iter()
                 .filter(|item| item.starts_with(name))
                 .count();
-            self.refuse(
+            self.report(
+                Exit,
                 times > 1,
                 &[field],
                 format!("`{field}` has `{name}` twice"),
                 "keep one of them",
             );
-            self.refuse(
+            self.report(
+                Exit,
                 times > 0 && self.entries(amounts).next().is_none(),
                 &[field],
                 format!("enforcing `{name}` needs `{amounts}`"),
@@ -392,7 +424,8 @@ impl Checker<'_> {
             );
             // What Ubuntu's bootstrap sets is not known.
             let what = format!("enforcing `{name}` needs `{cgroup}`, which reserved CPUs rule out");
-            self.refuse(
+            self.report(
+                Exit,
                 times > 0 && merged.get(cgroup) == "",
                 &[field],
                 what,
@@ -400,7 +433,8 @@ impl Checker<'_> {
             );
             let is_both =
                 !merged.text("reservedSystemCPUs").is_empty() && !merged.text(cgroup).is_empty();
-            self.refuse(
+            self.report(
+                Exit,
                 is_both,
                 &[cgroup],
                 format!("`reservedSystemCPUs` rules out `{cgroup}`"),
@@ -410,20 +444,23 @@ impl Checker<'_> {
         let is_enforced =
             enforced.iter().any(|item| *item != "none") && !is_set(merged.get("cgroupsPerQOS"));
         let what = format!("`{field}` needs `cgroupsPerQOS`");
-        self.refuse(
+        self.report(
+            Exit,
             is_enforced,
             &["cgroupsPerQOS"],
             what,
             &format!("set `{field} = []` too"),
         );
-        self.refuse(
+        self.report(
+            Exit,
             merged.minor < 32 && enforced.iter().any(|it| it.ends_with("-compressible")),
             &[field],
             "enforcing only what is compressible came with Kubernetes 1.32",
             "leave out `-compressible`",
         );
         let system = merged.text("systemCgroups");
-        self.refuse(
+        self.report(
+            Exit,
             system == "/" || (!system.is_empty() && merged.text("cgroupRoot").is_empty()),
             &["systemCgroups"],
             "`systemCgroups` needs `cgroupRoot`, and cannot be the root itself",
@@ -431,7 +468,8 @@ impl Checker<'_> {
         );
         let cpus = merged.text("reservedSystemCPUs");
         let what = format!("{cpus:?} is not a list of CPUs");
-        self.refuse(
+        self.report(
+            Exit,
             !cpus.is_empty() && !syntax::is_cpu_set(cpus),
             &["reservedSystemCPUs"],
             what,

@@ -8,7 +8,7 @@ use nodeprep_manifest::image::Join;
 
 use super::{
     Subject,
-    checker::{Checker, is_set},
+    checker::{Checker, Outcome::Exit, is_set},
     facts::RULES,
 };
 
@@ -45,7 +45,8 @@ impl Checker<'_> {
         let merged = self.merged;
         for field in ["--help", "--version", "runOnce"] {
             let value = merged.get(field);
-            self.refuse(
+            self.report(
+                Exit,
                 is_set(value) && value != "false",
                 &[field],
                 format!("`{field}` has it end by itself"),
@@ -55,7 +56,8 @@ impl Checker<'_> {
         let remedy = "give another value, or remove it";
         for field in &RULES.not_empty {
             let is_empty = self.is_taken_as_given(field) && merged.get(field) == "";
-            self.refuse(
+            self.report(
+                Exit,
                 is_empty,
                 &[field],
                 format!("`{field}` cannot be empty"),
@@ -64,15 +66,23 @@ impl Checker<'_> {
         }
         for field in &RULES.not_zero {
             let is_zero = self.is_taken_as_given(field) && self.number(field) == Some(0.0);
-            self.refuse(is_zero, &[field], format!("`{field}` cannot be 0"), remedy);
+            self.report(
+                Exit,
+                is_zero,
+                &[field],
+                format!("`{field}` cannot be 0"),
+                remedy,
+            );
         }
-        self.refuse(
+        self.report(
+            Exit,
             !merged.text("--root-dir").starts_with('/'),
             &["--root-dir"],
             "`--root-dir` must be an absolute path",
             "write it like `/var/lib/kubelet`",
         );
-        self.refuse(
+        self.report(
+            Exit,
             is_set(merged.get("staticPodPath"))
                 && self.number("fileCheckFrequency").is_some_and(|it| it < 0.0),
             &["fileCheckFrequency"],
@@ -80,13 +90,15 @@ impl Checker<'_> {
             "write it like \"20s\"",
         );
         let provider = merged.text("--cloud-provider");
-        self.refuse(
+        self.report(
+            Exit,
             !matches!(provider, "" | "external") && merged.minor >= 27,
             &["--cloud-provider"],
             format!("it has no cloud provider `{provider}` built in"),
             "remove it; the bootstrap passes `--cloud-provider=external`",
         );
-        self.refuse(
+        self.report(
+            Exit,
             is_set(merged.get("--exit-on-lock-contention")) && !is_set(merged.get("--lock-file")),
             &["--exit-on-lock-contention"],
             "`--exit-on-lock-contention` needs `--lock-file`",
@@ -94,7 +106,8 @@ impl Checker<'_> {
         );
         let field = "showHiddenMetricsForVersion";
         let previous = format!("1.{}", merged.minor.saturating_sub(1));
-        self.refuse(
+        self.report(
+            Exit,
             is_set(merged.get(field)) && merged.text(field) != previous,
             &[field],
             format!("`{field}` can only be the version before kubelet's"),
@@ -105,7 +118,8 @@ impl Checker<'_> {
     fn addresses(&mut self) {
         let merged = self.merged;
         let address = merged.text("address");
-        self.refuse(
+        self.report(
+            Exit,
             !address.is_empty() && address.parse::<IpAddr>().is_err(),
             &["address"],
             format!("it cannot listen on {address:?}"),
@@ -117,7 +131,8 @@ impl Checker<'_> {
             .unwrap_or(DEFAULT_PORT);
         for field in ["readOnlyPort", "healthzPort"] {
             let what = format!("`port` and `{field}` are both {port}");
-            self.refuse(
+            self.report(
+                Exit,
                 self.number(field) == Some(port),
                 &[field, "port"],
                 what,
@@ -133,7 +148,8 @@ impl Checker<'_> {
             }
             _ => false,
         };
-        self.refuse(
+        self.report(
+            Exit,
             !is_sound,
             &["--node-ip"],
             "`--node-ip` takes one address, or one of each family",
@@ -145,7 +161,8 @@ impl Checker<'_> {
         let merged = self.merged;
         let ciphers = self.items("tlsCipherSuites");
         let has_http2 = ciphers.is_empty() || ciphers.iter().any(|it| FOR_HTTP2.contains(it));
-        self.refuse(
+        self.report(
+            Exit,
             !has_http2
                 && merged.text("tlsMinVersion") != "VersionTLS13"
                 && merged.get("enableServer") != false,
@@ -154,7 +171,8 @@ impl Checker<'_> {
             &format!("add {}", FOR_HTTP2.join(" and ")),
         );
         let fields @ [certificate, key] = ["tlsCertFile", "tlsPrivateKeyFile"];
-        self.refuse(
+        self.report(
+            Exit,
             is_set(merged.get(certificate)) != is_set(merged.get(key)),
             &fields,
             format!("`{certificate}` and `{key}` need each other"),
@@ -166,7 +184,8 @@ impl Checker<'_> {
         let merged = self.merged;
         for field in ["containerRuntimeEndpoint", "imageServiceEndpoint"] {
             let endpoint = merged.text(field);
-            self.refuse(
+            self.report(
+                Exit,
                 !endpoint.is_empty()
                     && !endpoint.starts_with("unix://")
                     && !endpoint.starts_with('/'),
@@ -176,7 +195,8 @@ impl Checker<'_> {
             );
         }
         let burst = "kubeAPIBurst";
-        self.refuse(
+        self.report(
+            Exit,
             self.is_taken_as_given(burst)
                 && self.number(burst) == Some(0.0)
                 && self.number("kubeAPIQPS") != Some(0.0),
@@ -189,7 +209,8 @@ impl Checker<'_> {
             .text(field)
             .split_once("://")
             .map(|(scheme, _)| scheme);
-        self.refuse(
+        self.report(
+            Exit,
             scheme.is_some_and(|it| !["dns", "unix", "unix-abstract"].contains(&it)),
             &[field],
             format!("`{field}` is an address for gRPC, and no URL"),
@@ -200,7 +221,8 @@ impl Checker<'_> {
     fn logging(&mut self) {
         let merged = self.merged;
         let field = "logging.flushFrequency";
-        self.refuse(
+        self.report(
+            Exit,
             self.number(field).is_none(),
             &[field],
             format!("`{field}` must be a duration"),
@@ -208,27 +230,31 @@ impl Checker<'_> {
         );
         let field = "logging.options";
         let options = merged.get(field);
-        self.refuse(
+        self.report(
+            Exit,
             !options.is_object(),
             &[field],
             format!("`{field}` must be a table"),
             "write it like `{ json.splitStream = true }`",
         );
         let is_alpha = |format: &str| is_set(&options[format]["infoBufferSize"]);
-        self.refuse(
+        self.report(
+            Exit,
             (is_alpha("json") || is_alpha("text")) && merged.is_off("LoggingAlphaOptions"),
             &[field],
             format!("`{field}` needs the feature gate `LoggingAlphaOptions`"),
             "set `featureGates.LoggingAlphaOptions = true`",
         );
         let field = "logging.vmodule";
-        self.refuse(
+        self.report(
+            Exit,
             !merged.get(field).is_array(),
             &[field],
             format!("`{field}` must be a list"),
             "write it like `[{ filePattern = \"eviction*\", verbosity = 4 }]`",
         );
-        self.refuse(
+        self.report(
+            Exit,
             is_set(merged.get(field)) && merged.text("logging.format") == "json",
             &[field],
             format!("`{field}` works only with the `text` format"),
