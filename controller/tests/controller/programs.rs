@@ -83,6 +83,22 @@ fn what_a_program_would_refuse_or_ignore_is_a_mistake_with_its_remedy() {
             "defaults.raw.node_config.instance.environment.default.A = 1".into(),
             "a string",
         ),
+        (
+            "node.kubelet.config.registerNode = false".into(),
+            "would never join",
+        ),
+        (
+            "node.kubelet.flags = ['--register-node=false']".into(),
+            "would never join",
+        ),
+        (
+            "defaults.raw.node_config.kubelet.config.registerNode = false".into(),
+            "would never join",
+        ),
+        (
+            "node.kubelet.flags = ['--cloud-provider=']".into(),
+            "without a cloud provider",
+        ),
         (bottlerocket("kubernets.max-pods = 4"), "`kubernetes`"),
         (bottlerocket("kubernetes.maxPods = 4"), "`max-pods`"),
         (
@@ -127,6 +143,13 @@ fn what_may_be_meant_is_a_warning() {
             "starts kubelet",
         ),
         (slow("a") + &slow("b"), "18 minutes"),
+        (
+            format!(
+                "node.kubelet.config.registerNode = false\n{}",
+                script("a", "true")
+            ),
+            "unless a script makes the Node",
+        ),
         (
             "node.sysctl.'net.netfilter.nf_conntrack_max' = 1".into(),
             "kube-proxy",
@@ -287,4 +310,59 @@ fn a_base_runtime_spec_that_would_run_no_pod_is_refused() {
     }
     finds(&spec(&limit("soft = 1, Hard = 1")).warnings(), &[]);
     finds(&spec("rlimits = []").warnings(), &[&["under `process`"]]);
+}
+
+#[test]
+fn what_karpenter_keeps_for_itself_is_a_mistake_in_a_pool() {
+    let requirement =
+        |key| format!("raw.karpenter.requirements = [{{ key = '{key}', operator = 'Exists' }}]");
+    let label = |key| format!("labels.'{key}' = 'a'");
+    for tool in ["karpenter", "auto-mode"] {
+        for (keys, words) in [
+            (label("karpenter.sh/nodepool"), "each node gets its own"),
+            (label("kubernetes.io/hostname"), "each node gets its own"),
+            (label("karpenter.sh/do-not-disrupt"), "a prefix of your own"),
+            (label("team.karpenter.sh/a"), "a prefix of your own"),
+            (label("karpenter.k8s.aws/team"), "a prefix of your own"),
+            (
+                requirement("karpenter.sh/provisioner-name"),
+                "a requirement on",
+            ),
+            (
+                "taints = ['karpenter.sh/unregistered:NoExecute']".into(),
+                "Karpenter's own taint",
+            ),
+            (
+                "taints = ['karpenter.sh/disrupted:NoSchedule']".into(),
+                "Karpenter's own taint",
+            ),
+        ] {
+            let folder = Folder::with(&format!("defaults.managed_by = '{tool}'\ndefaults.{keys}"));
+            finds(&folder.mistakes(), &[&[words]]);
+        }
+    }
+    let warnings = |body: String| {
+        let mut all = with(&body).warnings();
+        all.retain(|warning| warning.contains("Karpenter"));
+        all
+    };
+    let in_pool = |keys: String| {
+        warnings(format!(
+            "defaults.managed_by = 'karpenter'\ndefaults.{keys}"
+        ))
+    };
+    finds(&in_pool(label("karpenter.k8s.aws/instance-family")), &[]);
+    finds(&in_pool(requirement("karpenter.sh/capacity-type")), &[]);
+    finds(
+        &in_pool(requirement("karpenter.k8s.aws/instance-famly")),
+        &[&["instance-family`?"]],
+    );
+
+    // Karpenter's own pods run on a group with this label and this taint.
+    let own = "defaults.labels.'karpenter.sh/controller' = 'true'\ndefaults.taints = ['karpenter.sh/controller:NoSchedule']";
+    finds(&warnings(own.into()), &[]);
+    finds(
+        &warnings("defaults.taints = ['karpenter.sh/unregistered:NoExecute']".into()),
+        &[&["would keep it"]],
+    );
 }

@@ -14,7 +14,7 @@ use super::{
     Cluster, Delivery, Fleet, Group, KeySource, Options, bottlerocket, clean_cluster_ca, compute,
     compute_rules, containerd,
     field::Field,
-    fips,
+    fips, karpenter_names,
     keys::{FileKeys, GroupKeys},
     kubelet,
     layers::Layers,
@@ -282,6 +282,7 @@ fn group(
     kubelet::check(&mut group, tree, own_version.or(version(top)), found);
     pitfalls::check(&group, tree, found);
     startup_taints::check(&group, tree, found);
+    karpenter_names::check(&group, tree, found);
     containerd::check_group(&group, tree, own_version.or(version(top)), found);
     fips::check(&group, tree, top, found);
     group.fetch_certs = proxy::fetch_certs(&group, tree, top, found);

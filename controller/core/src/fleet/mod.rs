@@ -16,6 +16,7 @@ mod field;
 pub mod fips;
 mod group;
 mod hints;
+pub(crate) mod karpenter_names;
 mod keys;
 mod kubelet;
 mod layers;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::raw::{Raw, Target};
 use crate::{
     export::{self, Findings, ObjectKind, instance_store, object_name, role_name},
-    fleet::{Capacity, Group, Size},
+    fleet::{Capacity, Group, Size, karpenter_names},
     json::{merge, pruned},
 };
 
@@ -143,6 +143,7 @@ pub fn node_pool(
     if let Some(count) = replicas {
         check_static(group, count, raw, findings);
     }
+    check_names(group, findings);
     let mut labels = group.registration.labels.clone();
     labels.insert(GROUP_LABEL.into(), group.name.clone());
     let mut spec = json!({
@@ -163,6 +164,22 @@ pub fn objects(kind: ObjectKind, class: &Value, pool: &Value, raw: &Raw) -> Vec<
     merge(&mut class.fields, &pruned(json!({ "raw": raw.refused })));
     let pool = export::Object::of_resource(ObjectKind::NodePool, pool);
     vec![class, pool]
+}
+
+/// `validate` does this only for a group whose `managed_by` says that it gets a pool.
+fn check_names(group: &Group, findings: &mut Findings) {
+    let registration = &group.registration;
+    let of_labels = registration
+        .labels
+        .keys()
+        .filter_map(|key| karpenter_names::refused_label(key));
+    let of_taints = registration
+        .taints
+        .iter()
+        .filter_map(karpenter_names::refused_taint);
+    for problem in of_labels.chain(of_taints) {
+        findings.error(group.at, group, &problem.what, &problem.remedy);
+    }
 }
 
 /// A pool with `replicas`.
