@@ -44,6 +44,7 @@ struct Diagnostic {
     is_warning: bool,
     what: String,
     remedy: String,
+    inner_keys: Vec<String>,
 }
 
 /// A mistake, for a program that has written the file itself.
@@ -52,6 +53,8 @@ pub struct Mistake {
     /// Where it starts in its file, in bytes.
     pub offset: usize,
     pub what: String,
+    /// Where the value is itself a text in TOML: the keys in that which lead to it, if any do.
+    pub inner_keys: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -121,12 +124,23 @@ impl Diagnostics {
     }
 
     /// Records a mistake.
-    pub fn error(&mut self, at: Place, Problem { what, remedy }: Problem) {
+    pub fn error(&mut self, at: Place, problem: Problem) {
+        self.error_inside(at, Vec::new(), problem);
+    }
+
+    /// Records a mistake at `inner_keys` of the text in TOML that stands at `at`.
+    pub(crate) fn error_inside(
+        &mut self,
+        at: Place,
+        inner_keys: Vec<String>,
+        Problem { what, remedy }: Problem,
+    ) {
         self.found.insert(Diagnostic {
             at,
             is_warning: false,
             what: shown(&what),
             remedy: shown(&remedy),
+            inner_keys,
         });
     }
 
@@ -137,6 +151,7 @@ impl Diagnostics {
             is_warning: true,
             what: shown(&what),
             remedy: shown(&remedy),
+            inner_keys: Vec::new(),
         });
     }
 
@@ -168,6 +183,7 @@ impl Diagnostics {
             is_warning: false,
             what: String::new(),
             remedy: String::new(),
+            inner_keys: Vec::new(),
         };
         self.found
             .range(first..)
@@ -187,6 +203,7 @@ impl Diagnostics {
             .map(|found| Mistake {
                 offset: found.at.start,
                 what: found.what.clone(),
+                inner_keys: found.inner_keys.clone(),
             })
             .collect()
     }

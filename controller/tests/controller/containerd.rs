@@ -86,6 +86,29 @@ fn what_leaves_a_node_without_pods_or_has_no_effect_is_a_mistake() {
             format!("[{RUNTIME}.containerd.runtimes.old]\nruntime_type = 'io.containerd.runc.v1'"),
             "no shim",
         ),
+        (
+            format!("[{IMAGES}]\nsnapshotter = 'aufs'"),
+            "no snapshotter `aufs`",
+        ),
+        (format!("[{IMAGES}]\nsnapshotter = 'soci'"), "FastImagePull"),
+        (
+            format!("[{CRI}.containerd]\nsnapshotter = 'devmapper'"),
+            "`pool_name`",
+        ),
+        (
+            format!("[{RUNTIME}.containerd.runtimes.runc]\nsandboxer = 'pod-sandbox'"),
+            "did you mean `podsandbox`",
+        ),
+        (
+            format!("[{RUNTIME}.containerd.runtimes.runc]\nsandboxer = 'shim'"),
+            "makes no sandboxes",
+        ),
+        (
+            format!("[{CRI}.containerd.runtimes.runc]\nsystemd_cgroup = false"),
+            "has dropped it",
+        ),
+        ("proxy_plugins.a.type = 'snapshot'".into(), "has no address"),
+        ("state = '/var/lib/containerd/'".into(), "one folder"),
         ("root = '/mnt/data/containerd'".into(), "pause image"),
         ("grpc.address = '/run/other.sock'".into(), "kubelet"),
         (
@@ -121,6 +144,16 @@ fn what_can_work_is_a_warning() {
             "if the image has containerd 2.1",
         ),
         (drop_in, "oom_score = 1".into(), "does not import"),
+        (
+            "defaults.raw.node_config.featureGates.FastImagePull = true",
+            format!("[{IMAGES}]\nsnapshotter = 'soci'"),
+            "too small",
+        ),
+        (
+            "node.packages = ['btrfs-progs']",
+            format!("[{IMAGES}]\nsnapshotter = 'btrfs'"),
+            "such a file system",
+        ),
         (
             "node.kubelet.config.cgroupDriver = 'cgroupfs'",
             format!("[{CRI}.containerd.runtimes.runc.options]\nSystemdCgroup = false"),
@@ -159,6 +192,12 @@ fn what_works_gets_no_word() {
         (
             String::new(),
             format!("[{CRI}.containerd.runtimes.nvidia]\nruntime_engine = ''\nruntime_root = ''"),
+        ),
+        (
+            String::new(),
+            format!(
+                "[{IMAGES}]\nsnapshotter = 'devmapper'\n[plugins.'io.containerd.snapshotter.v1.devmapper']\npool_name = 'a'\nbase_image_size = '8GB'"
+            ),
         ),
         (file("conf.d"), "imports = ['conf.d/*.toml']".into()),
         (

@@ -152,6 +152,7 @@ pub fn check(
 ) -> Vec<Finding> {
     let mut walk = Walk {
         known: column(version, format),
+        format,
         may_be_newer,
         found: Vec::new(),
     };
@@ -159,8 +160,43 @@ pub fn check(
     walk.found
 }
 
+/// What a key is that containerd does not know where it stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Stray {
+    /// With the key that was meant.
+    Misspelt(&'static str),
+    /// With the table that has it.
+    Misplaced(&'static [&'static str]),
+    /// An unrelated table has a key of that name.
+    MaybeMisplaced(&'static [&'static str]),
+    OptionOfRunc,
+    /// Only containerd 1 has it.
+    Dropped,
+    /// Version 3 of the configuration has another key for this one.
+    SandboxImage,
+    MaybeNewer,
+    Unknown,
+}
+
+impl Stray {
+    fn remedy(self) -> String {
+        match self {
+            Self::Misspelt(meant) => format!("did you mean `{meant}`?"),
+            Self::Misplaced([]) => "move it to the top, before any table".into(),
+            Self::Misplaced(home) => format!("move it under `[{}]`", dotted(home)),
+            Self::MaybeMisplaced(home) => format!("remove it, or move it under `[{}]`", dotted(home)),
+            Self::OptionOfRunc => "move it to the runtime's `options`".into(),
+            Self::Dropped => "remove it; containerd 2 has dropped it".into(),
+            Self::SandboxImage => format!("write `pinned_images.sandbox` under `[plugins.\"{IMAGES_V3}\"]`"),
+            Self::MaybeNewer => "remove it, unless the image's containerd is another than the 1.7 and 2.1 that nodeprep has read; a node whose containerd ignores it stays out".into(),
+            Self::Unknown => "remove it".into(),
+        }
+    }
+}
+
 struct Walk {
     known: &'static Column,
+    format: Format,
     may_be_newer: bool,
     found: Vec<Finding>,
 }
@@ -203,52 +239,61 @@ impl Walk {
     }
 
     fn unknown(&self, keys: Vec<String>, row: &[&'static str], key: &str) -> Finding {
-        let near = closest(key, self.under(row).map(|(name, _)| name));
-        let home = self.home_of(key, row);
-        let is_removed = column(Version::V1_7, Format::V2)
-            .keys()
-            .any(|path| path.split_last().is_some_and(|it| it == (&key, row)));
-        let is_of_version_2 = is_cri(row)
-            && column(Version::V1_7, Format::V2)
-                .keys()
-                .any(|path| is_cri(path) && path.last() == Some(&key));
-        let is_option = matches!(row, [.., "runtimes", ANY])
-            && RUNC_OPTIONS.iter().any(|(option, _)| *option == key);
-        // Builds differ in their plugins.
-        let may_exist = self.may_be_newer || row == ["plugins"];
-        let (remedy, is_certain) = match (near, home) {
-            (Some(meant), _) if is_slip(key, meant) => (format!("did you mean `{meant}`?"), true),
-            (_, Some([])) => ("move it to the top, before any table".into(), true),
-            (_, Some(home)) if row.is_empty() || (is_cri(home) && is_cri(row)) => {
-                (format!("move it under `[{}]`", dotted(home)), true)
-            }
-            _ if is_removed && row != ["plugins"] => {
-                ("remove it; containerd 2 has dropped it".into(), true)
-            }
-            _ if is_option => ("move it to the runtime's `options`".into(), true),
-            _ if is_of_version_2 && key == "sandbox_image" => {
-                (format!("write `pinned_images.sandbox` under `[plugins.\"{IMAGES_V3}\"]`"), true)
-            }
-            _ if is_of_version_2 => {
-                ("remove it; version 3 of the configuration has no such key".into(), true)
-            }
-            _ if may_exist => (
-                "remove it, unless the image's containerd is another than the 1.7 and 2.1 that nodeprep has read; a node whose containerd ignores it stays out".into(),
-                false,
-            ),
-            (_, Some(home)) => (format!("remove it, or move it under `[{}]`", dotted(home)), true),
-            (Some(meant), None) => (format!("did you mean `{meant}`?"), true),
-            (None, None) => ("remove it".into(), true),
-        };
+        let stray = self.stray(row, key);
+        let is_certain = stray != Stray::MaybeNewer;
         let verb = if is_certain { "would" } else { "may" };
+        let what = format!("containerd {verb} ignore `{}`", dotted(&keys));
         Finding {
-            problem: Problem::new(
-                format!("containerd {verb} ignore `{}`", dotted(&keys)),
-                remedy,
-            ),
+            problem: Problem::new(what, stray.remedy()),
             keys,
             is_certain,
         }
+    }
+
+    fn stray(&self, row: &[&'static str], key: &str) -> Stray {
+        let near = closest(key, self.under(row).map(|(name, _)| name));
+        if let Some(meant) = near.filter(|meant| is_slip(key, meant)) {
+            return Stray::Misspelt(meant);
+        }
+        let home = self.home_of(key, row);
+        let is_plainly_its =
+            |home: &&[&str]| home.is_empty() || row.is_empty() || (is_cri(home) && is_cri(row));
+        if let Some(home) = home.filter(is_plainly_its) {
+            return Stray::Misplaced(home);
+        }
+        if matches!(row, [.., "runtimes", ANY])
+            && RUNC_OPTIONS.iter().any(|(option, _)| *option == key)
+        {
+            return Stray::OptionOfRunc;
+        }
+        if let Some(stray) = self.of_containerd_1(row, key) {
+            return stray;
+        }
+        // Builds differ in their plugins.
+        if self.may_be_newer || row == ["plugins"] {
+            return Stray::MaybeNewer;
+        }
+        match (home, near) {
+            (Some(home), _) => Stray::MaybeMisplaced(home),
+            (None, Some(meant)) => Stray::Misspelt(meant),
+            (None, None) => Stray::Unknown,
+        }
+    }
+
+    /// What has become of the key, if containerd 1.7 has it in this table or elsewhere in its CRI.
+    fn of_containerd_1(&self, row: &[&'static str], key: &str) -> Option<Stray> {
+        let is_its = |path: &Vec<&str>| match path.split_last() {
+            Some((name, above)) => *name == key && (above == row || (is_cri(above) && is_cri(row))),
+            None => false,
+        };
+        if row == ["plugins"] || !column(Version::V1_7, Format::V2).keys().any(is_its) {
+            return None;
+        }
+        Some(match (self.format, key) {
+            (Format::V3, "sandbox_image") => Stray::SandboxImage,
+            (Format::V3, "sandbox_mode") => Stray::Misspelt("sandboxer"),
+            (Format::V2 | Format::V3, _) => Stray::Dropped,
+        })
     }
 
     /// The table that has this key, and is most like the one at `row`.

@@ -1,8 +1,11 @@
 //! Whether containerd would start with a group's settings, and honour them.
 //!
-//! `keys` holds each key against what a version knows. `rules` then checks the values, together with the image's own.
+//! `keys` holds each key against what a version knows. `rules`, `daemon` and `plugins` then check the values,
+//! together with the image's own.
 
+mod daemon;
 mod keys;
+mod plugins;
 mod rules;
 
 use std::collections::BTreeMap;
@@ -44,6 +47,8 @@ pub struct Surroundings<'a> {
     pub kubernetes: Option<u32>,
     /// Whether the manifest has scripts, packages or drop-ins, which may add what the settings rely on.
     pub has_additions: bool,
+    /// Whether nodeadm has that feature gate, with which it defines the snapshotter `soci`.
+    pub has_fast_image_pull: bool,
     /// The user's own configuration of kubelet.
     pub kubelet: &'a serde_json::Value,
 }
@@ -51,10 +56,21 @@ pub struct Surroundings<'a> {
 #[derive(Debug, Clone)]
 pub struct Finding {
     /// The keys that lead to the setting.
-    keys: Vec<String>,
+    pub keys: Vec<String>,
     pub problem: Problem,
     /// Whether it holds on every node that the group may have.
     pub is_certain: bool,
+}
+
+impl Finding {
+    /// A mistake on every node, in the setting at `keys`.
+    pub fn mistake(keys: &[&str], problem: Problem) -> Self {
+        Self {
+            keys: keys.iter().map(ToString::to_string).collect(),
+            problem,
+            is_certain: true,
+        }
+    }
 }
 
 impl Version {

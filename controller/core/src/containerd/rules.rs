@@ -4,10 +4,7 @@
 
 use nodeprep_manifest::{
     Problem,
-    sections::{
-        containerd::{CRI_V2, IMAGES_V3, RUNC, RUNTIME_V3},
-        disks::CONTAINERD_DIR,
-    },
+    sections::containerd::{CRI_V2, IMAGES_V3, RUNC, RUNTIME_V3},
 };
 use toml::{Table, Value};
 
@@ -20,24 +17,6 @@ use crate::diagnostics::suggest;
 /// The image defines one of these, with its type and `SystemdCgroup`: the second if it has NVIDIA's toolkit.
 /// Source: awslabs/amazon-eks-ami, `nodeadm/internal/containerd/runtime_config.go`.
 const IMAGES_RUNTIMES: [&str; 2] = ["runc", "nvidia"];
-/// Those in containerd itself, and SOCI, which nodeadm defines.
-const SNAPSHOTTERS: [&str; 9] = [
-    "aufs",
-    "blockfile",
-    "btrfs",
-    "devmapper",
-    "erofs",
-    "native",
-    "overlayfs",
-    "soci",
-    "zfs",
-];
-const PROXY_TYPES: [&str; 4] = ["snapshot", "content", "diff", "sandbox"];
-const LOG_LEVELS: [&str; 8] = [
-    "trace", "debug", "info", "warn", "warning", "error", "fatal", "panic",
-];
-/// Where kubelet looks for containerd.
-const SOCKET: &str = "/run/containerd/containerd.sock";
 const CNI_BIN_DIR: &str = "/opt/cni/bin";
 
 /// The types of runtime that containerd 2 has no shim for. Source: containerd/containerd, `RELEASES.md`.
@@ -58,7 +37,7 @@ pub fn check(
     };
     rules.version_key();
     rules.daemon();
-    rules.places();
+    rules.plugins();
     rules.durations();
     rules.images();
     rules.cni();
@@ -70,11 +49,11 @@ pub fn check(
     rules.found
 }
 
-struct Rules<'a> {
-    settings: &'a Table,
-    version: Version,
+pub(super) struct Rules<'a> {
+    pub settings: &'a Table,
+    pub version: Version,
     format: Format,
-    around: &'a Surroundings<'a>,
+    pub around: &'a Surroundings<'a>,
     found: Vec<Finding>,
 }
 
@@ -89,27 +68,27 @@ impl<'a> Rules<'a> {
     }
 
     /// The same for its half for images, by the setting's keys in each format.
-    fn of_images(&self, v2: &[&'a str], v3: &[&'a str]) -> Vec<&'a str> {
+    pub fn of_images(&self, v2: &[&'a str], v3: &[&'a str]) -> Vec<&'a str> {
         match self.format {
             Format::V2 => [&["plugins", CRI_V2], v2].concat(),
             Format::V3 => [&["plugins", IMAGES_V3], v3].concat(),
         }
     }
 
-    fn text(&self, keys: &[&str]) -> Option<&'a str> {
+    pub fn text(&self, keys: &[&str]) -> Option<&'a str> {
         get(self.settings, keys)?.as_str()
     }
 
     /// An empty string leaves most settings at their default.
-    fn filled(&self, keys: &[&str]) -> Option<&'a str> {
+    pub fn filled(&self, keys: &[&str]) -> Option<&'a str> {
         self.text(keys).filter(|text| !text.is_empty())
     }
 
-    fn switch(&self, keys: &[&str]) -> Option<bool> {
+    pub fn switch(&self, keys: &[&str]) -> Option<bool> {
         get(self.settings, keys)?.as_bool()
     }
 
-    fn list(&self, keys: &[&str]) -> Vec<&'a str> {
+    pub fn list(&self, keys: &[&str]) -> Vec<&'a str> {
         let items = get(self.settings, keys).and_then(Value::as_array);
         items
             .into_iter()
@@ -118,7 +97,7 @@ impl<'a> Rules<'a> {
             .collect()
     }
 
-    fn names_in(&self, keys: &[&str]) -> Vec<&'a str> {
+    pub fn names_in(&self, keys: &[&str]) -> Vec<&'a str> {
         let table = get(self.settings, keys).and_then(Value::as_table);
         table
             .into_iter()
@@ -127,7 +106,7 @@ impl<'a> Rules<'a> {
             .collect()
     }
 
-    fn report(&mut self, keys: &[&str], is_certain: bool, problem: Problem) {
+    pub fn report(&mut self, keys: &[&str], is_certain: bool, problem: Problem) {
         self.found.push(Finding {
             keys: owned(keys),
             problem,
@@ -135,13 +114,13 @@ impl<'a> Rules<'a> {
         });
     }
 
-    fn refuse(&mut self, keys: &[&str], why: &str, remedy: impl Into<String>) {
+    pub fn refuse(&mut self, keys: &[&str], why: &str, remedy: impl Into<String>) {
         let what = format!("containerd would refuse `{}`{why}", dotted(keys));
         self.report(keys, true, Problem::new(what, remedy));
     }
 
     /// Whether containerd's configuration may have more than the bootstrap's template and these settings.
-    fn may_import(&self) -> bool {
+    pub fn may_import(&self) -> bool {
         let around = self.around;
         let image_imports =
             !around.has_nodeadm() && (around.has_additions || around.has_custom_image);
@@ -169,78 +148,6 @@ impl<'a> Rules<'a> {
         }
     }
 
-    /// Source: containerd/containerd, `cmd/containerd/command/main.go` and `cmd/containerd/server/config/config.go`.
-    fn daemon(&mut self) {
-        let level = ["debug", "level"];
-        if let Some(word) = self.filled(&level)
-            && !LOG_LEVELS.contains(&word.to_lowercase().as_str())
-        {
-            self.refuse(&level, "", suggest(word, &LOG_LEVELS));
-        }
-        let format = ["debug", "format"];
-        if let Some(word) = self.filled(&format)
-            && !["text", "json"].contains(&word)
-        {
-            self.refuse(&format, "", suggest(word, &["text", "json"]));
-        }
-        for name in self.names_in(&["proxy_plugins"]) {
-            let keys = ["proxy_plugins", name, "type"];
-            let word = self.text(&keys).unwrap_or_default();
-            if !PROXY_TYPES.contains(&word) && !word.starts_with("io.containerd.") {
-                self.refuse(&keys, "", suggest(word, &PROXY_TYPES));
-            }
-        }
-        for key in ["disabled_plugins", "required_plugins"] {
-            if self.list(&[key]).iter().any(|name| !name.contains('.')) {
-                let remedy = format!("write each plugin's whole name, such as `{CRI_V2}`");
-                self.refuse(&[key], "", remedy);
-            }
-        }
-        for name in self.list(&["disabled_plugins"]) {
-            if [CRI_V2, IMAGES_V3, RUNTIME_V3].contains(&name) {
-                let what = format!("kubelet cannot use containerd without `{name}`");
-                let problem = Problem::new(what, "take it out of `disabled_plugins`");
-                self.report(&["disabled_plugins"], true, problem);
-            }
-        }
-    }
-
-    fn places(&mut self) {
-        let around = self.around;
-        if self
-            .filled(&["root"])
-            .is_some_and(|root| root.trim_end_matches('/') != CONTAINERD_DIR)
-        {
-            let remedy = "remove it; to use another disk, give `[node.disks.NAME]` a `bind` of \"containerd\"";
-            let sandbox = self.of_images(&["sandbox_image"], &["pinned_images", "sandbox"]);
-            // Source: awslabs/amazon-eks-ami, `templates/al2023/runtime/bin/cache-pause-container`.
-            if around.has_nodeadm() && self.filled(&sandbox).is_none() {
-                let what = format!(
-                    "with another `root`, containerd would lack the pause image in {CONTAINERD_DIR}, which cannot be pulled, so no pod would start"
-                );
-                let is_certain = !around.has_additions && !around.has_custom_image;
-                self.report(&["root"], is_certain, Problem::new(what, remedy));
-            } else {
-                let what = format!(
-                    "with another `root`, containerd would lack the images in {CONTAINERD_DIR}, and no `bind` would move its data"
-                );
-                self.report(&["root"], false, Problem::new(what, remedy));
-            }
-        }
-        let address = ["grpc", "address"];
-        if let Some(socket) = self.filled(&address)
-            && socket.trim_start_matches("/var") != SOCKET
-        {
-            let what = format!("kubelet, `ctr` and the agent look for containerd at {SOCKET}");
-            let is_certain = around.kubelet["containerRuntimeEndpoint"].is_null();
-            self.report(
-                &address,
-                is_certain,
-                Problem::new(what, "remove `grpc.address`"),
-            );
-        }
-    }
-
     /// These are strings to containerd until it starts.
     fn durations(&mut self) {
         let pull = ["image_pull_progress_timeout"];
@@ -260,24 +167,14 @@ impl<'a> Rules<'a> {
         }
     }
 
-    /// Reports the snapshotter at `keys` if nothing defines it.
-    fn snapshotter(&mut self, keys: &[&str], consequence: &str) {
-        if let Some(name) = self.filled(keys)
-            && !SNAPSHOTTERS.contains(&name)
-            && !self.names_in(&["proxy_plugins"]).contains(&name)
-        {
-            let what = format!("containerd has no snapshotter `{name}`, so {consequence}");
-            let remedy = format!(
-                "define it under `proxy_plugins`; or {}",
-                suggest(name, &SNAPSHOTTERS)
-            );
-            self.report(keys, !self.may_import(), Problem::new(what, remedy));
-        }
-    }
-
     fn images(&mut self) {
-        let snapshotter = self.of_images(&["containerd", "snapshotter"], &["snapshotter"]);
-        self.snapshotter(&snapshotter, "its CRI would not load");
+        let period = self.of_images(&["stats_collect_period"], &["stats_collect_period"]);
+        if get(self.settings, &period)
+            .and_then(Value::as_integer)
+            .is_some_and(|seconds| seconds < 1)
+        {
+            self.refuse(&period, "", "give 1 second or more");
+        }
 
         let path = ["registry", "config_path"];
         let path = self.of_images(&path, &path);
@@ -373,7 +270,19 @@ impl<'a> Rules<'a> {
                 }
             }
         }
-        self.snapshotter(&key("snapshotter"), "that runtime would start no pod");
+        if let Some(snapshotter) = self.filled(&key("snapshotter")) {
+            self.snapshotter(
+                &key("snapshotter"),
+                snapshotter,
+                "that runtime would start no pod",
+            );
+        }
+        let is_runc = self
+            .filled(&key("runtime_type"))
+            .is_none_or(|kind| kind == RUNC);
+        for name in ["sandboxer", "sandbox_mode"] {
+            self.sandboxer(&key(name), is_runc);
+        }
         match self.filled(&key("runtime_type")) {
             Some(RUNC) => self.runc_options(name, &key("options")),
             Some(kind) => self.other_runtime_type(kind, &key("runtime_type")),

@@ -2,15 +2,14 @@
 
 use nodeprep_manifest::{
     Manifest, Os, Problem,
-    rules::Verdict,
     sections::containerd::{CRI_V2, IMAGES_V3, RUNTIME_V3, is_drop_in},
 };
 use toml::{Table, Value};
 
 use super::{Group, field::Field, keys::GroupKeys};
 use crate::{
-    containerd::{self, Surroundings},
-    diagnostics::{Diagnostics, closest},
+    containerd::{self, Finding, Surroundings},
+    diagnostics::{Diagnostics, Place, closest},
     kubelet,
 };
 
@@ -42,11 +41,15 @@ pub fn check_group(
                 || !manifest.packages.is_empty()
                 || !manifest.package_files.is_empty()
                 || manifest.files.keys().any(|path| is_drop_in(path)),
+            has_fast_image_pull: group
+                .raw_node_config
+                .as_ref()
+                .is_some_and(|spec| spec["featureGates"]["FastImagePull"] == true),
             kubelet: &kubelet::effective(&group.kubelet(), manifest.os),
         };
         for finding in containerd::check(text, &settings, &around) {
             if finding.is_certain {
-                found.error(config.at, finding.problem);
+                found.error_inside(config.at, finding.keys, finding.problem);
             } else {
                 found.warn(config.at, finding.problem);
             }
@@ -99,46 +102,53 @@ fn names_file(import: &str, path: &str) -> bool {
     }
 }
 
-/// The mistakes that hold whatever containerd's version is.
-pub fn check(text: &str, manifest: &Manifest) -> Verdict {
-    let table: Table = text.parse().map_err(|error: toml::de::Error| {
-        let line = error
-            .span()
-            .map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-        Problem::new(
-            format!(
+/// Reports the first of the mistakes that hold whatever containerd's version is. `text` stands at `at`.
+pub fn check(text: &str, at: Place, manifest: &Manifest, found: &mut Diagnostics) {
+    if let Err(finding) = settings(text, manifest) {
+        found.error_inside(at, finding.keys, finding.problem);
+    }
+}
+
+fn mistake(
+    keys: &[&str],
+    what: impl Into<String>,
+    remedy: impl Into<String>,
+) -> Result<(), Finding> {
+    Err(Finding::mistake(keys, Problem::new(what, remedy)))
+}
+
+fn settings(text: &str, manifest: &Manifest) -> Result<(), Finding> {
+    let table: Table = match text.parse() {
+        Ok(table) => table,
+        Err(error) => {
+            let line = error
+                .span()
+                .map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+            let what = format!(
                 "line {line} of containerd's `config` is not TOML: {}",
                 error.message()
-            ),
-            "fix it",
-        )
-    })?;
+            );
+            return mistake(&[], what, "fix it");
+        }
+    };
     let plugins = table
         .get("plugins")
         .and_then(Value::as_table)
         .cloned()
         .unwrap_or_default();
-    let has_mirrors = !manifest.mirrors.is_empty();
-    let snapshotter = |plugin: &Value| {
-        plugin
+    for (name, plugin) in &plugins {
+        let snapshotter = plugin
             .get("containerd")
             .unwrap_or(plugin)
-            .get("snapshotter")
-            .cloned()
-    };
-    if has_mirrors
-        && plugins
-            .values()
-            .filter_map(snapshotter)
-            .any(|name| name.as_str() == Some("soci"))
-    {
-        let what = "SOCI fetches layers by itself, and would pass `[node.mirrors]` by";
-        return Err(Problem::new(what, "keep one of them"));
+            .get("snapshotter");
+        if snapshotter.and_then(Value::as_str) == Some("soci") && !manifest.mirrors.is_empty() {
+            let what = "SOCI fetches layers by itself, and would pass `[node.mirrors]` by";
+            return mistake(&[], what, "keep one of them");
+        }
+        if let Some(settings) = plugin.get("registry").and_then(Value::as_table) {
+            registry(name, settings, manifest)?;
+        }
     }
-    plugins
-        .values()
-        .filter_map(|plugin| plugin.get("registry")?.as_table())
-        .try_for_each(|it| registry(it, manifest))?;
     names(
         &plugins,
         table.get("version").and_then(Value::as_integer),
@@ -146,12 +156,13 @@ pub fn check(text: &str, manifest: &Manifest) -> Verdict {
     )
 }
 
-fn names(plugins: &Table, version: Option<i64>, os: Os) -> Verdict {
+fn names(plugins: &Table, version: Option<i64>, os: Os) -> Result<(), Finding> {
     if plugins.contains_key("io") {
-        return Err(Problem::new(
+        return mistake(
+            &["plugins", "io"],
             "TOML splits a plugin's name at its dots",
             "put the name in quotes",
-        ));
+        );
     }
     let known = [CRI_V2, IMAGES_V3, RUNTIME_V3];
     for name in plugins
@@ -161,19 +172,21 @@ fn names(plugins: &Table, version: Option<i64>, os: Os) -> Verdict {
         let near =
             closest(name, known).filter(|meant| strsim::damerau_levenshtein(name, meant) <= 2);
         if let Some(meant) = near.or((name == "cri").then_some(CRI_V2)) {
-            return Err(Problem::new(
+            return mistake(
+                &["plugins", name],
                 format!("containerd has no plugin `{name}`"),
                 format!("did you mean `{meant}`?"),
-            ));
+            );
         }
     }
     let is_version_3 = plugins.contains_key(IMAGES_V3) || plugins.contains_key(RUNTIME_V3);
     if os.image().containerd_major == Some(1) && (is_version_3 || version > Some(2)) {
         let what = "this is for containerd 2, and Amazon Linux 2 has containerd 1.7";
-        return Err(Problem::new(
+        return mistake(
+            &[],
             what,
             format!("put the settings under `plugins.\"{CRI_V2}\"`, with `version = 2`"),
-        ));
+        );
     }
     let has_moved =
         |key: &&String| ["containerd", "registry", "cni", "sandbox_image"].contains(&key.as_str());
@@ -184,42 +197,53 @@ fn names(plugins: &Table, version: Option<i64>, os: Os) -> Verdict {
     if let Some(key) = moved.filter(|_| is_version_3 || version > Some(2)) {
         let what =
             format!("in a configuration of version 3, containerd ignores `{key}` under `{CRI_V2}`");
-        return Err(Problem::new(
+        return mistake(
+            &["plugins", CRI_V2, key],
             what,
             format!("move it under `{IMAGES_V3}` or `{RUNTIME_V3}`"),
-        ));
+        );
     }
     if os.image().containerd_major == Some(2)
         && is_version_3
         && version.is_some_and(|version| version < 3)
     {
-        return Err(Problem::new(
+        return mistake(
+            &["version"],
             "these plugins' names are of version 3",
             "set `version = 3`, or leave it out",
-        ));
+        );
     }
     Ok(())
 }
 
-fn registry(registry: &Table, manifest: &Manifest) -> Verdict {
-    let hosts = || {
-        registry
-            .get("configs")
-            .and_then(Value::as_table)
-            .into_iter()
-            .flat_map(Table::values)
-    };
-    let has_auths = registry
-        .get("auths")
-        .and_then(Value::as_table)
-        .is_some_and(|auths| !auths.is_empty());
-    if has_auths || hosts().any(|host| host.get("auth").is_some()) {
-        let what =
-            "containerd's `config` carries a password, and anyone on the node can read user data";
-        return Err(Problem::new(
+/// `registry` is that table of the plugin named `plugin`.
+fn registry(plugin: &str, registry: &Table, manifest: &Manifest) -> Result<(), Finding> {
+    let refuse = |keys: &[&str], what: String, remedy: &str| {
+        mistake(
+            &[&["plugins", plugin, "registry"], keys].concat(),
             what,
+            remedy,
+        )
+    };
+    let host_with = |key: &str| {
+        let hosts = registry.get("configs")?.as_table()?;
+        let (name, _) = hosts.iter().find(|(_, host)| host.get(key).is_some())?;
+        Some(name.as_str())
+    };
+    let refuse_password = |keys: &[&str]| {
+        refuse(
+            keys,
+            "containerd's `config` carries a password, and anyone on the node can read user data"
+                .into(),
             "use `credentials = { secret = \"ssm:/NAME\" }` in `[node.mirrors]`",
-        ));
+        )
+    };
+    let auths = registry.get("auths").and_then(Value::as_table);
+    if auths.is_some_and(|auths| !auths.is_empty()) {
+        return refuse_password(&["auths"]);
+    }
+    if let Some(host) = host_with("auth") {
+        return refuse_password(&["configs", host, "auth"]);
     }
     let mut keys = ["mirrors", "config_path"].into_iter();
     if !manifest.mirrors.is_empty()
@@ -228,24 +252,29 @@ fn registry(registry: &Table, manifest: &Manifest) -> Verdict {
         let what = format!(
             "containerd's `config` sets `registry.{key}`, which would undo `[node.mirrors]`"
         );
-        return Err(Problem::new(what, "remove it"));
+        return refuse(&[key], what, "remove it");
     }
     let path = registry.get("config_path").and_then(Value::as_str);
     let has_path = path.map_or(manifest.os.image().has_eks_settings, |path| {
         !path.is_empty()
     });
-    let has_tls = hosts().any(|host| host.get("tls").is_some());
-    let old = registry
-        .contains_key("mirrors")
-        .then_some("mirrors")
-        .or(has_tls.then_some("configs.HOST.tls"));
-    match old.filter(|_| has_path) {
-        Some(key) => Err(Problem::new(
+    if !has_path {
+        return Ok(());
+    }
+    let refuse_old = |keys: &[&str], shown: &str| {
+        refuse(
+            keys,
             format!(
-                "containerd refuses `registry.{key}` beside `config_path`, which EKS's images set"
+                "containerd refuses `registry.{shown}` beside `config_path`, which EKS's images set"
             ),
             "use `[node.mirrors.\"REGISTRY\"]`, with its `endpoints` and `ca`",
-        )),
+        )
+    };
+    if registry.contains_key("mirrors") {
+        return refuse_old(&["mirrors"], "mirrors");
+    }
+    match host_with("tls") {
+        Some(host) => refuse_old(&["configs", host, "tls"], "configs.HOST.tls"),
         None => Ok(()),
     }
 }

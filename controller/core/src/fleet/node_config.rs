@@ -167,7 +167,7 @@ fn check_values(spec: &Setting, manifest: &Manifest, found: &mut Diagnostics) {
         found.check(at, kubelet::expression(expression));
     }
     if let Some((at, config)) = text("containerd.config") {
-        found.check(at, containerd::check(config, manifest));
+        containerd::check(config, at, manifest, found);
     }
 }
 

@@ -132,7 +132,7 @@ fn read_containerd(node: Field<NodeKeys>, manifest: &mut Manifest, found: &mut D
         found.conceal(at);
     }
     if let Some(text) = config.text().filter(|text| !text.trim().is_empty()) {
-        found.check(config.at(), containerd::check(text, manifest));
+        containerd::check(text, config.at(), manifest, found);
         manifest.containerd = Some(text.into());
     }
 }
