@@ -296,3 +296,90 @@ fn a_karpenter_import_exports_once_each_to_do_is_done() {
         export(&folder, "karpenter", "--key fleet.key").exits(0);
     }
 }
+
+#[test]
+fn a_groups_own_label_beats_that_of_its_user_data_which_is_named() {
+    let script = joining("--node-labels=team=old,tier=db");
+    let node_config =
+        json!("kind: NodeConfig\nspec: {kubelet: {flags: ['--node-labels=team=old,tier=db']}}");
+    let own = "labels: {team: data, tier: db}";
+    let class = format!("amiFamily: Custom, amiSelectorTerms: [{{id: {AMI}}}], userData: {script}");
+    let pool = format!(
+        "kind: EC2NodeClass\nmetadata: {{name: db}}\nspec: {{role: node, {class}}}\n---\n\
+         kind: NodePool\nmetadata: {{name: db}}\nspec: {{template: {{metadata: {{{own}}}, spec: {{nodeClassRef: {{name: db}}}}}}}}"
+    );
+    let with_command = |list, command: &Value| {
+        eksctl(
+            list,
+            &format!("{own}, ami: {AMI}, overrideBootstrapCommand: {command}"),
+        )
+    };
+    for imported in [
+        with_command("nodeGroups", &script),
+        with_command("managedNodeGroups", &script),
+        with_command("managedNodeGroups", &node_config),
+        import("karpenter", pool),
+    ] {
+        assert_eq!(imported.file["groups"]["db"]["labels"]["team"], "data");
+        says(
+            &imported.comments(),
+            &["`team=old`, which the group's own label contradicts"],
+        );
+        assert!(!imported.comments().contains("tier"), "{}", imported.text);
+    }
+}
+
+/// What is imported of a NodeConfig with this configuration of containerd.
+fn with_containerd(config: &str) -> (Imported, Value) {
+    let node_config = json!({ "apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": { "containerd": { "config": config } } });
+    let imported = eksctl(
+        "managedNodeGroups",
+        &format!(
+            "overrideBootstrapCommand: {}",
+            json!(node_config.to_string())
+        ),
+    );
+    let config = imported.file["groups"]["db"]["node"]["containerd"]["config"].clone();
+    (imported, config)
+}
+
+#[test]
+fn only_the_settings_that_containerd_would_refuse_are_left_out() {
+    let cri = "plugins.'io.containerd.grpc.v1.cri'";
+    let good = format!("# Ours\noom_score = -999\n[{cri}]\nmax_container_log_line_size = 4321\n");
+    for (bad, named) in [
+        (
+            "max_concurrent_downloads = 'ten'".into(),
+            "max_concurrent_downloads",
+        ),
+        (
+            "systemd_cgroup = true\nenable_cdl = true".into(),
+            "enable_cdl",
+        ),
+        (
+            format!("[{cri}.registry.mirrors.'docker.io']\nendpoint = ['https://m']"),
+            "registry.mirrors",
+        ),
+        (
+            format!("[{cri}.registry.configs.'a.io'.auth]\npassword = 'hunter2hunter2'"),
+            "\"a.io\".auth",
+        ),
+        (
+            "[proxy_plugins.a]\naddress = '/run/a.sock'".into(),
+            "proxy_plugins.a",
+        ),
+    ] {
+        let (imported, config) = with_containerd(&format!("{good}{bad}\n"));
+        assert_eq!(config, good, "{}", imported.text);
+        says(
+            &imported.comments(),
+            &[&format!("{named}` of `node.containerd.config`")],
+        );
+        assert!(!imported.text.contains("hunter2"), "{}", imported.text);
+    }
+    for nothing_good in ["[debug]\nlevel = 'loud'", "not TOML"] {
+        let (imported, config) = with_containerd(nothing_good);
+        assert_eq!(config, Value::Null);
+        says(&imported.comments(), &["`node.containerd.config`"]);
+    }
+}

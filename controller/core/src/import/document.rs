@@ -6,6 +6,7 @@ use nodeprep_manifest::rules;
 
 use super::{
     encoding::Decoder,
+    inner_toml,
     render::{self, Spans},
     table::{Entry, Key, Line, Table},
 };
@@ -187,6 +188,22 @@ fn remove_from(table: &mut Table, spans: &Spans, mistakes: &[Mistake]) -> Vec<St
         let Some(entry) = spans.entry(&table.header, key) else {
             return true;
         };
+        let of_entry = mistakes
+            .iter()
+            .filter(|it| entry.whole.contains(&it.offset));
+        if let Some(pruned) = value
+            .as_str()
+            .and_then(|text| inner_toml::without(text, of_entry))
+        {
+            for (setting, why) in pruned.removed {
+                reasons.push(format!("`{setting}` of `{key}`: {why}"));
+            }
+            let Some(rest) = pruned.text else {
+                return false;
+            };
+            *value = rest.into();
+            return true;
+        }
         let of_whole = messages_in(Some(entry.whole), mistakes).last();
         if let Some(why) = of_whole {
             reasons.push(format!("`{key}`: {why}"));

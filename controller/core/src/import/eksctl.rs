@@ -12,7 +12,7 @@ use super::{
     document::Document,
     eks_labels::{EksLabels, SetBy},
     fields::{Fields, taint, taint_of_entry, text_of},
-    generated,
+    generated, labels,
     script::{self, ONCE},
     table::Table,
     volumes,
@@ -280,7 +280,9 @@ fn group(
         table.set("rollout.max_unavailable", format!("{share}%"));
     }
     table.set("node_repair", fields.take("nodeRepairConfig.enabled"));
+    let own_labels = labels::of(table);
     let os_of_commands = node_settings(table, &mut fields);
+    labels::set_own(table, own_labels);
     table.set("os", os.or(os_of_commands).map(Os::as_str));
     fields.leave_rest(table, "");
 }

@@ -11,7 +11,7 @@ use super::{
     document::Document,
     eks_labels::{EksLabels, SetBy},
     fields::{Fields, text_of},
-    karpenter_labels, pool_taints,
+    karpenter_labels, labels, pool_taints,
     table::{Key, Table},
     user_data, volumes,
 };
@@ -430,7 +430,9 @@ fn with_values_as_text(mut requirement: Value) -> Value {
 fn node_pool(mut pool: Fields, table: &mut Table) {
     let mut spec = Fields::of(pool.take("spec").unwrap_or_default());
     spec.ignore(&["template.spec.nodeClassRef"]);
-    spec.copy_texts("template.metadata.labels", table, "labels");
+    let mut own = Table::default();
+    spec.copy_texts("template.metadata.labels", &mut own, "labels");
+    labels::set_own(table, labels::of(&own));
     table.remove(Key::of("labels", GROUP_LABEL));
     pool_taints::carry(
         table,

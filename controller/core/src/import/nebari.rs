@@ -15,6 +15,7 @@ use super::{
     document::Document,
     eks_labels::{EksLabels, SetBy},
     fields::{Fields, taint},
+    labels,
     script::{self, ONCE},
     table::Table,
 };
@@ -218,8 +219,8 @@ fn group(name: &str, mut fields: Fields, provider: &Provider) -> Table {
         script::carry(&mut table, &mut join, "pre-bootstrap", text, ONCE);
     }
     EksLabels::take(&mut table).reconcile(&mut table, SetBy::File);
-    table.set_in("labels", "dedicated", name);
-    table.set_in("labels", "eks.amazonaws.com/nodegroup", name);
+    let own = ["dedicated", "eks.amazonaws.com/nodegroup"].map(|key| (key.into(), name.into()));
+    labels::set_own(&mut table, own.into());
     match (launch.ami_type.as_deref().unwrap_or_default(), &launch.ami) {
         (kind, _) if kind.starts_with("AL2023") => {}
         (kind, _) if kind.starts_with("AL2_") => table.set("os", Os::Al2.as_str()),

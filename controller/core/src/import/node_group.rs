@@ -13,6 +13,7 @@ use super::{
     document::Document,
     eks_labels::{self, EksLabels, SetBy},
     fields::Fields,
+    labels,
     table::Table,
     user_data, volumes,
 };
@@ -67,6 +68,7 @@ pub(super) fn read(live: &Live, file: &mut Document) -> Result<(), Problem> {
             .unwrap_or_default(),
     );
     group(spec, &mut table);
+    let own_labels = labels::of(&table);
     if let Some(bytes) = data
         .text("UserData")
         .and_then(|encoded| text::from_base64(&encoded))
@@ -78,6 +80,7 @@ pub(super) fn read(live: &Live, file: &mut Document) -> Result<(), Problem> {
         user_data::carry(&input, &bytes, file, &mut table, &mut join)
             .map_err(|problem| problem.at("its user data"))?;
     }
+    labels::set_own(&mut table, own_labels);
     let os = os(live, &mut table, join.os)?;
     table.set("os", os.as_str());
     table.set("ami", data.text("ImageId"));

@@ -19,6 +19,12 @@ impl From<&str> for Key {
     }
 }
 
+impl From<&[String]> for Key {
+    fn from(parts: &[String]) -> Self {
+        Self(parts.into())
+    }
+}
+
 impl Key {
     /// The entry `name` of the table at `path`. The name is the user's, and may hold dots.
     pub fn of(path: impl Into<Self>, name: &str) -> Self {
