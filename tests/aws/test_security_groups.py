@@ -76,7 +76,9 @@ def test_nodes_that_a_taint_sets_apart_are_only_noted(project, web, world, compa
     apart = world.add_security_group("pci", allows_itself=True, reaches_cluster=True)
     company.add_node_group("pci", [apart], taints=DEDICATED)
     web.update(like_the_others(company))
-    assert "node group pci" in str(project.plan().json["notes"])
+    assert "node group pci" in str(project.apply().json["notes"])
+    assert "node group pci" in str(project.run("status", "--json").json["unchecked"])
+    web.update(tags={"new": "yes"})
     critical = [DEDICATED[0] | {"key": "CriticalAddonsOnly"}]
     company.add_node_group("addons", [apart], taints=critical)
     assert "node group addons" in project.refused()
@@ -187,3 +189,60 @@ def test_a_subnet_without_a_route_needs_endpoints_or_a_proxy(project, web, world
 def test_routes_that_cannot_be_read_are_not_checked(project, aws):
     aws.faults.deny("ec2:DescribeRouteTables")
     assert "whether the subnets have a way out" in str(project.apply().json["unchecked"])
+
+
+def test_karpenters_subnets_must_be_found_and_have_a_way_out(project, web, aws, world, karpenter):
+    def sync(tier, **raw):
+        web.update(raw={"karpenter": {"subnetSelectorTerms": [{"tags": {"tier": tier}}], **raw}})
+        export(project, "karpenter")
+        karpenter.sync(project.folder / "karpenter/web.yaml")
+
+    zone = world.zones[0]
+    isolated = world.add_subnet(zone, isolated=True, tags={"tier": "isolated"})
+    public = world.add_subnet(zone, public=True, tags={"tier": "public"})
+    world.add_subnet(zone, tags={"tier": "private"})
+    web.update(managed_by="karpenter")
+    project.run("publish")
+    sync("none")
+    assert "select no subnet" in details(project, 4)
+    assert "select no subnet" in project.run("status").stdout
+
+    sync("isolated")
+    assert details(project, 0) == "[]"
+    assert f"whether {isolated}" in str(project.plan().json["unchecked"])
+    world.cluster["resourcesVpcConfig"]["endpointPrivateAccess"] = False
+    assert f"{isolated} has no default route" in details(project, 4)
+
+    sync("public", associatePublicIPAddress=False)
+    assert "denied a public address" in details(project, 4)
+    aws.state.subnets[public]["MapPublicIpOnLaunch"] = False
+    sync("public")
+    assert "without MapPublicIpOnLaunch" in details(project, 4)
+    sync("public", associatePublicIPAddress=True)
+    assert details(project, 0) == "[]"
+
+    sync("private")
+    assert details(project, 0) == "[]"
+    aws.faults.deny("ec2:DescribeRouteTables")
+    assert details(project, 4) == "[]"
+    assert "whether the subnets have a way out" in str(project.plan().json["unchecked"])
+
+
+@pytest.mark.parametrize("tool", ["karpenter", "terraform", "eksctl"])
+def test_so_must_those_that_an_exported_group_lists(project, web, world, tool):
+    world.cluster["resourcesVpcConfig"]["endpointPrivateAccess"] = False
+    isolated = world.add_subnet(world.zones[0], isolated=True)
+    web.update(managed_by=tool, subnets=[isolated, "subnet-0123456789abcdef0"])
+    found = details(project, 4)
+    assert f"{isolated} has no default route" in found
+    assert "has no subnet subnet-0123456789abcdef0" in found
+
+
+def test_a_node_group_of_the_users_own_goes_by_its_own_subnets(project, web, aws, world):
+    world.cluster["resourcesVpcConfig"]["endpointPrivateAccess"] = False
+    web.update(managed_by="terraform", release="latest", node=script())
+    export(project, "terraform")
+    as_terraform_would(project, "web")
+    isolated = world.add_subnet(world.zones[0], isolated=True)
+    aws.state.nodegroups["web"]["subnets"] = [isolated]
+    assert f"{isolated} has no default route" in details(project, 4)

@@ -199,7 +199,7 @@ pub struct Subnet {
 }
 
 /// Where a subnet's default route leads.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WayOut {
     /// It has none.
     #[default]

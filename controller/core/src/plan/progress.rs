@@ -66,6 +66,8 @@ pub enum Gap {
     NotReady(&'static str, String),
     /// Security groups part its nodes from the cluster's others.
     CutOff(Problem),
+    /// It has no subnet, or one that is missing or has no way out.
+    Subnets(Problem),
     /// These instances run, and have no Node.
     NotJoined(Vec<String>),
     /// These were launched from something earlier.
@@ -84,7 +86,11 @@ impl Gap {
             | Self::UserData(_)
             | Self::Image { .. } => &[Step::Export, Step::Sync],
             Self::NotStored(_) | Self::RefusedUpdate(_) => &[Step::Publish],
-            Self::Held | Self::NotReady(..) | Self::CutOff(_) | Self::NotJoined(_) => &[],
+            Self::Held
+            | Self::NotReady(..)
+            | Self::CutOff(_)
+            | Self::Subnets(_)
+            | Self::NotJoined(_) => &[],
             Self::OldNodes(_) => &[Step::Sync],
             Self::OldUpdate | Self::OpenRollout(_) | Self::NodesWithoutUpdate(_) => &[Step::Push],
         }
@@ -103,6 +109,7 @@ impl Gap {
             | Self::Held
             | Self::NotReady(..)
             | Self::CutOff(_)
+            | Self::Subnets(_)
             | Self::NotJoined(_)
             | Self::OldUpdate
             | Self::OldNodes(_)
@@ -131,7 +138,7 @@ impl fmt::Display for Gap {
                 "it was rolled back from the file's manifest, so it is held; change the file, or run `nodeprep push --again`",
             ),
             Self::NotReady(kind, why) => write!(f, "its {kind} is not Ready, so no node is launched: {why}"),
-            Self::CutOff(Problem { what, remedy }) => write!(f, "{what}; {remedy}"),
+            Self::CutOff(Problem { what, remedy }) | Self::Subnets(Problem { what, remedy }) => write!(f, "{what}; {remedy}"),
             Self::NotJoined(instances) => write!(
                 f,
                 "not joined: {}; if that lasts, `nodeprep diagnose` says why",
@@ -207,6 +214,8 @@ impl Progress {
             format!("{nodes}; held after a rollback")
         } else if self.gaps.iter().any(|gap| matches!(gap, Gap::CutOff(_))) {
             format!("{nodes}; cut off by security groups")
+        } else if self.gaps.iter().any(|gap| matches!(gap, Gap::Subnets(_))) {
+            format!("{nodes}; not all its subnets can take nodes")
         } else if !self.gaps.is_empty() {
             format!("{nodes}; new nodes are not seen to join")
         } else if self.is_current() {

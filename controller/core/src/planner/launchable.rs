@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::{Context, checks, placement};
 use crate::{
     fleet::{Capacity, Delivery, Group, Kind},
-    launch, reach,
+    launch,
+    model::ec2::WayOut,
+    reach,
     world::World,
 };
 
@@ -226,11 +228,12 @@ fn public_addresses(context: Context, problems: &mut Vec<Problem>) {
     let self_managed = owned.scaling_groups.iter().map(|it| &it.launches.subnets);
     let in_use: Vec<&String> = managed.chain(self_managed).flatten().collect();
     for id in &group.compute.subnets {
-        if world.referred.stranding_subnets.contains(id) && !in_use.contains(&id) {
-            problems.push(Problem::new(
-                format!("{id} is a public subnet without MapPublicIpOnLaunch, so its nodes could reach nothing"),
-                "turn that on with `aws ec2 modify-subnet-attribute`, or use a private subnet",
-            ));
+        let subnet = world.referred.subnets.get(id);
+        if world.referred.ways_out.get(id) == Some(&WayOut::Public)
+            && subnet.is_some_and(|it| !it.gives_public_address)
+            && !in_use.contains(&id)
+        {
+            problems.push(reach::stranded(id));
         }
     }
 }

@@ -63,51 +63,23 @@ pub(super) fn launch(context: Context, plan: &mut Plan) {
 /// Whether its nodes have a way out of the VPC, and to the cluster's other nodes.
 fn network(context: Context, plan: &mut Plan) -> Vec<Problem> {
     let Context { world, group, .. } = context;
-    let mut problems = isolated_subnets(context, plan);
+    let subnets = group.compute.subnets.iter().cloned().collect();
+    let routes = reach::check_routes(world, group, &subnets);
+    plan.unproven.extend(routes.unread);
+    plan.unproven.extend(routes.unchecked);
+    let mut problems = routes.problems;
     let Ok(network) = world.referred.network.get() else {
         plan.ask(Question::Network);
         return problems;
     };
     let found = reach::check(world, network, context.request.fleet, group, Source::File);
-    problems.extend(found.problem);
+    problems.extend(found.problems);
     for note in found.notes {
         plan.note(context.name(), note);
     }
     for what in found.unchecked {
         plan.unproven
             .insert(format!("group {}: {what}", group.name));
-    }
-    problems
-}
-
-/// Nodes can do without a default route, through a proxy or VPC endpoints. One that runs in the subnet shows that.
-fn isolated_subnets(context: Context, plan: &mut Plan) -> Vec<Problem> {
-    let Context { world, group, .. } = context;
-    let mut problems = Vec::new();
-    if group.manifest.proxy.is_some() {
-        return problems;
-    }
-    if let Some(why) = &world.referred.routes_failure {
-        plan.unproven
-            .insert(format!("whether the subnets have a way out: {why}"));
-    }
-    let network = world.referred.network.get();
-    for id in &group.compute.subnets {
-        if !world.referred.isolated_subnets.contains(id)
-            || network.is_ok_and(|it| it.has_ready_node_in(id))
-        {
-            continue;
-        }
-        if world.cluster.has_private_endpoint {
-            plan.unproven.insert(format!(
-                "whether {id}, which has no default route, has VPC endpoints for EC2, ECR and S3"
-            ));
-        } else {
-            problems.push(Problem::new(
-                format!("{id} has no default route and the cluster no private endpoint, so its nodes could not join"),
-                "use a subnet with a route to a NAT gateway",
-            ));
-        }
     }
     problems
 }

@@ -1,4 +1,4 @@
-//! Whether security groups let a group's nodes talk to the rest of the cluster.
+//! Whether security groups and subnets let a group's nodes talk to the rest of the cluster.
 //!
 //! A node that they cut off still turns Ready and takes pods. terraform-aws-eks makes that the default for any
 //! node of another tool: its nodes admit only their own group, and not the one that EKS made (`node_groups.tf`).
@@ -6,18 +6,24 @@
 mod neighbours;
 mod rules;
 mod selection;
+mod subnets;
 mod wording;
 
 use std::collections::BTreeSet;
 
 use neighbours::{Neighbours, NodeCount, Purpose};
 use nodeprep_manifest::{Problem, kubelet::Effect};
-use rules::{Firewall, Passage, Side, Traffic};
+pub use rules::Passage;
+use rules::{Firewall, Side, Traffic};
 pub use selection::{Source, listed};
+pub use subnets::{check_exported_subnets, check_routes, stranded};
 
 use crate::{
     fleet::{Fleet, Group},
-    model::ec2::SecurityGroup,
+    model::{
+        ec2::{Instance, SecurityGroup},
+        eks::Cluster,
+    },
     names,
     world::{Found, World, network::Network},
 };
@@ -31,10 +37,22 @@ const KUBELET: Traffic = Traffic::Tcp(10250);
 #[derive(Debug, Default)]
 pub struct Findings {
     /// Why the group must not be launched so.
-    pub problem: Option<Problem>,
+    pub problems: Vec<Problem>,
     /// What is closed, and may be meant to be.
     pub notes: Vec<String>,
+    /// What the rules and routes alone do not show.
     pub unchecked: Vec<String>,
+    /// What could not be looked at.
+    pub unread: Vec<String>,
+}
+
+impl Findings {
+    /// The notes and what is unchecked, for a report that has no notes.
+    pub fn open_questions(&self) -> Vec<String> {
+        let notes = self.notes.iter();
+        let of_notes = notes.map(|what| format!("whether it is meant that {what}"));
+        of_notes.chain(self.unchecked.iter().cloned()).collect()
+    }
 }
 
 /// What does not pass between the group and some other nodes, although it does among those.
@@ -46,6 +64,17 @@ enum Barrier {
     Outward,
     /// Their pods do not reach those of the group.
     Inward,
+}
+
+impl Barrier {
+    /// The traffic that shows it.
+    fn traffic(self) -> &'static [Traffic] {
+        match self {
+            Self::Dns => &DNS,
+            Self::Outward => &[PODS],
+            Self::Inward => &[DNS[0], DNS[1], PODS],
+        }
+    }
 }
 
 enum Link {
@@ -66,14 +95,11 @@ pub fn check(
     let ours = selection::side(world, network, group, source);
     if ours.groups.is_empty() {
         if selection::terms(group, source).is_some() {
-            found.problem = Some(wording::nothing_selected(world));
+            found.problems.push(wording::nothing_selected(world));
         }
         return found;
     }
-    let firewall = Firewall {
-        network,
-        is_ipv6: world.cluster.service_cidr.contains(':'),
-    };
+    let firewall = Firewall::of(&world.cluster, network);
     let all = neighbours::of(world, network, fleet, group);
     let links: Vec<Link> = all
         .iter()
@@ -95,9 +121,9 @@ pub fn check(
                     (Purpose::Dedicated, _) => !finds_dns,
                     (Purpose::Fargate, _) => false,
                 };
-                if is_harmful && !is_with_most && found.problem.is_none() {
+                if is_harmful && !is_with_most && found.problems.is_empty() {
                     let remedy = wording::remedy(world, network, group, source, theirs);
-                    found.problem = Some(Problem::new(what, remedy));
+                    found.problems.push(Problem::new(what, remedy));
                 } else {
                     found.notes.push(what);
                 }
@@ -114,26 +140,32 @@ pub fn check(
             let is_open =
                 |it: &&Neighbours| control_plane(world, firewall, &it.side).0 == Passage::Open;
             match all.iter().find(is_open) {
-                Some(theirs) if found.problem.is_none() => {
+                Some(theirs) if found.problems.is_empty() => {
                     let remedy = wording::remedy(world, network, group, source, theirs);
-                    found.problem = Some(Problem::new(what, remedy));
+                    found.problems.push(Problem::new(what, remedy));
                 }
                 Some(_) | None => found.notes.push(what),
             }
         }
     }
     found
+        .problems
+        .extend(tagged_twice(world, ours.groups, &network.security_groups));
+    found
 }
 
-/// Of the nodes of `group`, whose security groups come from `source`.
-pub fn check_tags(
-    world: &World,
-    network: &Network,
-    group: &Group,
-    source: Source,
-) -> Option<Problem> {
-    let ids = selection::side(world, network, group, source).groups;
-    tagged_twice(world, ids, &network.security_groups)
+/// Whether its security groups, and the control plane's, let an instance ask the cluster's API.
+pub fn to_api(cluster: &Cluster, network: &Network, instance: &Instance) -> Passage {
+    let firewall = Firewall::of(cluster, network);
+    let own = Side {
+        groups: instance.security_groups.iter().cloned().collect(),
+        subnets: [instance.subnet.clone()].into(),
+    };
+    if cluster.has_private_endpoint {
+        firewall.passage(&own, &side_of_control_plane(cluster), API)
+    } else {
+        firewall.way_out(&own, API)
+    }
 }
 
 /// Fails if more than one of `ids` has the cluster's tag.
@@ -159,23 +191,23 @@ pub fn tagged_twice(
 
 /// Only what passes among `theirs` is asked for. An overlay network, or pods with groups of their own, need none of it.
 fn link(firewall: Firewall, ours: &Side, theirs: &Side) -> Link {
-    let tries = [
-        (Barrier::Dns, ours, theirs, DNS[0]),
-        (Barrier::Dns, ours, theirs, DNS[1]),
-        (Barrier::Outward, ours, theirs, PODS),
-        (Barrier::Inward, theirs, ours, DNS[0]),
-        (Barrier::Inward, theirs, ours, DNS[1]),
-        (Barrier::Inward, theirs, ours, PODS),
-    ];
     let mut link = Link::Open;
-    for (barrier, from, to, traffic) in tries {
-        let among_them = firewall.passage(theirs, theirs, traffic);
-        match (firewall.passage(from, to, traffic), among_them) {
-            (Passage::Open, _) => {}
-            (Passage::Closed, Passage::Open | Passage::Unknown) => return Link::Closed(barrier),
-            // The group is to them what they are to each other.
-            _ if ours.groups.is_superset(&theirs.groups) && among_them != Passage::Unknown => {}
-            _ => link = Link::Unknown,
+    for barrier in [Barrier::Dns, Barrier::Outward, Barrier::Inward] {
+        for &traffic in barrier.traffic() {
+            let between = match barrier {
+                Barrier::Dns | Barrier::Outward => firewall.passage(ours, theirs, traffic),
+                Barrier::Inward => firewall.passage(theirs, ours, traffic),
+            };
+            let among_them = firewall.passage(theirs, theirs, traffic);
+            match (between, among_them) {
+                (Passage::Open, _) => {}
+                (Passage::Closed, Passage::Open | Passage::Unknown) => {
+                    return Link::Closed(barrier);
+                }
+                // The group is to them what they are to each other.
+                _ if ours.groups.is_superset(&theirs.groups) && among_them != Passage::Unknown => {}
+                _ => link = Link::Unknown,
+            }
         }
     }
     link
@@ -201,17 +233,21 @@ fn takes_any_pod(group: &Group) -> bool {
     Purpose::by_taints(binding.map(|it| &it.key)) == Purpose::General
 }
 
-/// The worse of the two ways between `nodes` and the control plane, with the traffic that takes it.
-fn control_plane(world: &World, firewall: Firewall, nodes: &Side) -> (Passage, Traffic) {
-    let cluster = &world.cluster;
+fn side_of_control_plane(cluster: &Cluster) -> Side {
     let groups = cluster
         .security_group
         .iter()
         .chain(&cluster.other_security_groups);
-    let control_plane = Side {
+    Side {
         groups: groups.cloned().collect(),
         subnets: cluster.subnets.iter().cloned().collect(),
-    };
+    }
+}
+
+/// The worse of the two ways between `nodes` and the control plane, with the traffic that takes it.
+fn control_plane(world: &World, firewall: Firewall, nodes: &Side) -> (Passage, Traffic) {
+    let cluster = &world.cluster;
+    let control_plane = side_of_control_plane(cluster);
     let to_api = firewall.passage(nodes, &control_plane, API);
     let to_kubelet = firewall.passage(&control_plane, nodes, KUBELET);
     // No security group guards a public endpoint.

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use crate::{
-    model::ec2::{Rule, SecurityGroup},
+    model::{
+        ec2::{Rule, SecurityGroup},
+        eks::Cluster,
+    },
     world::network::Network,
 };
 
@@ -33,12 +36,39 @@ pub enum Passage {
 
 #[derive(Clone, Copy)]
 pub struct Firewall<'a> {
-    pub network: &'a Network,
+    network: &'a Network,
     /// Whether pods have IPv6 addresses.
-    pub is_ipv6: bool,
+    is_ipv6: bool,
 }
 
-impl Firewall<'_> {
+impl<'a> Firewall<'a> {
+    pub fn of(cluster: &Cluster, network: &'a Network) -> Self {
+        Self {
+            network,
+            is_ipv6: cluster.service_cidr.contains(':'),
+        }
+    }
+
+    /// To a public address that is not known. Only a rule for every address is sure to cover it.
+    pub fn way_out(self, from: &Side, traffic: Traffic) -> Passage {
+        let mut best = Passage::Closed;
+        for id in &from.groups {
+            let Some(group) = self.network.security_groups.get(id) else {
+                best = Passage::Unknown;
+                continue;
+            };
+            for rule in group.outbound.iter().filter(|rule| covers(rule, traffic)) {
+                if rule.ranges.iter().any(|range| range.ends_with("/0")) {
+                    return Passage::Open;
+                }
+                if rule.has_prefix_list || !rule.ranges.is_empty() {
+                    best = Passage::Unknown;
+                }
+            }
+        }
+        best
+    }
+
     /// The sender's groups must let it out, and the receiver's in. Answers always pass.
     pub fn passage(self, from: &Side, to: &Side, traffic: Traffic) -> Passage {
         let out = self.allows(from, |group| &group.outbound, to, traffic);

@@ -53,7 +53,7 @@ fn class<'a>(group: &'a Group, source: Source<'a>) -> Option<&'a Value> {
 pub fn side(world: &World, network: &Network, group: &Group, source: Source) -> Side {
     Side {
         groups: security_groups(world, network, group, source),
-        subnets: subnets(network, group, source),
+        subnets: subnets(network, group, source, &[]),
     }
 }
 
@@ -92,15 +92,42 @@ fn security_groups(
     }
 }
 
-fn subnets(network: &Network, group: &Group, source: Source) -> BTreeSet<String> {
-    match class(group, source).and_then(|spec| spec.get(SUBNET_TERMS)) {
-        Some(terms) => {
-            let all = network.subnets.iter();
-            let selected = all.filter(|(id, it)| selects(terms, id, "", &it.tags));
-            selected.map(|(id, _)| id.clone()).collect()
-        }
-        None => group.compute.subnets.iter().cloned().collect(),
+/// The selectors that take the place of `subnets`, if there are any.
+pub fn subnet_terms<'a>(group: &'a Group, source: Source<'a>) -> Option<&'a Value> {
+    class(group, source)?.get(SUBNET_TERMS)
+}
+
+/// `deployed` are those that its node group or Auto Scaling group has. They count where the file does not decide.
+pub fn subnets(
+    network: &Network,
+    group: &Group,
+    source: Source,
+    deployed: &[String],
+) -> BTreeSet<String> {
+    if let Some(terms) = subnet_terms(group, source) {
+        let all = network.subnets.iter();
+        let selected = all.filter(|(id, it)| selects(terms, id, "", &it.tags));
+        return selected.map(|(id, _)| id.clone()).collect();
     }
+    let listed = &group.compute.subnets;
+    let is_of_file = match source {
+        Source::File => !listed.is_empty(),
+        Source::Applied(_) | Source::Template(_) | Source::Class(_) => deployed.is_empty(),
+    };
+    let ids = if is_of_file { listed } else { deployed };
+    ids.iter().cloned().collect()
+}
+
+/// Whether its nodes get a public address, unless that is left to the subnet.
+pub fn public_address(group: &Group, source: Source) -> Option<bool> {
+    if let Some(spec) = class(group, source) {
+        return spec["associatePublicIPAddress"].as_bool();
+    }
+    let data = match source {
+        Source::Applied(version) | Source::Template(version) => &version.data,
+        Source::File | Source::Class(_) => &group.compute.raw_launch_template.as_ref()?.0,
+    };
+    data["NetworkInterfaces"][0]["AssociatePublicIpAddress"].as_bool()
 }
 
 /// Any term will do, and each is an id, a name, or tags that must all match. Karpenter sends them to EC2 as

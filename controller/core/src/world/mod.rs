@@ -21,7 +21,7 @@ use crate::model::{
     autoscaling::ScalingGroup,
     ec2::{
         Image, Instance, InstanceType, Occupant, PlacementGroup, Reservation, SecurityGroup,
-        Subnet, Template, Version,
+        Subnet, Template, Version, WayOut,
     },
     eks::{AccessEntry, Cluster, NodeGroup},
     iam::{Profile, Role},
@@ -70,11 +70,9 @@ pub struct Inside {
 pub struct Referred {
     pub instance_types: Found<InstanceType>,
     pub subnets: Found<Subnet>,
-    /// Those that need a public address to reach the internet, and give their instances none.
-    pub stranding_subnets: BTreeSet<String>,
-    /// Those that have no default route.
-    pub isolated_subnets: BTreeSet<String>,
-    /// Why the route tables could not be read, so that neither of those is known.
+    /// Where the default route of each subnet leads that a group may use.
+    pub ways_out: Found<WayOut>,
+    /// Why the route tables could not be read.
     pub routes_failure: Option<String>,
     pub security_groups: Found<SecurityGroup>,
     pub key_pairs: Found<String>,
@@ -88,6 +86,8 @@ pub struct Referred {
     pub templates: Found<Template>,
     /// By the name of a node group that could be adopted: the template version that it uses.
     pub foreign_versions: Found<Version>,
+    /// Our node groups whose new nodes would lack the successor of the cluster's CA.
+    pub without_successor: BTreeSet<String>,
     /// By placement group.
     pub occupants: Found<Vec<Occupant>>,
     pub parameters: Found<String>,

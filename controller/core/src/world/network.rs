@@ -85,11 +85,18 @@ impl Network {
     }
 
     pub fn has_ready_node_in(&self, subnet: &str) -> bool {
-        let is_in_it = |instance: &Instance| instance.subnet == subnet;
-        let mut ready = self
-            .hosts
-            .iter()
-            .filter(|host| host.node.as_ref().is_some_and(|it| it.is_ready));
-        ready.any(|host| host.instance.as_ref().is_some_and(is_in_it))
+        self.ready_in(subnet).next().is_some()
+    }
+
+    /// Whether a Ready node does without a public address there.
+    pub fn has_private_node_in(&self, subnet: &str) -> bool {
+        self.ready_in(subnet).any(|it| !it.has_public_address)
+    }
+
+    fn ready_in(&self, subnet: &str) -> impl Iterator<Item = &Instance> {
+        let is_ready = |host: &&Host| host.node.as_ref().is_some_and(|it| it.is_ready);
+        let ready = self.hosts.iter().filter(is_ready);
+        let instances = ready.filter_map(|host| host.instance.as_ref());
+        instances.filter(move |instance| instance.subnet == subnet)
     }
 }

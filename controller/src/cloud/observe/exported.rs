@@ -21,7 +21,7 @@ use nodeprep_core::{
     },
 };
 
-use super::{image_id, images, inventory, look_up, network};
+use super::{image_id, images, inventory, look_up, network, referred::add_routes};
 use crate::cloud::kubernetes::Kubernetes;
 
 /// Fills in `world.exported` for `groups`, but for the store.
@@ -46,6 +46,10 @@ pub async fn exported(
         Ok(hosts) => network(aws, world, hosts.clone()).await.into(),
         Err(why) => Seen::Failed(why.into()),
     };
+    if let Ok(network) = world.referred.network.get() {
+        let subnets = network.subnets.clone();
+        add_routes(aws, &subnets, world).await;
+    }
 
     let mut has_karpenter = false;
     let mut has_auto_mode = false;

@@ -1,11 +1,14 @@
 //! Looks up what the fleet file and our resources refer to.
 
+use std::collections::BTreeSet;
+
 use nodeprep_aws::Aws;
 use nodeprep_core::{
     Result,
+    authority::{Rotation, Trust},
     fleet::{Fleet, Group, Kind},
     model::{
-        ec2::{Version, WayOut},
+        ec2::{Subnet, Version},
         eks::AccessEntry,
     },
     names,
@@ -21,8 +24,10 @@ pub async fn world(aws: &Aws, fleet: &Fleet, groups: &[&Group]) -> Result<World>
     let mut world = resources(aws, &fleet.cluster.name).await?;
     let wanted = Wanted::of(&world, fleet, groups);
     world.referred = wanted.look_up(aws, &world).await?;
-    add_routes(aws, &world.cluster.vpc, &mut world.referred).await;
+    let subnets = world.referred.subnets.clone();
+    add_routes(aws, &subnets, &mut world).await;
     add_images(aws, &mut world, groups).await?;
+    add_without_successor(aws, &mut world).await?;
     Ok(world)
 }
 
@@ -215,30 +220,47 @@ async fn foreign_version(
     }
 }
 
-/// Notes the subnets from which a node has no way out.
-async fn add_routes(aws: &Aws, vpc: &str, referred: &mut Referred) {
-    if referred.subnets.is_empty() {
+/// Notes the way out of each of `subnets` that is in the cluster's VPC.
+pub(super) async fn add_routes(aws: &Aws, subnets: &Found<Subnet>, world: &mut World) {
+    if subnets.is_empty() {
         return;
     }
-    let routes = match aws.routes(vpc).await {
-        Ok(routes) => routes,
-        // Route tables only sharpen a check, so a caller who may not read them goes without it.
-        Err(error) => {
-            referred.routes_failure = Some(error.to_string());
-            return;
+    let vpc = &world.cluster.vpc;
+    match aws.routes(vpc).await {
+        Ok(routes) => {
+            for (id, _) in subnets.iter().filter(|(_, it)| it.vpc == *vpc) {
+                world
+                    .referred
+                    .ways_out
+                    .insert(id.clone(), routes.way_out(id));
+            }
         }
+        // Route tables only sharpen a check, so a caller who may not read them goes without it.
+        Err(error) => world.referred.routes_failure = Some(error.to_string()),
+    }
+}
+
+/// While the cluster's CA is rotated, notes which of our node groups launch without its successor.
+async fn add_without_successor(aws: &Aws, world: &mut World) -> Result<()> {
+    let Some(rotation) = Rotation::of(&world.cluster) else {
+        return Ok(());
     };
-    for (id, subnet) in referred.subnets.iter().filter(|(_, it)| it.vpc == vpc) {
-        match routes.way_out(id) {
-            WayOut::Isolated => {
-                referred.isolated_subnets.insert(id.clone());
+    let mut lacking = BTreeSet::new();
+    for group in world.owned.values().flat_map(|owned| &owned.node_groups) {
+        // EKS's own copy of the template has the user data that it adds.
+        let names = group.scaling_groups.iter();
+        for found in names.filter_map(|name| world.referred.scaling_groups.get(name)) {
+            let template = &found.launches.template;
+            if !template.id.is_empty()
+                && let Some(version) = aws.version(template).await?
+                && rotation.trust_of_version(world, &version) == Trust::Lacks
+            {
+                lacking.insert(group.spec.name.clone());
             }
-            WayOut::Public if !subnet.gives_public_address => {
-                referred.stranding_subnets.insert(id.clone());
-            }
-            WayOut::Public | WayOut::Private => {}
         }
     }
+    world.referred.without_successor = lacking;
+    Ok(())
 }
 
 /// Which image a group needs depends on its instance types, and on the Kubernetes version of the one that it has.

@@ -58,10 +58,10 @@ pub fn compare(subject: Subject, progress: &mut Progress) -> Result<Compared, Pr
         } else {
             Source::File
         };
-        check_reach(subject, source, progress);
+        check_reach(subject, source, &[], progress);
     }
     if all.is_empty() {
-        check_reach(subject, Source::File, progress);
+        check_reach(subject, Source::File, &[], progress);
         wanted = wanted_for(subject, None)?;
     }
     let launch = |host: &&Host| launch(host, &all, exported.sees_claims);

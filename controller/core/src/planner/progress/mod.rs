@@ -175,31 +175,36 @@ fn assess_group<'a>(
     Ok(())
 }
 
-/// Whether the cluster's other nodes would admit those that get their security groups from `source`.
-fn check_reach(subject: Subject, source: Source, progress: &mut Progress) {
+/// Whether nodes that are launched as `source` says would have a way out, and be admitted by the others.
+/// `subnets` are those of the node group or Auto Scaling group, if there is one.
+fn check_reach(subject: Subject, source: Source, subnets: &[String], progress: &mut Progress) {
     let Subject {
         world,
         fleet,
         group,
         ..
     } = subject;
-    match world.referred.network.get() {
-        Ok(network) => {
-            let found = reach::check(world, network, fleet, group, source);
-            let tags = reach::check_tags(world, network, group, source);
-            for problem in [found.problem, tags].into_iter().flatten() {
-                progress.add(Gap::CutOff(problem));
-            }
-            for what in found.notes {
-                progress
-                    .limits
-                    .insert(format!("whether it is meant that {what}"));
-            }
-            progress.limits.extend(found.unchecked);
-        }
+    let network = match world.referred.network.get() {
+        Ok(network) => network,
         Err(why) => {
-            let what = format!("its security groups, since {why}");
+            let what = format!("its security groups and subnets, since {why}");
             progress.unseen.insert(what);
+            return;
         }
+    };
+    let found = reach::check(world, network, fleet, group, source);
+    add_findings(found, Gap::CutOff, progress);
+    // Whatever launches from a mere template chooses the subnets.
+    if group.kind.has_instances() || group.managed_by.uses_node_pools() || !subnets.is_empty() {
+        let found = reach::check_exported_subnets(world, network, group, source, subnets);
+        add_findings(found, Gap::Subnets, progress);
+    }
+}
+
+fn add_findings(found: reach::Findings, gap: fn(Problem) -> Gap, progress: &mut Progress) {
+    progress.limits.extend(found.open_questions());
+    progress.unseen.extend(found.unread);
+    for problem in found.problems {
+        progress.add(gap(problem));
     }
 }

@@ -46,10 +46,15 @@ pub fn compare(subject: Subject, progress: &mut Progress) -> Result<Compared, Pr
     let mut wanted = None;
     for launcher in &launchers {
         wanted = Some(compare_launcher(subject, launcher, progress)?);
-        check_reach(subject, source(subject, launcher), progress);
+        check_reach(
+            subject,
+            source(subject, launcher),
+            &subnets(launcher),
+            progress,
+        );
     }
     if wanted.is_none() {
-        check_reach(subject, Source::File, progress);
+        check_reach(subject, Source::File, &[], progress);
         wanted = Some(closest(subject, None, true)?.0);
     }
     let launches = subject
@@ -76,6 +81,14 @@ fn source<'a>(subject: Subject, launcher: &'a Launcher) -> Source<'a> {
         }
         Some(_) | None => Source::File,
     }
+}
+
+fn subnets(launcher: &Launcher) -> Vec<String> {
+    if let Some(group) = &launcher.node_group {
+        return group.spec.subnets.clone();
+    }
+    let groups = launcher.scaling_groups.iter();
+    groups.flat_map(|it| it.launches.subnets.clone()).collect()
 }
 
 fn resource(kind: Kind) -> &'static str {

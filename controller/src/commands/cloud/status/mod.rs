@@ -181,7 +181,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Names each applied group whose nodes are cut off from the others. Returns what could not be decided.
+    /// Names each applied group whose nodes are cut off from the others. Returns what could not be decided, or may be meant.
     async fn add_reach_issues(
         &self,
         world: &World,
@@ -200,11 +200,11 @@ impl Session<'_> {
             };
             let source = reach::Source::Applied(version);
             let found = reach::check(world, &network, self.fleet, group, source);
-            if let Some(Problem { what, remedy }) = found.problem {
-                status.issues.push(format!("{what}; {remedy}"));
-            }
-            for what in found.unchecked {
+            for what in found.open_questions() {
                 unchecked.push(format!("group {}: {what}", group.name));
+            }
+            for Problem { what, remedy } in found.problems {
+                status.issues.push(format!("{what}; {remedy}"));
             }
         }
         Ok(unchecked)
