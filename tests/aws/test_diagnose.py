@@ -108,6 +108,22 @@ def test_where_the_agent_is_not_at_fault_the_usual_causes_are_checked(project, a
     assert "192.0.2.0/24" in found["endpoint-access"]["cause"]
 
 
+def test_security_groups_are_blamed_by_their_rules(project, aws, world, stray):
+    own = world.add_security_group("own")
+    stray.update(SecurityGroups=[{"GroupId": own}])
+    assert f"do not admit it ({own}) to port 443" in findings(project)["security-group"]["cause"]
+    world.admit(world.cluster_security_group, own, "tcp", (443, 443))
+    assert list(findings(project)) == ["unexplained"]
+
+    stray.update(SecurityGroups=[{"GroupId": world.cluster_security_group}])
+    aws.state.security_groups[world.cluster_security_group]["IpPermissions"].clear()
+    assert "do not admit it" in findings(project)["security-group"]["cause"]
+
+    stray.update(SecurityGroups=[{"GroupId": own}])
+    aws.faults.deny("ec2:DescribeSecurityGroups")
+    assert "could not be told" in findings(project)["security-group"]["cause"]
+
+
 def test_a_failure_to_join_shows_with_what_aws_knows_until_the_node_joins(project, aws, stray):
     stray["_console"] = READY + failure("api-refused", step="join", detail="Unauthorized")
     del aws.state.access_entries[aws.state.roles["node"]["Arn"]]

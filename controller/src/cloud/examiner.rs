@@ -9,16 +9,30 @@ use nodeprep_core::{
     },
     model::{ec2::Instance, eks::Cluster, kubernetes::Node},
     names::NODE_GROUP_TAG,
+    reach::{self, Passage},
+    world::network::Network,
 };
+use tokio::sync::OnceCell;
 
 /// Looks instances up. What cannot be read is left out, so that one denied call hides nothing else.
 pub struct Examiner<'a> {
-    pub aws: &'a Aws,
-    pub name: &'a str,
-    pub cluster: &'a Cluster,
+    aws: &'a Aws,
+    name: &'a str,
+    cluster: &'a Cluster,
+    /// The VPC's security groups and subnets, unless they could not be read.
+    network: OnceCell<Option<Network>>,
 }
 
-impl Examiner<'_> {
+impl<'a> Examiner<'a> {
+    pub fn new(aws: &'a Aws, name: &'a str, cluster: &'a Cluster) -> Self {
+        Self {
+            aws,
+            name,
+            cluster,
+            network: OnceCell::new(),
+        }
+    }
+
     /// `None` if EC2 knows neither the instance nor its console.
     pub async fn facts(
         &self,
@@ -42,12 +56,17 @@ impl Examiner<'_> {
             }
             _ => None,
         };
+        let to_api = match &instance {
+            Some(instance) if !has_failed => self.passage_to_api(instance).await,
+            Some(_) | None => Passage::Unknown,
+        };
         Some(Facts {
             id: id.into(),
             console,
             instance,
             node,
             role,
+            to_api,
         })
     }
 
@@ -56,6 +75,23 @@ impl Examiner<'_> {
         match self.facts(id, instance, node).await {
             Some(facts) => causes::of(self.name, self.cluster, &facts),
             None => Vec::new(),
+        }
+    }
+
+    async fn passage_to_api(&self, instance: &Instance) -> Passage {
+        let read = async || {
+            let vpc = &self.cluster.vpc;
+            let both = tokio::try_join!(self.aws.security_groups_in(vpc), self.aws.subnets_in(vpc));
+            let (security_groups, subnets) = both.ok()?;
+            Some(Network {
+                security_groups,
+                subnets,
+                ..Network::default()
+            })
+        };
+        match self.network.get_or_init(read).await {
+            Some(network) => reach::to_api(self.cluster, network, instance),
+            None => Passage::Unknown,
         }
     }
 

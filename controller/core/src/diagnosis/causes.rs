@@ -7,10 +7,13 @@ use super::{
     console::{Console, Said},
     remedies::remedy,
 };
-use crate::model::{
-    ec2::Instance,
-    eks::{AccessEntry, Cluster},
-    kubernetes::Node,
+use crate::{
+    model::{
+        ec2::Instance,
+        eks::{AccessEntry, Cluster},
+        kubernetes::Node,
+    },
+    reach::Passage,
 };
 
 /// What is known of one instance.
@@ -24,6 +27,8 @@ pub struct Facts {
     pub node: Option<Node>,
     /// Its role, if that and its access entry could be looked up.
     pub role: Option<Role>,
+    /// Whether security groups let it ask the cluster's API.
+    pub to_api: Passage,
 }
 
 impl Facts {
@@ -116,14 +121,7 @@ pub fn outside(name: &str, cluster: &Cluster, facts: &Facts) -> Vec<Finding> {
     let Some(instance) = facts.instance.as_ref().filter(|it| it.state == "running") else {
         return found;
     };
-    if let Some(own) = &cluster.security_group
-        && !instance.security_groups.contains(own)
-    {
-        let cause = format!("it is not in the cluster's security group {own}");
-        let remedy =
-            "add that group, or allow port 443 to the control plane and port 10250 from it";
-        found.push(Finding::new(id, Cause::SecurityGroup, cause, remedy));
-    }
+    found.extend(security_groups(cluster, facts, instance));
     found.extend(endpoint_access(cluster, id, instance));
     let tag = crate::names::membership_tag(name);
     if !instance.tags.contains_key(&tag) {
@@ -132,6 +130,48 @@ pub fn outside(name: &str, cluster: &Cluster, facts: &Facts) -> Vec<Finding> {
         found.push(Finding::new(id, Cause::ClusterTag, cause, remedy));
     }
     found
+}
+
+/// Many clusters do without EKS's own security group, so its lack counts only where the rules do not decide.
+fn security_groups(cluster: &Cluster, facts: &Facts, instance: &Instance) -> Option<Finding> {
+    let finding =
+        |cause, remedy| Some(Finding::new(&facts.id, Cause::SecurityGroup, cause, remedy));
+    let own = instance.security_groups.join(", ");
+    match facts.to_api {
+        Passage::Open => None,
+        Passage::Closed if cluster.has_private_endpoint => {
+            let theirs = cluster
+                .security_group
+                .iter()
+                .chain(&cluster.other_security_groups);
+            let theirs: Vec<&str> = theirs.map(String::as_str).collect();
+            finding(
+                format!(
+                    "security groups do not admit it ({own}) to port 443 of the control plane ({})",
+                    theirs.join(", ")
+                ),
+                "give it the security groups of the nodes that have joined, or add rules for this traffic",
+            )
+        }
+        Passage::Closed => finding(
+            format!(
+                "its security groups ({own}) let nothing out to port 443, where the cluster's public endpoint is"
+            ),
+            "add an outbound rule for that port, unless it goes through a proxy",
+        ),
+        Passage::Unknown => {
+            let clusters = cluster.security_group.as_ref()?;
+            if instance.security_groups.contains(clusters) {
+                return None;
+            }
+            finding(
+                format!(
+                    "whether its security groups ({own}) let it reach port 443 of the control plane could not be told"
+                ),
+                "compare them with those of a node that has joined",
+            )
+        }
+    }
 }
 
 fn access_entry(cluster: &Cluster, facts: &Facts) -> Option<Finding> {

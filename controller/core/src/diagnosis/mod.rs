@@ -35,7 +35,7 @@ string_enum! {
         NotReady = "not-ready",
         /// The role has no access entry, one of another type than `EC2_LINUX`, or one that is older than the role.
         AccessEntry = "access-entry",
-        /// The instance is not in the cluster's security group.
+        /// Security groups keep the instance from the cluster's API, or their rules could not be told.
         SecurityGroup = "security-group",
         /// The cluster's endpoint is only public, and admits few addresses or needs a NAT gateway.
         EndpointAccess = "endpoint-access",

@@ -34,11 +34,7 @@ pub async fn explain(
     let Ok(cluster) = observe::cluster(aws, applier.cluster).await else {
         return problem;
     };
-    let examiner = Examiner {
-        aws,
-        name: applier.cluster,
-        cluster: &cluster,
-    };
+    let examiner = Examiner::new(aws, applier.cluster, &cluster);
     let mut ids: Vec<&str> = named
         .iter()
         .map(String::as_str)

@@ -8,6 +8,7 @@ use nodeprep_core::{
     model::{GroupRef, eks::Issue, kubernetes::Node},
     names::CLUSTER_TAG,
     planner::in_scope,
+    reach::Passage,
     style::{ACCENT, GOOD, not_checked, printable},
     world::World,
 };
@@ -67,7 +68,13 @@ impl Session<'_> {
             sees_nodes: inventory.sees_nodes,
             is_by_name: wanted.is_some(),
         };
-        let verdicts = join_all(hosts.iter().map(|host| self.examine(&world, host, inquiry))).await;
+        let examiner = Examiner::new(self.aws, &world.name, &world.cluster);
+        let verdicts = join_all(
+            hosts
+                .iter()
+                .map(|host| examine(&examiner, &world, host, inquiry)),
+        )
+        .await;
         let mut findings = Vec::new();
         let mut unread = Vec::new();
         for (host, verdict) in hosts.iter().zip(verdicts) {
@@ -135,42 +142,6 @@ impl Session<'_> {
         Err(unknown(world, name))
     }
 
-    async fn examine(&self, world: &World, host: &Host, inquiry: Inquiry) -> Verdict {
-        if let Some(node) = &host.node
-            && let Some(findings) = by_node(host, node)
-        {
-            return Verdict::Found(findings);
-        }
-        let Some(id) = host.instance_id() else {
-            return Verdict::Found(by_claim(host, inquiry));
-        };
-        let examiner = Examiner {
-            aws: self.aws,
-            name: &world.name,
-            cluster: &world.cluster,
-        };
-        let facts = examiner
-            .facts(id, host.instance.clone(), host.node.clone())
-            .await;
-        let Some(facts) = facts else {
-            return Verdict::Unknown;
-        };
-        let mut verdict = by_facts(world, host, &facts, inquiry);
-
-        // A group that does without the cluster's security group is not faulted for that.
-        if let Verdict::Found(findings) = &mut verdict
-            && let Some(name) = host.group(world, self.fleet)
-            && let Some(group) = self.fleet.group(name)
-            && !group.compute.cluster_security_group
-        {
-            findings.retain(|finding| finding.code != Cause::SecurityGroup.as_str());
-            if findings.is_empty() && host.is_running() && inquiry.presumes_failure() {
-                findings.push(causes::by_console(&facts));
-            }
-        }
-        verdict
-    }
-
     /// Of the `groups` with their canaries, and of the other node groups in scope.
     async fn of_groups(&self, world: &World, groups: &[String]) -> Result<Vec<Finding>> {
         let mut group_refs = Vec::new();
@@ -225,6 +196,24 @@ fn unknown(world: &World, name: &str) -> Error {
         what,
         "check the name and the region; a terminated instance is forgotten after about an hour",
     )
+}
+
+async fn examine(examiner: &Examiner<'_>, world: &World, host: &Host, inquiry: Inquiry) -> Verdict {
+    if let Some(node) = &host.node
+        && let Some(findings) = by_node(host, node)
+    {
+        return Verdict::Found(findings);
+    }
+    let Some(id) = host.instance_id() else {
+        return Verdict::Found(by_claim(host, inquiry));
+    };
+    match examiner
+        .facts(id, host.instance.clone(), host.node.clone())
+        .await
+    {
+        Some(facts) => by_facts(world, host, &facts, inquiry),
+        None => Verdict::Unknown,
+    }
 }
 
 /// `None` if the Node does not settle it, and its instance has to be looked at.
@@ -307,15 +296,18 @@ fn by_facts(world: &World, host: &Host, facts: &Facts, inquiry: Inquiry) -> Verd
         .any(|it| host.node_group() == Some(&it.spec.name) && it.status != "ACTIVE");
     match said {
         Said::Joined(_) if !inquiry.presumes_failure() => Verdict::Found(Vec::new()),
-        // Older agents say no more than that the gate is open. Many clusters do without the cluster's security group.
+        // Older agents say no more than that the gate is open.
         Said::Ready | Said::Blank | Said::Nothing
             if !inquiry.presumes_failure() && !is_group_unwell =>
         {
             let mut found = causes::outside(&world.name, &world.cluster, facts);
-            let is_certain = |finding: &Finding| {
-                finding.code == Cause::AccessEntry.as_str() && !world.cluster.has_config_map
-            };
-            found.retain(|finding| host.tag(CLUSTER_TAG).is_some() || is_certain(finding));
+            found.retain(|finding| match finding.code.parse() {
+                Ok(Cause::SecurityGroup) => {
+                    facts.to_api == Passage::Closed && world.cluster.has_private_endpoint
+                }
+                Ok(Cause::AccessEntry) if !world.cluster.has_config_map => true,
+                _ => host.tag(CLUSTER_TAG).is_some(),
+            });
             if found.is_empty() && *said != Said::Ready {
                 Verdict::Unread
             } else {
