@@ -26,17 +26,23 @@ use super::{Answer, Common, Trust, load_ignoring_expiry, report_diagnostics};
 /// Marks a directory as ours to replace.
 const SCRATCH_MARK: &str = ".nodeprep-scratch";
 
-/// nodeadm writes this version of the configuration if the manifest's own settings are written for it.
-/// Source: awslabs/amazon-eks-ami, `nodeadm/internal/containerd/config.go`.
-const CONTAINERD_3: &str = "version = 3\n";
-
 /// The part of Amazon's containerd configuration that the mirrors depend on.
-const AMAZON_CONTAINERD: &str = r#"version = 2
+const AMAZON_CONTAINERD_2: &str = r#"version = 2
 
 [plugins."io.containerd.grpc.v1.cri".containerd]
 discard_unpacked_layers = true
 
 [plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "/etc/containerd/certs.d:/etc/docker/certs.d"
+"#;
+
+/// The same in version 3.
+const AMAZON_CONTAINERD_3: &str = r#"version = 3
+
+[plugins."io.containerd.cri.v1.images"]
+discard_unpacked_layers = true
+
+[plugins."io.containerd.cri.v1.images".registry]
 config_path = "/etc/containerd/certs.d:/etc/docker/certs.d"
 "#;
 
@@ -124,6 +130,22 @@ fn of_agent(failure: Failure) -> Error {
     }
 }
 
+/// On containerd 2, nodeadm writes version 3 unless the manifest has settings that are not written for it.
+/// Source: awslabs/amazon-eks-ami, `nodeadm/internal/containerd/config.go`.
+fn containerd_config(manifest: &Manifest) -> &'static str {
+    let image = manifest.os.image();
+    let is_version_3 = match &manifest.containerd {
+        Some(text) => text.contains("io.containerd.cri.v1."),
+        None => image.containerd_major == Some(2),
+    };
+    match (image.has_eks_settings, is_version_3) {
+        (true, true) => AMAZON_CONTAINERD_3,
+        (true, false) => AMAZON_CONTAINERD_2,
+        (false, true) => "version = 3\n",
+        (false, false) => "version = 2\n",
+    }
+}
+
 /// A fresh node of the image's family, as it is once cloud-init has read the user data.
 fn scratch_node(dir: &Path, manifest: &Manifest, release: &SignedUserData) -> Result<Host> {
     if dir.join(SCRATCH_MARK).exists() {
@@ -148,22 +170,10 @@ fn scratch_node(dir: &Path, manifest: &Manifest, release: &SignedUserData) -> Re
     if release.contents.envelope.is_none() {
         files.push((paths::CACHED_MANIFEST, release.envelope.to_json()));
     }
-    let is_version_3 = manifest
-        .containerd
-        .as_ref()
-        .is_some_and(|text| text.contains("io.containerd.cri.v1."));
-    let image = manifest.os.image();
-    let os_release = format!("ID={}\n", image.family.ids[0]);
-    let containerd = if is_version_3 {
-        CONTAINERD_3
-    } else if image.has_eks_settings {
-        AMAZON_CONTAINERD
-    } else {
-        "version = 2\n"
-    };
+    let os_release = format!("ID={}\n", manifest.os.image().family.ids[0]);
     files.extend([
         ("/etc/os-release", os_release),
-        (paths::CONTAINERD_CONFIG, containerd.into()),
+        (paths::CONTAINERD_CONFIG, containerd_config(manifest).into()),
     ]);
     for (path, text) in files {
         host.root
