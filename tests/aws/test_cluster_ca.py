@@ -43,7 +43,7 @@ def test_one_ca_takes_no_call_and_no_word(project, aws):
     [{}, {"os": "bottlerocket"}, {"os": "ubuntu"}, {"os": "ubuntu", "node": large_script()}],
     ids=["al2023", "bottlerocket", "ubuntu", "stored manifest"],
 )
-def test_a_managed_group_is_named_until_its_advice_is_taken(project, web, aws, world, edit):
+def test_a_managed_group_is_named_until_apply_has_rolled_it(project, web, aws, world, edit):
     web.update(edit)
     project.apply()
     world.append_ca(LONG_AGO)
@@ -51,11 +51,32 @@ def test_a_managed_group_is_named_until_its_advice_is_taken(project, web, aws, w
     for command in ("plan", "status"):
         said = project.run(command).stdout
         assert all(node in said for node in views.node_ids(aws)) and "No changes" not in said
-    if "one of its `tags`" in said:
-        web.update(tags={"ca": "2"})
+    assert project.plan().json["nodes_replaced"] == 2
     project.converge()
     assert behind(project, 0) == {}
     assert "Every node trusts it" in project.run("status").stdout
+
+
+def test_trust_that_is_not_known_is_no_pass(project, aws, world):
+    world.append_ca(LONG_AGO)
+    project.apply()
+    assert behind(project, 0) == {}
+    # Somebody else's node is named, and is not the file's to settle.
+    world.add_instance(world.node_role, OF_KARPENTER)
+    assert behind(project, 0) == {}
+    aws.faults.deny("ec2:DescribeInstanceAttribute")
+    assert behind(project, 4) == {}
+    assert "No changes" not in project.plan().stdout
+
+
+def test_nor_is_a_pool_whose_next_nodes_may_lack_it(project, web, world, karpenter):
+    web.update(managed_by="karpenter")
+    world.append_ca(LONG_AGO)
+    export(project, "karpenter")
+    project.run("publish")
+    karpenter.sync(project.folder / "karpenter/web.yaml")
+    assert project.plan().json["exported"][0]["is_current"]
+    assert behind(project, 4) == {}
 
 
 def test_old_nodes_are_named_although_new_ones_would_trust_it(project, web, aws, world):
@@ -99,6 +120,16 @@ def test_karpenters_nodes_go_by_their_own_user_data_or_their_age(project, aws, w
     assert behind(project, 4) == {"batch": (False, {older["InstanceId"]})}
     for command in ("plan", "status"):
         assert "Not checked: whether 3 nodes" in project.run(command).stdout
+
+
+def test_a_stale_ca_in_the_file_puts_off_the_roll_of_ekss_image(project, world):
+    project.file["cluster"]["certificate_authority"] = world.cluster["certificateAuthority"]["data"]
+    project.apply()
+    both = world.append_ca(LONG_AGO)
+    assert project.plan().json["changes"] == []
+    project.file["cluster"]["certificate_authority"] = both
+    project.converge()
+    assert behind(project, 0) == {}
 
 
 def test_a_ca_in_the_file_must_gain_the_successor_before_nodes_start(project, web, world):

@@ -58,6 +58,9 @@ pub struct Report {
     /// Whether `--group` has left some nodes out.
     #[serde(skip)]
     is_partial: bool,
+    /// Whether what is unchecked could hide a group of the file.
+    #[serde(skip)]
+    is_in_doubt: bool,
 }
 
 /// A group, or something outside the file that launches nodes.
@@ -95,6 +98,7 @@ pub fn assess(
         behind: Vec::new(),
         unchecked: Vec::new(),
         is_partial: false,
+        is_in_doubt: !evidence.failures.is_empty(),
     };
     for why in &evidence.failures {
         let what = format!("who trusts the cluster's next CA, since {why}");
@@ -118,6 +122,7 @@ pub fn assess(
             let who = unknown.join(" and ");
             let what = format!("whether {who} of {name} would trust the cluster's next CA");
             report.unchecked.push(what);
+            report.is_in_doubt |= fleet.group(&name).is_some();
         }
         let new_nodes = tally.launches.contains(&Trust::Lacks);
         if new_nodes || !tally.lacking.is_empty() {
@@ -226,7 +231,7 @@ fn remedy(rotation: &Rotation, fleet: &Fleet, group: Option<&Group>, tally: &Tal
         ManagedBy::Terraform | ManagedBy::Pulumi | ManagedBy::Eksctl | ManagedBy::Capa => {
             "export and sync it again, and update the group so that its nodes are replaced".into()
         }
-        ManagedBy::Nodeprep => to_apply(group).into(),
+        ManagedBy::Nodeprep => to_apply(group, tally).into(),
     };
     match &fleet.cluster.certificate_authority {
         Some(given) if rotation.trust_of_bundle(given) != Trust::Trusts => {
@@ -238,11 +243,12 @@ fn remedy(rotation: &Rotation, fleet: &Fleet, group: Option<&Group>, tally: &Tal
     }
 }
 
-fn to_apply(group: &Group) -> &'static str {
+fn to_apply(group: &Group, tally: &Tally) -> &'static str {
     let has_own_image = group.ami.is_some() || launch::needs_own_image(group);
     match group.kind {
-        Kind::Managed if !has_own_image => {
-            "EKS writes the CA into its user data at an update, so change one of its `tags` and run `nodeprep apply`"
+        // `apply` goes by what new nodes get.
+        Kind::Managed if !has_own_image && !tally.launches.contains(&Trust::Lacks) => {
+            "EKS replaces these nodes at an update, so change one of its `tags` and run `nodeprep apply`"
         }
         Kind::Managed | Kind::SelfManaged => "run `nodeprep apply`",
         Kind::Template => "run `nodeprep apply`, and update whatever launches from its template",
@@ -250,9 +256,9 @@ fn to_apply(group: &Group) -> &'static str {
 }
 
 impl Report {
-    /// Whether a group of the file is known to lack the successor.
+    /// Whether a group of the file lacks the successor, or is not known to have it.
     pub fn is_due(&self) -> bool {
-        self.behind.iter().any(|it| it.is_in_file)
+        self.is_in_doubt || self.behind.iter().any(|it| it.is_in_file)
     }
 
     /// It leaves out what is unchecked.

@@ -228,7 +228,7 @@ impl Plan {
             && !self.awaits_successor()
     }
 
-    /// Whether a group of the file lacks the successor of the cluster's CA.
+    /// Whether a group of the file lacks the successor of the cluster's CA, or may.
     pub fn awaits_successor(&self) -> bool {
         self.ca_rotation
             .as_ref()

@@ -3,9 +3,9 @@
 use nodeprep_manifest::Problem;
 
 use super::{
-    Context, GroupError, Retained, VersionChange, adopt, canary, image, image::Choice, in_place,
-    placement, placement::Placed, resize, roll, spec, template, versions, versions::Current,
-    wording::nodes,
+    Context, GroupError, Retained, VersionChange, adopt, canary, checks, image, image::Choice,
+    in_place, placement, placement::Placed, resize, roll, spec, template, versions,
+    versions::Current, wording::nodes,
 };
 use crate::{
     change::{self, Changed, Cost, Delta, Settings},
@@ -198,7 +198,7 @@ fn plan_template<'a>(
     let current = Current {
         in_use: deployed.in_use(context),
         may_hold: deployed.staying.is_some(),
-        forced_by: &[],
+        forced_by: forced_by(context, deployed, wanted),
         release: deployed.serving.and_then(NodeGroup::release),
     };
     versions::plan(
@@ -209,6 +209,22 @@ fn plan_template<'a>(
         current,
         plan,
     )
+}
+
+/// On its own image EKS writes the cluster's CA into the user data, and does so afresh for each new version.
+fn forced_by(context: Context, deployed: &Deployed, wanted: &Wanted) -> &'static [Delta] {
+    let Context { world, request, .. } = context;
+    let lacking = &world.referred.without_successor;
+    let is_behind = deployed
+        .staying
+        .is_some_and(|found| lacking.contains(&found.spec.name));
+    // No node is started until the file has the successor.
+    let may_start_nodes = checks::lacks_successor(world, request.fleet).is_none();
+    if is_behind && wanted.image.from_eks.is_some() && may_start_nodes {
+        &[Delta::ClusterCa]
+    } else {
+        &[]
+    }
 }
 
 /// Brings the node group that stays to what is wanted.
