@@ -341,3 +341,13 @@ fn each_format_carries_the_keys_of_a_safe_roll_or_refuses_them_by_name() {
         }
     }
 }
+
+#[test]
+fn a_group_that_names_no_tool_gets_no_pool_that_karpenter_refuses() {
+    let folder =
+        fleet("labels.'karpenter.sh/a' = 'b'\ntaints = ['karpenter.sh/disrupted:NoSchedule']");
+    says(
+        &export(&folder, "karpenter", "").exits(2).stderr,
+        &["the label `karpenter.sh/a`", "Karpenter's own taint"],
+    );
+}
