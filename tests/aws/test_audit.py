@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import time
 from html.parser import HTMLParser
 
@@ -109,6 +110,7 @@ def test_an_instance_that_has_not_joined_has_a_row(project, proven, kubelets):
 
 def test_a_nodes_text_stays_text(project, nodes):
     nodes(0, signer=HOSTILE, steps={" @SUM(1)": "drifted", HOSTILE: "unchecked"})
+    nodes(1, kernel=HOSTILE, packages={HOSTILE: HOSTILE}, exposed=[HOSTILE])
     said = {
         it: project.run("audit", "--format", it, expect=4).stdout for it in ("text", "csv", "html")
     }
@@ -144,3 +146,49 @@ def test_a_ready_node_that_is_unfit_for_pods_is_named_by_audit_and_diagnose(proj
     assert f"{step}; it is unfit for pods" in project.run("audit", expect=4).stdout
     [finding] = project.run("diagnose", "--exit-code", "--json", expect=4).json["findings"]
     assert (finding["step"], finding["code"]) == (step, "unfit")
+
+
+def test_kernels_packages_and_exposed_nodes_are_shown_and_counted(project, web, nodes):
+    web["node"] |= {
+        "packages": ["runc"],
+        "modules": {"sctp": {"blocked": True, "controls": ["CM-7"]}},
+    }
+    usual = {
+        "manifest": project.run("build", "--out", "out", "--json").json["groups"][0]["digest"],
+        "steps": STEPS | {"packages": "proven", "modules": "proven"},
+    }
+    fixed = usual | {"kernel": "6.12.2", "packages": {"runc": "1.3"}}
+    nodes(0, **fixed)
+    nodes(1, **fixed, exposed=["sctp"])
+    nodes(2, **fixed | {"packages": {"runc": "1.2"}}, checked=int(time.time()) - 9999)
+    nodes(3, **usual, kernel="6.12.1")
+    nodes(4, **usual)
+
+    report = project.run("audit", "--format", "json", expect=4).json
+
+    def counts(values):
+        return {value: (it["nodes"], it["stale"]) for value, it in values.items()}
+
+    assert counts(report["kernels"]) == {"6.12.2": (3, 1), "6.12.1": (1, 0), "unknown": (1, 0)}
+    runc = {"1.3": (2, 0), "1.2": (1, 1), "not found": (1, 0), "unknown": (1, 0)}
+    assert counts(report["packages"]["runc"]) == runc
+    assert counts(report["exposed"]) == {"sctp": (1, 0)}
+    first = report["nodes"][0]
+    assert (first["verdict"], first["exposed"]) == ("drifted", ["sctp"])
+    assert report["controls"]["CM-7"]["drifted"] == 1
+
+    in_every_format(project, "still exposed by the module sctp")
+    in_every_format(project, "blocked modules of 1 node")
+    rows = csv.DictReader(io.StringIO(project.run("audit", "--format", "csv", expect=4).stdout))
+    assert sorted((row["Kernel"], row["Packages"], row["Still exposed"]) for row in rows) == [
+        ("6.12.1", "runc not found", "no"),
+        ("6.12.2", "runc 1.3", "no"),
+        ("6.12.2", "runc 1.3", "sctp"),
+        ("6.12.2 (stale)", "runc 1.2 (stale)", "no (stale)"),
+        ("unknown", "runc unknown", "unknown"),
+    ]
+    for form in ("text", "html"):
+        said = project.run("audit", "--format", form, expect=4).stdout
+        words = " ".join(re.sub("<[^>]*>", " ", said).split())
+        for line in ("kernel 6.12.2 3 1", "runc 1.2 (stale)", "Still exposed: 1 node"):
+            assert line in words, form

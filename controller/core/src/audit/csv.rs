@@ -1,6 +1,6 @@
 //! The audit for a spreadsheet: one row for each node.
 
-use super::{Audit, Row};
+use super::{Audit, Facts, Row};
 use crate::style::printable;
 
 /// A spreadsheet runs a cell that starts with one of these, also after spaces. An apostrophe keeps it text.
@@ -22,13 +22,17 @@ pub fn write(audit: &Audit) -> String {
     let mut writer = csv::WriterBuilder::new()
         .quote_style(csv::QuoteStyle::Always)
         .from_writer(Vec::new());
-    let headings = Row::HEADINGS.into_iter().chain(["Source", "Not checked"]);
+    let headings = Row::HEADINGS
+        .into_iter()
+        .chain(["Source", "Not checked"])
+        .chain(Facts::HEADINGS);
     writer.write_record(headings).expect(IN_MEMORY);
     let unchecked = text(&audit.unchecked.join("; "));
     for row in &audit.nodes {
         let mut cells = Vec::from(row.cells().map(|cell| text(&cell)));
         cells.push(SOURCE.into());
         cells.push(unchecked.clone());
+        cells.extend(row.facts.cells().map(|cell| text(&cell)));
         writer.write_record(cells).expect(IN_MEMORY);
     }
     String::from_utf8(writer.into_inner().expect(IN_MEMORY)).expect("every cell is text")

@@ -32,8 +32,23 @@ pub fn of(host: &Host, record: Option<&Record>, expected: Option<&Expected>, now
         return Verdict::Stale.since("it has not joined; see `nodeprep diagnose`");
     }
     match record {
-        Some(record) => by_record(record, expected, now),
+        Some(record) => with_exposure(by_record(record, expected, now), record),
         None => by_label(host, expected),
+    }
+}
+
+/// Whatever its steps say, a node that has a blocked module is not proven.
+fn with_exposure(finding: Finding, record: &Record) -> Finding {
+    if record.exposed.is_empty() {
+        return finding;
+    }
+    let exposure = format!("still exposed by the module {}", record.exposed.join(", "));
+    match finding.verdict {
+        Verdict::Proven => Verdict::Drifted.since(exposure),
+        Verdict::Drifted | Verdict::Stale | Verdict::OtherManifest | Verdict::WithoutNodeprep => {
+            let detail = format!("{}; {exposure}", finding.detail);
+            finding.verdict.since(detail)
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use html_escape::encode_safe;
 
-use super::{Audit, Control, Row, Verdict};
+use super::{Audit, Control, Counts, Row, Verdict, facts::Standing};
 use crate::style::printable;
 
 fn text(raw: &str) -> String {
@@ -41,6 +41,19 @@ fn tiles(audit: &Audit) -> String {
     html
 }
 
+fn counts(audit: &Audit) -> String {
+    let mut rows = String::new();
+    for line in audit.counts.lines() {
+        let class = match line.standing {
+            Standing::Known => "known",
+            Standing::Unsure => "stale",
+            Standing::Exposed => "drifted",
+        };
+        rows += &row(class, &line.cells);
+    }
+    table("counts", &Counts::HEADINGS, &rows)
+}
+
 fn controls(audit: &Audit) -> String {
     if audit.controls.is_empty() {
         return String::new();
@@ -69,7 +82,7 @@ pub fn write(audit: &Audit) -> String {
     }
     let mut nodes = String::new();
     for node in &audit.nodes {
-        nodes += &row(node.verdict.as_str(), &node.cells());
+        nodes += &row(node.verdict.as_str(), &node.all_cells());
     }
     format!(
         include_str!("page.html.in"),
@@ -80,7 +93,8 @@ pub fn write(audit: &Audit) -> String {
         tiles = tiles(audit),
         caveat = audit.caveat,
         unchecked = unchecked,
+        counts = counts(audit),
         controls = controls(audit),
-        nodes = table("nodes", &Row::HEADINGS, &nodes),
+        nodes = table("nodes", &Row::all_headings(), &nodes),
     )
 }

@@ -1,11 +1,13 @@
 //! A verdict on every node of a cluster, from its own last check, and their counts by control.
 
 pub mod csv;
+mod facts;
 mod finding;
 pub mod html;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use facts::{Age, Counts, Facts};
 use finding::Finding;
 use nodeprep_manifest::{Digest, proof::State, string_enum, text::count};
 use serde::Serialize;
@@ -14,6 +16,8 @@ use crate::{fleet::Group, inventory::Host, model::kubernetes::Node, style::utc};
 
 /// Every form of the report says this.
 pub const CAVEAT: &str = "Each node reports on itself, so root on a node can make it say anything. This report finds mistakes and drift; it is no evidence against an intruder.";
+
+const MODULES_STEP: &str = "modules";
 
 string_enum! {
     /// What is known of one node.
@@ -65,6 +69,8 @@ pub struct Row {
     pub agent: Option<String>,
     pub checked: Option<String>,
     pub steps: BTreeMap<String, State>,
+    #[serde(flatten)]
+    pub facts: Facts,
 }
 
 /// One control, over the nodes of the groups that name it.
@@ -83,6 +89,8 @@ pub struct Audit {
     pub made: String,
     pub summary: BTreeMap<&'static str, usize>,
     pub controls: BTreeMap<String, Control>,
+    #[serde(flatten)]
+    pub counts: Counts,
     pub nodes: Vec<Row>,
     pub unchecked: Vec<String>,
     pub caveat: &'static str,
@@ -120,6 +128,16 @@ impl Row {
         ]
     }
 
+    /// [`Self::HEADINGS`], and then those of its facts.
+    pub fn all_headings() -> Vec<&'static str> {
+        [&Self::HEADINGS[..], &Facts::HEADINGS].concat()
+    }
+
+    /// One text for each of [`Self::all_headings`].
+    pub fn all_cells(&self) -> Vec<String> {
+        [&self.cells()[..], &self.facts.cells()].concat()
+    }
+
     fn new(host: &Host, group: Option<&str>, expected: Option<&Expected>, now: i64) -> Self {
         let node = host.node.as_ref();
         let record = node.and_then(Node::record);
@@ -136,6 +154,7 @@ impl Row {
             agent: None,
             checked: None,
             steps: BTreeMap::new(),
+            facts: Facts::new(record.as_ref(), expected, verdict),
         };
         if let Some(record) = record {
             row.manifest = record.manifest.map(|digest| digest.short());
@@ -143,6 +162,10 @@ impl Row {
             row.agent = Some(record.agent);
             row.checked = utc(record.checked);
             row.steps = record.steps;
+            // So that no control counts it as proven either.
+            if row.facts.is_exposed() {
+                row.steps.insert(MODULES_STEP.into(), State::Drifted);
+            }
         }
         row
     }
@@ -203,6 +226,7 @@ impl Audit {
             control.steps.extend(steps.clone());
         }
         let mut nodes = Vec::new();
+        let mut counts = Counts::default();
         for (host, group) in hosts {
             let expected = group.and_then(|name| expected.get(name));
             let row = Row::new(host, group, expected, now);
@@ -210,11 +234,13 @@ impl Audit {
                 let states: Vec<_> = steps.iter().map(|step| row.state_of(step)).collect();
                 controls.entry(name.clone()).or_default().count(&states);
             }
+            counts.add(&row.facts);
             nodes.push(row);
         }
         // Those that need attention come first.
         nodes.sort_by_cached_key(|row| {
             (
+                !row.facts.is_exposed(),
                 row.verdict == Verdict::Proven,
                 row.group.clone(),
                 row.node.clone(),
@@ -232,11 +258,20 @@ impl Audit {
             let steps: Vec<&str> = steps.into_iter().collect();
             unchecked.push(format!("{}, for lack of a check", steps.join(", ")));
         }
+        let unknown = nodes.iter().filter(|row| row.facts.age == Age::Unknown);
+        let unknown = unknown.count();
+        if unknown > 0 {
+            unchecked.push(format!(
+                "the kernel, packages and blocked modules of {}, for lack of a report from agent 0.2.0 or later",
+                count(unknown, "node")
+            ));
+        }
         Self {
             cluster: cluster.into(),
             made: utc(now).expect("the clock gives a valid time"),
             summary,
             controls,
+            counts,
             nodes,
             unchecked,
             caveat: CAVEAT,
@@ -257,6 +292,11 @@ impl Audit {
             if verdict != Verdict::Proven && nodes > 0 {
                 text += &format!("; {nodes} {}", verdict.label());
             }
+        }
+        let exposed = self.nodes.iter().filter(|row| row.facts.is_exposed());
+        let exposed = exposed.count();
+        if exposed > 0 {
+            text += &format!(". Still exposed: {}", count(exposed, "node"));
         }
         text + "."
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodeprep_core::{
     Error, Result,
-    audit::{self, Audit, Control, Expected, Row},
+    audit::{self, Audit, Control, Counts, Expected, Row},
     export,
     fleet::Group,
     style::{BOLD, not_checked, printable},
@@ -107,14 +107,21 @@ impl Session<'_> {
 fn text(report: &Audit) -> String {
     let mut text = format!("{BOLD}{}{BOLD:#}, at {}\n\n", report.cluster, report.made);
     let nodes = report.nodes.iter().map(|row| {
-        let cells = row.cells();
+        let cells = row.all_cells();
         cells.iter().map(|cell| one_line(cell)).collect()
     });
-    text += &section(&Row::HEADINGS, nodes);
+    text += &section(&Row::all_headings(), nodes);
     if !report.controls.is_empty() {
         let controls = report.controls.iter();
         let rows = controls.map(|(name, control)| control.cells(name).into());
         text += &section(&Control::HEADINGS, rows);
+    }
+    let lines = report.counts.lines();
+    if !lines.is_empty() {
+        let rows = lines
+            .iter()
+            .map(|line| line.cells.iter().map(|cell| one_line(cell)).collect());
+        text += &section(&Counts::HEADINGS, rows);
     }
     text += &format!("{BOLD}{}{BOLD:#}\n", report.headline());
     for what in &report.unchecked {
