@@ -18,6 +18,7 @@ mod live;
 mod model;
 mod problem;
 pub mod proof;
+pub mod published;
 pub mod region;
 pub mod report;
 pub mod rules;

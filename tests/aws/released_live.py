@@ -60,6 +60,8 @@ def nodes_by_group(kubelets):
 def restore(project, kubelets):
     sign_with(project, "new", "new")
     fleet(project, LEFT)
+    # The step that CHANGELOG.md asks for.
+    project.file["delivery"]["agent_version"] = "0.1.0"
     saved = json.loads(SAVED.read_text())
     for service, operation, params in saved["writes"]:
         body = {"Body": params["Body"].encode()} if "Body" in params else {}

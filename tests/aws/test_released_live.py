@@ -21,7 +21,8 @@ def test_the_first_apply_finishes_the_pushes_keeps_the_hold_and_replaces_nothing
     project, aws, texts
 ):
     nodes = set(aws.state.instances)
-    project.run("plan", "--exit-code", "--group", "done")
+    [record] = project.plan("--group", "done").json["changes"]
+    assert record["details"] == ["the hashes of agent 0.1.0"]
     project.file["defaults"]["rollout"]["judge"] = "echo $NODEPREP_NODES >>$NODEPREP_GROUP"
     result = project.converge()
     assert (result.json["held"], result.json["nodes_replaced"]) == (["held"], 0)

@@ -92,6 +92,11 @@ impl Diagnostics {
         self.origin.locate(path)
     }
 
+    /// Whether there is such a file.
+    pub(crate) fn has(&self, path: &Path) -> bool {
+        self.origin.has(path)
+    }
+
     /// Reads such a file, of at most `limit` bytes.
     pub(crate) fn read(&mut self, path: &Path, limit: usize) -> Result<Vec<u8>, Problem> {
         if self.origin.is_unversioned(path) {

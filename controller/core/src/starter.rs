@@ -6,6 +6,7 @@ use nodeprep_manifest::{Problem, rules};
 use toml::Value;
 
 use crate::{
+    agents::AgentVersion,
     fleet::values,
     names,
     world::{World, network::Network},
@@ -127,7 +128,8 @@ impl Starter {
         set("metadata.hop_limit", self.hop_limit.map(Value::from), "1");
         let instance_types = list(self.instance_type.as_slice());
         set("instance_types", instance_types, r#"["m6i.large"]"#);
-        file.replace("@OWNER@", &Value::from(&*self.owner).to_string())
+        file.replace("@AGENT_VERSION@", &AgentVersion::own().to_string())
+            .replace("@OWNER@", &Value::from(&*self.owner).to_string())
             .replace("@NAME@", &Value::from(&*self.cluster).to_string())
             .replace("@GROUP@", &self.group)
     }

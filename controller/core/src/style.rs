@@ -28,6 +28,11 @@ pub fn not_checked(what: impl std::fmt::Display) -> String {
     format!("{WARN}Not checked:{WARN:#} {what}.\n")
 }
 
+/// A line that is worth knowing, but changes nothing.
+pub fn note(what: impl std::fmt::Display) -> String {
+    format!("{DIM}note:{DIM:#} {}\n", printable(&what.to_string()))
+}
+
 /// "1m 5s".
 pub fn span(duration: Duration) -> impl std::fmt::Display {
     humantime::format_duration(Duration::from_secs(duration.as_secs()))

@@ -3,6 +3,7 @@
 //! [`observe`] reads them into plain values, and [`apply`] makes a plan's writes, through [`rollout`] where
 //! nodes are at stake. AWS is the only state, so an apply that is cut off is finished by planning again.
 
+pub mod agents;
 pub mod applier;
 pub mod apply;
 mod bucket;
@@ -108,13 +109,17 @@ pub async fn completed(aws: &Aws, fleet: &Fleet) -> Result<Cluster> {
     Ok(fleet.cluster.completed(aws.region(), &on_aws))
 }
 
-/// The same, for a command that otherwise works offline.
-pub fn look_up(fleet: &Fleet) -> Result<Cluster, String> {
-    let has_region = fleet.cluster.region.is_some()
+/// Without one, the SDK would wait for a metadata service to give it.
+fn has_region(fleet: &Fleet) -> bool {
+    fleet.cluster.region.is_some()
         || ["AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"]
             .iter()
-            .any(|name| std::env::var_os(name).is_some());
-    if !has_region {
+            .any(|name| std::env::var_os(name).is_some())
+}
+
+/// [`completed`], for a command that otherwise works offline.
+pub fn look_up(fleet: &Fleet) -> Result<Cluster, String> {
+    if !has_region(fleet) {
         return Err("no region is set".into());
     }
     block_on(async { completed(&connect(fleet).await?, fleet).await })

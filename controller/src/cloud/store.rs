@@ -1,4 +1,4 @@
-//! Puts into the store what user data refers to. Each such object is named for its content, and never overwritten.
+//! Puts into the store what user data refers to. No such object is ever overwritten.
 
 use nodeprep_core::{Error, Result, plan::stored::Item, planner::objects, release::BuildInputs};
 use nodeprep_manifest::store::Address;
@@ -16,7 +16,10 @@ pub async fn upload(
 ) -> Result<()> {
     let SignedStore { aws, signer, .. } = *store;
     let content: Vec<u8> = match item {
-        Item::Agent(name, _) => inputs.agents[name].content.clone(),
+        Item::Agent(name, _) => objects::binary(inputs, name, place)
+            .map_err(Error::Invalid)?
+            .into(),
+        Item::AgentRecord(record, _) => signer.sign(aws, record.unsigned()).await?.to_json().into(),
         Item::Manifest(draft, _) => signer.sign(aws, draft.unsigned()).await?.to_json().into(),
     };
     if store.objects.path(place).is_some() {

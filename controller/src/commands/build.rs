@@ -35,12 +35,12 @@ impl Build {
             out: &self.out,
             needing: &groups,
         };
-        let (signer, signed) = signer.sign(&fleet, &groups, &mut found)?;
+        let batch = signer.sign(&fleet, &groups, &mut found)?;
         report_diagnostics(&found)?;
 
         let mut text = String::new();
         let mut built = Vec::new();
-        for (group, Signed { draft, release }) in groups.iter().zip(&signed) {
+        for (group, Signed { draft, release }) in groups.iter().zip(&batch.signed) {
             let dir = self.out.join(&group.name);
             let manifest = dir.join(MANIFEST);
             let user_data = dir.join("user-data");
@@ -70,12 +70,14 @@ impl Build {
                 "user_data_bytes": size,
             }));
         }
-        if signed.iter().any(Signed::refers_to_store) {
+        if batch.signed.iter().any(Signed::refers_to_store) {
             text += PUBLISH_FIRST;
         }
-        Ok(Answer::new(
-            text,
-            json!({ "signer": signer.id(), "groups": built, "warnings": found.json()["warnings"] }),
-        ))
+        let signer = batch.inputs.signer.id();
+        let json =
+            json!({ "signer": signer, "groups": built, "warnings": found.json()["warnings"] });
+        let mut answer = Answer::new(text, json);
+        batch.conclude(&fleet, &mut answer);
+        Ok(answer)
     }
 }

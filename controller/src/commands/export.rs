@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{
     Answer, Common, Trust, load, one_of, report_diagnostics,
-    signing::{FolderSigner, PUBLISH_FIRST, Signed},
+    signing::{Batch, FolderSigner, PUBLISH_FIRST, Signed},
 };
 
 #[derive(clap::Args)]
@@ -75,11 +75,12 @@ impl Export {
         for group in &groups {
             crate::cloud::check_raw(group, &mut found);
         }
-        let signed = self.sign(&fleet, &groups, &mut found)?;
+        let batch = self.sign(&fleet, &groups, &mut found)?;
+        let signed: &[Signed] = batch.as_ref().map_or(&[], |batch| &batch.signed);
         let refers_to_store = signed.iter().any(Signed::refers_to_store);
         let releases: BTreeMap<_, _> = signed
-            .into_iter()
-            .map(|signed| (signed.draft.manifest.group, signed.release))
+            .iter()
+            .map(|signed| (signed.draft.manifest.group.clone(), signed.release.clone()))
             .collect();
 
         let job = Job {
@@ -129,9 +130,15 @@ impl Export {
             "removed": names(&written.removed),
             "left_out": left_out,
             "needs_publish": refers_to_store,
+            "notes": [],
+            "unchecked": [],
             "warnings": found.json()["warnings"],
         });
-        Ok(Answer::new(text, json))
+        let mut answer = Answer::new(text, json);
+        if let Some(batch) = &batch {
+            batch.conclude(&fleet, &mut answer);
+        }
+        Ok(answer)
     }
 
     /// Each group's user data, as the tool takes it. There is none if the tool takes no user data.
@@ -140,9 +147,9 @@ impl Export {
         fleet: &Fleet,
         groups: &[&Group],
         found: &mut Diagnostics,
-    ) -> Result<Vec<Signed>> {
+    ) -> Result<Option<Batch>> {
         let Some(adapt) = self.format.adapt else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
         let mut adapted = Vec::new();
         let mut needing = Vec::new();
@@ -157,8 +164,7 @@ impl Export {
             out: &self.out,
             needing: &needing,
         };
-        let (_, signed) = signer.sign(fleet, &adapted, found)?;
-        Ok(signed)
+        signer.sign(fleet, &adapted, found).map(Some)
     }
 }
 

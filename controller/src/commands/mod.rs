@@ -12,6 +12,7 @@ pub mod iam;
 pub mod import;
 pub mod init;
 pub mod inspect;
+mod lock_file;
 pub mod rehearse;
 mod signing;
 pub mod validate;

@@ -4,17 +4,21 @@ use std::{fs, io::ErrorKind, path::Path};
 
 use nodeprep_core::{
     Error, Result,
+    agents::{
+        baked,
+        pin::{self, Chosen},
+    },
     diagnostics::Diagnostics,
     export::folder::{KEYS, MANIFEST},
     fleet::{Fleet, Group, KeySource},
     release::{BuildInputs, Draft, SignedUserData, may_keep_keys},
-    signer,
+    signer, style,
 };
 use nodeprep_manifest::{Problem, envelope::Envelope, keys::PublicKey};
 
-use super::{report_diagnostics, stop_on_mistakes};
+use super::{Answer, lock_file, report_diagnostics, stop_on_mistakes};
 #[cfg(feature = "aws")]
-use crate::cloud::{self, look_up};
+use crate::cloud::{self, agents::look_up_published, look_up};
 
 pub const PUBLISH_FIRST: &str =
     "\nThis user data refers to the store: run `nodeprep publish` before a node boots with it.\n";
@@ -33,6 +37,29 @@ pub struct Signed {
     pub release: SignedUserData,
 }
 
+/// What was signed, and what from.
+pub struct Batch {
+    pub inputs: BuildInputs,
+    /// For each group.
+    pub signed: Vec<Signed>,
+    /// What cannot be told of their agents offline.
+    pub unchecked: Vec<String>,
+}
+
+impl Batch {
+    /// Once its files are written: keeps the agent's hashes, and adds what there is to say to the `answer`.
+    pub fn conclude(&self, fleet: &Fleet, answer: &mut Answer) {
+        lock_file::record(fleet, &self.inputs);
+        let notes = self.inputs.agent_note.as_slice();
+        answer.text.extend(notes.iter().map(style::note));
+        for what in &self.unchecked {
+            answer.text += &style::not_checked(style::printable(what));
+        }
+        answer.json["notes"] = notes.into();
+        answer.json["unchecked"] = self.unchecked.clone().into();
+    }
+}
+
 impl Signed {
     pub fn refers_to_store(&self) -> bool {
         self.draft.stored_at.is_some()
@@ -42,13 +69,8 @@ impl Signed {
 }
 
 impl FolderSigner<'_> {
-    /// The signer's public key, and what each group's nodes are given. Nothing is signed if there is a mistake.
-    pub fn sign(
-        &self,
-        fleet: &Fleet,
-        groups: &[&Group],
-        found: &mut Diagnostics,
-    ) -> Result<(PublicKey, Vec<Signed>)> {
+    /// Nothing is signed if there is a mistake.
+    pub fn sign(&self, fleet: &Fleet, groups: &[&Group], found: &mut Diagnostics) -> Result<Batch> {
         fleet.require_delivery(groups, found);
         let key = match signer::source(self.key, fleet).and_then(|it| Key::open(fleet, &it)) {
             Ok(key) => key,
@@ -58,8 +80,13 @@ impl FolderSigner<'_> {
                 return Err(error);
             }
         };
+        let mut unchecked = Vec::new();
+        let agents = agents(fleet, groups, &key.public, &mut unchecked)?;
+        for group in groups {
+            unchecked.extend(baked::unchecked(fleet, group));
+        }
         let mut inputs =
-            BuildInputs::new(fleet, groups, key.public.clone()).map_err(Error::Invalid)?;
+            BuildInputs::new(fleet, agents, key.public.clone()).map_err(Error::Invalid)?;
         if let Some(missing) = fleet.missing_for(self.needing) {
             match look_up(fleet) {
                 Ok(cluster) => inputs.cluster = cluster,
@@ -85,7 +112,11 @@ impl FolderSigner<'_> {
             let release = draft.wrap(envelope).map_err(Error::Invalid)?;
             signed.push(Signed { draft, release });
         }
-        Ok((key.public, signed))
+        Ok(Batch {
+            inputs,
+            signed,
+            unchecked,
+        })
     }
 
     /// The one in the folder, if it is still right. A live group's draft then keeps the folder's keys too.
@@ -111,6 +142,41 @@ impl FolderSigner<'_> {
         }
         let kept = draft.keep_keys(&json, keys, inputs, &fleet.retired);
         Ok(kept.or_else(|| draft.reusable(&json, &inputs.signer)))
+    }
+}
+
+/// Those that `groups` pull. The store is asked only for a pinned version that the lock file lacks.
+fn agents(
+    fleet: &Fleet,
+    groups: &[&Group],
+    signer: &PublicKey,
+    unchecked: &mut Vec<String>,
+) -> Result<Chosen> {
+    if !pin::is_any_pulled(groups) {
+        return Ok(Chosen::default());
+    }
+    let pinned = fleet.agent_version.as_ref();
+    let Some(version) = pinned.filter(|version| fleet.lock.pins(version).is_none()) else {
+        return pin::choose(fleet, None).map_err(Error::Invalid);
+    };
+    let at_hand = pin::choose(fleet, None);
+    match look_up_published(fleet, signer, at_hand.is_ok()) {
+        Ok(published) => pin::choose(fleet, published.as_ref()).map_err(Error::Invalid),
+        Err(not_genuine @ Error::Checks(_)) => Err(not_genuine),
+        Err(error) => {
+            let why = match error {
+                Error::Failed(problem) | Error::Invalid(problem) => problem.what,
+                other => other.to_string(),
+            };
+            let chosen = at_hand.map_err(|problem| {
+                let what = format!("{}; reading the store failed: {why}", problem.what);
+                Error::invalid(what, problem.remedy)
+            })?;
+            unchecked.push(format!(
+                "whether the binaries at hand are those that were published as agent {version}, since {why}; `nodeprep publish` refuses any others"
+            ));
+            Ok(chosen)
+        }
     }
 }
 
@@ -172,6 +238,18 @@ impl Key {
             )),
         }
     }
+}
+
+#[cfg(not(feature = "aws"))]
+fn look_up_published(
+    _: &Fleet,
+    _: &PublicKey,
+    _: bool,
+) -> Result<Option<nodeprep_manifest::published::Pins>> {
+    Err(Error::failed(
+        "this nodeprep was built without AWS",
+        "use a whole one",
+    ))
 }
 
 #[cfg(not(feature = "aws"))]

@@ -51,8 +51,14 @@ fn the_starter_builds_once_its_commented_lines_are_filled_in() {
         "# store = \"s3://BUCKET/PREFIX\"",
         "store = 's3://corp/prod'\nagent_dir = '.'",
     );
-    folder.write("nodeprep-agent-x86_64", "an agent");
-    assert_eq!(folder.run("build --out out").exits(0).stderr, "");
+    let version = env!("CARGO_PKG_VERSION");
+    folder.write("nodeprep-agent-x86_64", crate::folder::agent(version, ""));
+    assert_eq!(
+        folder.run("build --out out").exits(0).stderr,
+        format!(
+            "wrote the hashes of agent {version} to nodeprep.lock; commit it with the fleet file\n"
+        )
+    );
     folder
         .run("inspect out/general/user-data --trust keys --cluster prod")
         .exits(0);

@@ -29,6 +29,7 @@ signing.trust = ['fleet.pub', 'other.pub']
 signing.expires = '2099-01-01'
 delivery.agent = 'pulled'
 delivery.agent_dir = 'other' | .agent = 'pulled'
+delivery.agent_version = '0.1.0' | .node.live = true
 delivery.store = 's3://other' | .agent = 'pulled'
 delivery.certs = ['a'] | .agent = 'pulled' | .node.certs.a.file = 'ca.pem'
 .kind = 'self-managed'

@@ -42,6 +42,38 @@ pub fn quoted(text: &str) -> String {
     Value::from(text).to_string().replace('\x7f', "\\u007f")
 }
 
+/// What the controller takes for an agent of `version`: an ELF file with only the section that states it.
+pub fn agent(version: &str, build: &str) -> Vec<u8> {
+    const NAMES: &[u8] = b"\0.nodeprep.version\0";
+    // The file's header, and each of three sections', has this size.
+    const HEADER: usize = 64;
+    let section = |name: u32, kind: u32, offset: usize, size: usize| {
+        let mut header = [0; HEADER];
+        header[0..4].copy_from_slice(&name.to_le_bytes());
+        header[4..8].copy_from_slice(&kind.to_le_bytes());
+        header[24..32].copy_from_slice(&(offset as u64).to_le_bytes());
+        header[32..40].copy_from_slice(&(size as u64).to_le_bytes());
+        header
+    };
+    let mut header = [0; HEADER];
+    header[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
+    // Where the sections' headers are, their size, their number, and which has the names.
+    header[40] = HEADER as u8;
+    header[58] = HEADER as u8;
+    header[60] = 3;
+    header[62] = 1;
+    [
+        &header[..],
+        &section(0, 0, 0, 0),
+        &section(0, 3, 4 * HEADER, NAMES.len()),
+        &section(1, 1, 4 * HEADER + NAMES.len(), version.len()),
+        NAMES,
+        version.as_bytes(),
+        build.as_bytes(),
+    ]
+    .concat()
+}
+
 pub struct Folder(TempDir);
 
 impl Folder {

@@ -1,5 +1,6 @@
 //! The controller's offline commands, through its command line.
 
+mod agent_version;
 mod bottlerocket;
 mod build;
 mod commands;

@@ -1,10 +1,11 @@
-//! Finds the agent's binaries that nodes pull.
+//! Finds the agent's binaries that are at hand.
 
 use std::{collections::BTreeMap, path::Path};
 
 use elf::{ElfBytes, abi, endian::AnyEndian};
 use nodeprep_manifest::{Digest, Problem};
 
+use super::AgentVersion;
 use crate::files;
 
 /// As `uname -m` spells them.
@@ -22,8 +23,18 @@ pub struct Agent {
     pub digest: Digest,
     /// Its release. Those before 0.2.0 do not state it.
     pub version: Option<String>,
-    /// Its bytes.
-    pub content: Vec<u8>,
+    /// Its bytes. Those of a pinned agent may be only in the store.
+    pub content: Option<Vec<u8>>,
+}
+
+impl Agent {
+    /// `None` if what it states is no version.
+    pub fn release(&self) -> Option<AgentVersion> {
+        match &self.version {
+            Some(stated) => stated.parse().ok(),
+            None => Some(AgentVersion::FIRST),
+        }
+    }
 }
 
 fn remedy() -> String {
@@ -46,7 +57,7 @@ fn load(path: &Path) -> Result<Agent, Problem> {
     Ok(Agent {
         digest: Digest::of(&content),
         version: stated_version(&content),
-        content,
+        content: Some(content),
     })
 }
 
@@ -99,6 +110,7 @@ pub fn read(dir: Option<&Path>) -> Result<BTreeMap<String, Agent>, Problem> {
         "{} is not a static Linux program, so nodes could not run it",
         installed.display()
     );
-    let name = static_architecture(&agent.content).ok_or_else(|| Problem::new(what, remedy()))?;
+    let name = agent.content.as_deref().and_then(static_architecture);
+    let name = name.ok_or_else(|| Problem::new(what, remedy()))?;
     Ok([(name.into(), agent)].into())
 }

@@ -18,9 +18,17 @@ use super::{
     shape::{Shape, Shape::*},
     values, vars,
 };
-use crate::model::MaxUnavailable;
+use crate::{agents::AgentVersion, model::MaxUnavailable};
 
-parsed!(String, i32, u32, Address, MaxUnavailable, Secret);
+parsed!(
+    String,
+    i32,
+    u32,
+    Address,
+    AgentVersion,
+    MaxUnavailable,
+    Secret
+);
 choices!(
     Capacity, Delivery, Filesystem, Kind, ManagedBy, OnDrift, OnFailure, Os, Phase, Strategy, When
 );
@@ -81,6 +89,8 @@ tables! {
     DeliveryKeys {
         agent: Delivery => "How the agent gets onto a node";
         agent_dir: String = PATH => "The folder of the binaries that nodes pull; by default nodeprep's own";
+        agent_version: AgentVersion = Word(values::agent_version)
+            => "The published agent that nodes pull, whichever is at hand; for a baked group, the image's agent";
         store: Address = Word(values::store)
             => "`s3://bucket/prefix` or an https URL, for a pulled agent and large manifests";
         certs: Words = List(&Word(rules::entry_name))

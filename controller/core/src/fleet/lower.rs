@@ -1,6 +1,6 @@
 //! Turns the merged trees into a [`Fleet`], finding the mistakes that show only after merging.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use nodeprep_manifest::{
     Manifest, Problem, Sealed,
@@ -11,8 +11,8 @@ use nodeprep_manifest::{
 use time::OffsetDateTime;
 
 use super::{
-    Cluster, Delivery, Fleet, Group, KeySource, Options, bottlerocket, clean_cluster_ca, compute,
-    compute_rules, containerd,
+    Cluster, Delivery, Fleet, Group, KeySource, Options, agent_version, bottlerocket,
+    clean_cluster_ca, compute, compute_rules, containerd,
     field::Field,
     fips, karpenter_names,
     keys::{FileKeys, GroupKeys},
@@ -28,7 +28,8 @@ use crate::{
     expiry, json,
 };
 
-pub fn fleet(layers: &Layers, options: Options, found: &mut Diagnostics) -> Fleet {
+/// `path` is that of the main file.
+pub fn fleet(path: &Path, layers: &Layers, options: Options, found: &mut Diagnostics) -> Fleet {
     let top = layers.top();
     let top = Field::<FileKeys>::of(&top);
     if let Some(main) = layers.main().filter(|main| !main.version().is_given()) {
@@ -100,6 +101,8 @@ pub fn fleet(layers: &Layers, options: Options, found: &mut Diagnostics) -> Flee
         retired,
         store: top.delivery().store().get(),
         agent_dir,
+        agent_version: top.delivery().agent_version().get(),
+        lock: agent_version::lock(path, top, found),
         groups,
         written: written(top.given(), ""),
     }
@@ -292,6 +295,7 @@ fn group(
             node_config: group.raw_node_config.clone(),
         });
     }
+    agent_version::apply(&mut group, top, found);
     if !tree.ami().is_given() {
         check_default_image(&group, tree, delivery, found);
     }

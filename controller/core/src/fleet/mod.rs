@@ -4,6 +4,7 @@
 //! `lower` and `node` turn the result into a [`Fleet`]. Each stage carries on past a mistake, so
 //! that all are reported at once.
 
+mod agent_version;
 mod bottlerocket;
 mod check;
 mod cluster;
@@ -57,7 +58,13 @@ use serde_json::{Value, json};
 pub(crate) use startup_taints::is_startup_taint;
 use time::OffsetDateTime;
 
-use crate::{Error, Result, diagnostics, diagnostics::Diagnostics, origin::Origin};
+use crate::{
+    Error, Result,
+    agents::{AgentVersion, lock::Lock},
+    diagnostics,
+    diagnostics::Diagnostics,
+    origin::Origin,
+};
 
 /// A whole fleet file.
 #[derive(Debug, Clone, Default)]
@@ -76,6 +83,10 @@ pub struct Fleet {
     pub store: Option<Address>,
     /// `delivery.agent_dir`.
     pub agent_dir: Option<PathBuf>,
+    /// `delivery.agent_version`.
+    pub agent_version: Option<AgentVersion>,
+    /// The hashes of pinned agents. It is read only if one is pinned.
+    pub lock: Lock,
     /// The groups, by name.
     pub groups: Vec<Group>,
     /// The keys that are no group's, merged but as they were written.
@@ -122,7 +133,7 @@ pub fn load_from(origin: Origin, path: &Path, options: Options) -> Result<(Fleet
     if !layers.complete {
         return Err(Error::Mistakes(found.into()));
     }
-    Ok((lower::fleet(&layers, options, &mut found), found))
+    Ok((lower::fleet(path, &layers, options, &mut found), found))
 }
 
 /// The same for a command that is needed most when something is wrong. Only a mistake in whom the file is for stops it.
@@ -131,7 +142,7 @@ pub fn load_leniently(path: &Path, options: Options) -> Result<(Fleet, Diagnosti
     if !layers.complete && !lower::names_target(&layers) {
         return Err(Error::Mistakes(found.into()));
     }
-    let fleet = lower::fleet(&layers, options, &mut found);
+    let fleet = lower::fleet(path, &layers, options, &mut found);
     if lower::names_target(&layers) {
         Ok((fleet, found))
     } else {

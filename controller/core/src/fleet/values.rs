@@ -9,6 +9,7 @@ use nodeprep_manifest::{
 };
 
 use crate::{
+    agents::AgentVersion,
     diagnostics::{closest, suggest},
     model::MaxUnavailable,
 };
@@ -35,6 +36,10 @@ pub fn signing_key(text: &str) -> Verdict {
         ));
     }
     not_empty(text)
+}
+
+pub fn agent_version(text: &str) -> Verdict {
+    text.parse::<AgentVersion>().map(drop)
 }
 
 pub fn taint(text: &str) -> Verdict {

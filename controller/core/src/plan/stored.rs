@@ -1,8 +1,8 @@
-//! The objects that user data refers to. Each is named for its content, and never overwritten.
+//! The objects that user data refers to, and the record of a pinned agent. None is ever overwritten.
 
 use std::collections::BTreeMap;
 
-use nodeprep_manifest::{Digest, keys::PublicKey, store::Address};
+use nodeprep_manifest::{Digest, keys::PublicKey, published::PublishedAgent, store::Address};
 
 use crate::release::Draft;
 
@@ -11,6 +11,8 @@ use crate::release::Draft;
 pub enum Item {
     /// The agent for an architecture.
     Agent(String, Digest),
+    /// Which binaries a version has, signed by this key.
+    AgentRecord(PublishedAgent, PublicKey),
     /// A draft's envelope, signed by this key.
     Manifest(Box<Draft>, PublicKey),
 }
@@ -22,6 +24,15 @@ pub fn items(draft: &Draft, signer: &PublicKey) -> BTreeMap<Address, Item> {
         for (architecture, digest) in &pull.pins {
             let place = pull.agents.join(&digest.hex());
             items.insert(place, Item::Agent(architecture.clone(), *digest));
+        }
+        if let Some(version) = &draft.pinned_agent {
+            let record = PublishedAgent {
+                version: version.to_string(),
+                pins: pull.pins.clone(),
+            };
+            // Its place sorts after those of the binaries, so it is written last.
+            let place = PublishedAgent::address(&pull.agents, &record.version, signer);
+            items.insert(place, Item::AgentRecord(record, signer.clone()));
         }
     }
     if let Some(place) = &draft.stored_at {

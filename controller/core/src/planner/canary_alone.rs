@@ -26,7 +26,7 @@ pub(super) fn plan(world: &World, request: Request) -> Plan {
         let problems = check_and_prove(context, &mut plan);
         plan.problems.extend(problems);
     }
-    objects::plan(world, &mut plan);
+    objects::plan(world, request.inputs, &mut plan);
     access::check(world, &mut plan);
     plan
 }

@@ -4,6 +4,7 @@ use nodeprep_manifest::Problem;
 
 use super::Context;
 use crate::{
+    agents::pin,
     fleet::{Delivery, FOLLOWS_CLUSTER, Group},
     kubelet::minor,
     launch::{Hardware, dated, minor_version, needs_own_image},
@@ -326,9 +327,16 @@ fn check<'a>(context: Context<'a>, id: &str, hardware: Hardware) -> Result<&'a I
     }
     let machine = machine(image);
     if group.delivery == Some(Delivery::Pulled) && !inputs.agents.contains_key(machine) {
+        let mut remedy = String::from("put one in `delivery.agent_dir`");
+        if let Some(version) = &inputs.agent_version {
+            remedy += &format!(
+                "; if {version} was published without one, also set {}",
+                pin::relabelled(version)
+            );
+        }
         return Err(Problem::new(
             format!("there is no nodeprep-agent-{machine} for its nodes to pull"),
-            "put one in `delivery.agent_dir`",
+            remedy,
         ));
     }
     Ok(image)

@@ -269,7 +269,7 @@ fn decide(world: &World, request: Request) -> Plan {
         autoscaler::note_siblings(world, request, &mut plan);
     }
     preflight::budgets(world, &mut plan);
-    objects::plan(world, &mut plan);
+    objects::plan(world, request.inputs, &mut plan);
     if let Some(store) = request.fleet.store.as_ref().and_then(Address::s3)
         && let Some(change) = bucket::plan(world, store, request.groups)
     {

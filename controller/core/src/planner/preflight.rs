@@ -210,7 +210,7 @@ fn objects_needed(group: &Group, plan: &Plan) -> Vec<Location> {
             Item::Manifest(draft, _) if draft.manifest.group == group.name => {
                 manifest = manifest.or(Some(place))
             }
-            Item::Agent(..) | Item::Manifest(..) => {}
+            Item::Agent(..) | Item::AgentRecord(..) | Item::Manifest(..) => {}
         }
     }
     let update = update::address(&group.manifest.base(), None);

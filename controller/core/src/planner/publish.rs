@@ -34,7 +34,7 @@ pub(super) fn plan(world: &World, request: Request) -> Result<Plan> {
     };
     plan.problems = checks::owners(world, of_live);
     live::forward::publish(world, of_live, &manifests, &mut plan);
-    objects::plan(world, &mut plan);
+    objects::plan(world, request.inputs, &mut plan);
     Ok(plan)
 }
 

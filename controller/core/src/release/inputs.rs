@@ -10,8 +10,11 @@ use nodeprep_manifest::{
 };
 
 use crate::{
-    agents::{self, ARCHITECTURES, Agent},
-    fleet::{Cluster, Delivery, Fleet, Group},
+    agents::{
+        ARCHITECTURES, Agent, AgentVersion,
+        pin::{self, Chosen},
+    },
+    fleet::{Cluster, Fleet},
     user_data::Pull,
 };
 
@@ -27,6 +30,10 @@ pub struct BuildInputs {
     pub store: Option<Address>,
     /// The agent's binaries, by architecture. Empty if no group pulls one.
     pub agents: BTreeMap<String, Agent>,
+    /// `delivery.agent_version`, which those binaries then have.
+    pub agent_version: Option<AgentVersion>,
+    /// That other binaries are at hand, and why they were passed over.
+    pub agent_note: Option<String>,
     /// The key that signs.
     pub signer: PublicKey,
     /// The keys that nodes are told to trust.
@@ -34,8 +41,8 @@ pub struct BuildInputs {
 }
 
 impl BuildInputs {
-    /// For real nodes. The binaries are read only if one of `groups` pulls them.
-    pub fn new(fleet: &Fleet, groups: &[&Group], signer: PublicKey) -> Result<Self, Problem> {
+    /// For real nodes.
+    pub fn new(fleet: &Fleet, chosen: Chosen, signer: PublicKey) -> Result<Self, Problem> {
         if !fleet.trust.is_empty() && !fleet.trust.contains(&signer) {
             let what = format!(
                 "the signing key {} is not in `signing.trust`, so every node would refuse its signature",
@@ -46,14 +53,6 @@ impl BuildInputs {
                 "add its public key there, or sign with a key that is listed",
             ));
         }
-        let pulls = groups
-            .iter()
-            .any(|group| group.delivery == Some(Delivery::Pulled));
-        let agents = if pulls {
-            agents::read(fleet.agent_dir.as_deref())?
-        } else {
-            BTreeMap::new()
-        };
         let trust = if fleet.trust.is_empty() {
             vec![signer.clone()]
         } else {
@@ -62,7 +61,9 @@ impl BuildInputs {
         Ok(Self {
             cluster: fleet.cluster.clone(),
             store: fleet.store.clone(),
-            agents,
+            agents: chosen.agents,
+            agent_version: fleet.agent_version.clone(),
+            agent_note: chosen.note,
             signer,
             trust,
         })
@@ -82,19 +83,12 @@ impl BuildInputs {
         cluster
             .service_cidr
             .get_or_insert_with(|| "10.100.0.0/16".into());
-        let mut agents = BTreeMap::new();
-        for name in ARCHITECTURES {
-            let agent = Agent {
-                digest: Digest::of(name),
-                version: Some(env!("CARGO_PKG_VERSION").into()),
-                content: Vec::new(),
-            };
-            agents.insert(name.to_owned(), agent);
-        }
         let mut inputs = Self {
             cluster,
             store: fleet.store.clone(),
-            agents,
+            agents: example_agents(fleet),
+            agent_version: fleet.agent_version.clone(),
+            agent_note: None,
             signer: key.public(),
             trust: fleet.trust.clone(),
         };
@@ -128,16 +122,37 @@ impl BuildInputs {
     /// How user data fetches the agent.
     pub(super) fn pull(&self) -> Result<Pull, Problem> {
         let store = self.store("a pulled agent needs a store")?;
-        let agents = self.agents.iter();
         // One new binary renews the user data, whatever the others are.
         let version = self.agents.values().find_map(|it| it.version.clone());
         Ok(Pull {
             version,
             agents: store.join("agents"),
             region: self.region_of(store)?,
-            pins: agents
-                .map(|(name, agent)| (name.clone(), agent.digest))
-                .collect(),
+            pins: pin::pins_of(&self.agents),
         })
     }
+}
+
+/// Those of the lock file, or else stand-ins whose content is their name.
+fn example_agents(fleet: &Fleet) -> BTreeMap<String, Agent> {
+    let pinned = fleet.agent_version.as_ref();
+    if let Some(version) = pinned
+        && let Some(pins) = fleet.lock.pins(version)
+    {
+        return pin::agents_of(version, pins);
+    }
+    let mut agents = BTreeMap::new();
+    for architecture in ARCHITECTURES {
+        let (version, name) = match pinned {
+            Some(version) => (version.stated(), format!("{architecture} {version}")),
+            None => (AgentVersion::own().stated(), architecture.to_owned()),
+        };
+        let agent = Agent {
+            digest: Digest::of(&name),
+            version,
+            content: Some(name.into()),
+        };
+        agents.insert(architecture.to_owned(), agent);
+    }
+    agents
 }

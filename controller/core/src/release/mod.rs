@@ -17,6 +17,7 @@ use nodeprep_manifest::{
 };
 
 use crate::{
+    agents::{AgentVersion, needs},
     fleet::{Cluster, Delivery, Group},
     json::merge,
     user_data::{
@@ -40,6 +41,8 @@ pub struct Draft {
     pub connection: Option<Connection>,
     /// Where the envelope goes, if it does not fit in the user data.
     pub stored_at: Option<Address>,
+    /// The version of the agent that it pulls, if that is pinned. The store has a record of it.
+    pub pinned_agent: Option<AgentVersion>,
     /// What the user data carries, apart from the envelope.
     pub contents: Contents,
 }
@@ -77,6 +80,7 @@ impl Draft {
             live,
             connection,
             stored_at: None,
+            pinned_agent: None,
             contents: Contents::default(),
         };
         let registration = registration(group);
@@ -110,6 +114,11 @@ impl Draft {
         draft.contents.keys = inputs.trust.clone();
         if group.delivery == Some(Delivery::Pulled) {
             draft.contents.pull = Some(inputs.pull()?);
+            draft.pinned_agent.clone_from(&inputs.agent_version);
+            // The fleet file's own check has covered a pinned one.
+            if draft.pinned_agent.is_none() {
+                needs::check_binaries(&group.manifest, &inputs.agents)?;
+            }
         }
         if draft.live.is_some() {
             let store = inputs.store("`live` needs a store")?;

@@ -189,6 +189,7 @@ const OF_FILE: &[(&str, &[&str])] = &[
     ("signing.expires", &["'2031-01-01'", "'2032-01-01'"]),
     ("delivery.store", &["'https://store.example/other'"]),
     ("delivery.certs", &["[]"]),
+    ("delivery.agent_version", &["'0.1.0'", "'0.2.0'"]),
 ];
 
 /// Without these others, a key would be refused or would change nothing.
@@ -207,7 +208,8 @@ const NEEDS: &[(&str, &str, &str)] = &[
 ];
 
 /// Only an edit of these may leave `diff` in doubt.
-const LOOKED_UP: [&str; 8] = [
+const LOOKED_UP: [&str; 9] = [
+    "delivery.agent_version",
     "ami",
     "release",
     "kubernetes_version",

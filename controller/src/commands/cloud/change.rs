@@ -19,7 +19,7 @@ use crate::{
     cloud::{
         applier::Applier, kubernetes::Kubernetes, lock::Lock, observe, progress, signing::Signer,
     },
-    commands::Answer,
+    commands::{Answer, lock_file},
     output,
 };
 
@@ -111,6 +111,7 @@ impl Session<'_> {
             planned = self.plan_to_apply(invocation, signer, consent).await?;
         }
         if planned.plan.changes.is_empty() {
+            self.lock_agent(&planned);
             let text = show::text(&planned.world, &planned.plan);
             return Ok(answer(invocation, &planned, text));
         }
@@ -124,6 +125,7 @@ impl Session<'_> {
         }
         lock.take().await?;
         self.check_unchanged(&planned).await?;
+        self.lock_agent(&planned);
 
         let applier = Applier {
             building: planned.inputs.as_ref().zip(signer),
@@ -135,6 +137,12 @@ impl Session<'_> {
         planned.plan.unproven.extend(unchecked);
         planned.plan.unreached.extend(unreached);
         Ok(answer(invocation, &planned, show::done(&planned.plan)))
+    }
+
+    fn lock_agent(&self, planned: &Planned) {
+        if let Some(inputs) = &planned.inputs {
+            lock_file::record(self.fleet, inputs);
+        }
     }
 
     /// `None` if the command signs nothing.

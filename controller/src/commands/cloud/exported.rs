@@ -1,8 +1,8 @@
 //! The part of a plan that concerns the groups which other tools launch.
 
 use nodeprep_core::{
-    Error, agents,
-    fleet::{Delivery, Group},
+    agents::pin,
+    fleet::Group,
     plan::progress::Progress,
     planner::progress::{self, Means},
     world::{World, exported::Seen},
@@ -55,16 +55,15 @@ impl Session<'_> {
         if groups.iter().any(|group| group.runs_agent()) {
             means.signer = self.signers_public_key(key).await.into();
         }
-        if groups
-            .iter()
-            .any(|group| group.delivery == Some(Delivery::Pulled))
-        {
-            let mut read = agents::read(self.fleet.agent_dir.as_deref());
+        if pin::is_any_pulled(groups) {
+            let signer = means.signer.get().ok();
+            let chosen = self.agents_for(groups, Objects::Remote, signer).await;
+            let mut read = chosen.map(|chosen| chosen.agents);
             // Each group's inputs have a copy, and only the digests count.
             for agent in read.iter_mut().flat_map(|all| all.values_mut()) {
-                agent.content = Vec::new();
+                agent.content = None;
             }
-            means.agents = read.map_err(Error::Invalid).into();
+            means.agents = read.into();
         }
         means
     }

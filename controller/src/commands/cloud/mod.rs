@@ -1,5 +1,6 @@
 //! The commands that talk to AWS.
 
+mod agents;
 mod args;
 mod audit;
 mod change;

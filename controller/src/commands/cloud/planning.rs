@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_core::{
     Error, Result,
+    agents::baked,
     authority::{Report, Rotation},
     export,
     fleet::{Group, Kind},
@@ -39,6 +40,7 @@ impl Session<'_> {
     ) -> Result<Planned> {
         if let Invocation::Apply(args) = invocation {
             self.check_adopted(args)?;
+            self.check_binaries_of_exports()?;
         }
         let mut planned = self
             .observe_and_decide(invocation, signer.clone(), &[])
@@ -57,6 +59,19 @@ impl Session<'_> {
             planned.plan.exported = self.exported(&mut planned.world, &args.key).await;
             planned.plan.ca_rotation = self.ca_rotation(&planned.world).await;
         }
+        let baked = match invocation {
+            Invocation::Apply(_) => self.baked_in_doubt(),
+            Invocation::Push(..) => {
+                let groups = self.groups.iter().copied();
+                groups.filter(|group| baked::is_in_doubt(group)).collect()
+            }
+            // A canary finds out for itself, and the others give no node the file's manifest.
+            Invocation::Canary(_) | Invocation::Destroy(_) | Invocation::Rollback { .. } => {
+                Vec::new()
+            }
+        };
+        self.check_baked(&planned.world, &baked, &mut planned.plan)
+            .await?;
         if let Some(failure) = self.access.failure() {
             let what = format!("the nodes, since {}", failure.problem.what);
             planned.plan.unproven.insert(what);
@@ -137,7 +152,7 @@ impl Session<'_> {
         }
         let mut world = self.observe(invocation, &to_launch).await?;
         let inputs = match signer {
-            Some(signer) => Some(self.inputs(invocation, signer, &world, &to_launch)?),
+            Some(signer) => Some(self.inputs(invocation, signer, &world, &to_launch).await?),
             None => None,
         };
 
@@ -276,14 +291,17 @@ impl Session<'_> {
     }
 
     /// Only the agents of `to_launch` are read.
-    fn inputs(
+    async fn inputs(
         &self,
         invocation: Invocation<'_>,
         signer: PublicKey,
         world: &World,
         to_launch: &[&Group],
     ) -> Result<BuildInputs> {
-        let mut inputs = BuildInputs::new(self.fleet, to_launch, signer).map_err(Error::Invalid)?;
+        let agents = self
+            .agents_for(to_launch, Objects::Remote, Some(&signer))
+            .await?;
+        let mut inputs = BuildInputs::new(self.fleet, agents, signer).map_err(Error::Invalid)?;
         inputs.cluster = self.fleet.cluster.completed(&world.region, &world.cluster);
 
         // Such a canary has to get the very manifest that `build` and `export` sign.

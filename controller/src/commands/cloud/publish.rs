@@ -3,11 +3,14 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use nodeprep_core::{
-    Error, Result, export,
+    Error, Result,
+    agents::baked,
+    export,
     fleet::Group,
     plan::{Op, Plan, show},
     planner::{self, Goal},
     release::BuildInputs,
+    style,
     world::{Question, World},
 };
 use nodeprep_manifest::store::Address;
@@ -16,7 +19,7 @@ use serde_json::json;
 use super::{args::Key, session::Session};
 use crate::{
     cloud::{applier::Applier, objects::Objects, observe, signing::Signer},
-    commands::Answer,
+    commands::{Answer, lock_file},
 };
 
 const WITHOUT_CLUSTER: &str = "Without it, new nodes get no other live settings than they do now.";
@@ -28,15 +31,19 @@ impl Session<'_> {
             None => Objects::Remote,
         };
         let mut plan = Plan::default();
+        let mut notes = Vec::new();
         if let Some(signer) = self.signer(key).await? {
-            let inputs = self.inputs_to_publish(&signer, out.is_some()).await?;
+            let inputs = self.inputs_to_publish(&signer, objects).await?;
             plan = self.plan_to_publish(&inputs, objects).await?;
+            self.check_baked_to_publish(objects, &mut plan).await?;
             let applier = Applier {
                 building: Some((&inputs, &signer)),
                 objects,
                 ..Applier::new(self.aws, &self.fleet.cluster.name, Duration::ZERO)
             };
             self.store_under_lock(&applier, &plan).await?;
+            lock_file::record(self.fleet, &inputs);
+            notes.extend(inputs.agent_note);
         }
 
         let name = |place: Address| match objects.path(&place) {
@@ -49,14 +56,21 @@ impl Session<'_> {
         if names.is_empty() {
             text += "The store has all that is needed.\n";
         }
+        text.extend(notes.iter().map(style::note));
         text += &show::reservations(&plan);
-        let json = json!({ "uploaded": names, "held": plan.held, "unchecked": plan.unchecked() });
+        let json = json!({ "uploaded": names, "held": plan.held, "notes": notes, "unchecked": plan.unchecked() });
         Ok(Answer::new(text, json))
     }
 
-    async fn inputs_to_publish(&self, signer: &Signer, is_offline: bool) -> Result<BuildInputs> {
-        let mut inputs =
-            BuildInputs::new(self.fleet, self.groups, signer.public()).map_err(Error::Invalid)?;
+    async fn inputs_to_publish(
+        &self,
+        signer: &Signer,
+        objects: Objects<'_>,
+    ) -> Result<BuildInputs> {
+        let is_offline = !matches!(objects, Objects::Remote);
+        let signer = signer.public();
+        let agents = self.agents_for(self.groups, objects, Some(&signer)).await?;
+        let mut inputs = BuildInputs::new(self.fleet, agents, signer).map_err(Error::Invalid)?;
         let mut forms: Vec<Group> = Vec::new();
         for group in self.groups {
             forms.extend(export::needs(self.fleet, group));
@@ -97,6 +111,22 @@ impl Session<'_> {
                 return Err(Error::Checks(plan.problems));
             }
         }
+    }
+
+    /// The cluster may not exist yet, or be out of reach. The images' agents are then named as unchecked.
+    async fn check_baked_to_publish(&self, objects: Objects<'_>, plan: &mut Plan) -> Result<()> {
+        let groups = self.baked_in_doubt();
+        let mut world = World::default();
+        if !groups.is_empty()
+            && matches!(objects, Objects::Remote)
+            && self.look_at_cluster(&mut world).await.is_ok()
+        {
+            return self.check_baked(&world, &groups, plan).await;
+        }
+        for group in groups {
+            plan.unproven.extend(baked::unchecked(self.fleet, group));
+        }
+        Ok(())
     }
 
     async fn look_at_cluster(&self, world: &mut World) -> Result<()> {

@@ -14,8 +14,9 @@ use nodeprep_agent::{
 };
 use nodeprep_core::{
     Error, Result,
+    agents::AgentVersion,
     release::{BuildInputs, Draft, SignedUserData},
-    style::DIM,
+    style::{DIM, not_checked},
 };
 use nodeprep_manifest::{Manifest, Problem, layout::paths, report::Outcome};
 use serde_json::json;
@@ -116,6 +117,19 @@ impl Try {
                 "{DIM}Example values stand in for the endpoint, CA or service range that [cluster] leaves out.{DIM:#}\n"
             );
         }
+        let own = AgentVersion::own();
+        let mut unchecked = Vec::new();
+        if let Some(pinned) = fleet
+            .agent_version
+            .as_ref()
+            .filter(|it| it.release() != own)
+        {
+            unchecked.push(format!(
+                "what the pinned agent {pinned} does, since this ran nodeprep's own, {own}"
+            ));
+        }
+        answer.text.extend(unchecked.iter().map(not_checked));
+        answer.json["unchecked"] = unchecked.into();
         answer.text += "To run it all in a local VM: nodeprep rehearse --image DISK\n";
         Ok(answer)
     }

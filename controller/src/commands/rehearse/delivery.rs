@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, fs, path::Path, path::PathBuf};
 
 use nodeprep_core::{
-    Error, Result, agents, files,
+    Error, Result,
+    agents::{self, Agent, pin},
+    files,
     fleet::{Delivery, Fleet, Group},
     release::{BuildInputs, Draft},
     user_data,
@@ -15,6 +17,7 @@ use super::services::{ADDRESS, HOST_NAME, INSTANCE_ID, Services};
 
 /// Nothing answers at a name that ends so.
 const ENDPOINT: &str = "https://cluster.invalid";
+const AT_HAND: &str = "a binary that was read has its bytes";
 const STORE: &str = "s3://rehearsal/store";
 
 pub struct Request<'a> {
@@ -25,8 +28,8 @@ pub struct Request<'a> {
     pub keep: bool,
 }
 
-/// Fills the folders `seed` and `services` in `scratch`.
-pub fn prepare(request: Request, scratch: &Path) -> Result<()> {
+/// Fills the folders `seed` and `services` in `scratch`. Gives what to say if the agent in them is not the pinned one.
+pub fn prepare(request: Request, scratch: &Path) -> Result<Option<String>> {
     let Request {
         fleet,
         group,
@@ -55,16 +58,20 @@ pub fn prepare(request: Request, scratch: &Path) -> Result<()> {
             .remove_entry(arch)
             .ok_or_else(|| nodeprep_manifest::Problem::new(what, "add it to `delivery.agent_dir`"))
     });
+    let mut other_agent = None;
+    if let Ok((name, agent)) = &agent {
+        other_agent = not_pinned(&fleet, group, name, agent);
+    }
     match (group.delivery, agent) {
         (Some(Delivery::Pulled), agent) => {
             let (name, agent) = agent.map_err(Error::Invalid)?;
             services.put(
                 &stored(&format!("{STORE}/agents/{}", agent.digest.hex())),
-                &agent.content,
+                agent.content.as_deref().expect(AT_HAND),
             )?;
             inputs.agents = [(name, agent)].into();
         }
-        (_, Ok((_, agent))) => services.put("rehearsal/agent", agent.content)?,
+        (_, Ok((_, agent))) => services.put("rehearsal/agent", agent.content.expect(AT_HAND))?,
         // The image may have one, and the user data says so if it has not.
         (_, Err(_)) => {}
     }
@@ -108,7 +115,20 @@ pub fn prepare(request: Request, scratch: &Path) -> Result<()> {
     files::replace(
         &seed.join("meta-data"),
         json!({ "instance-id": INSTANCE_ID, "local-hostname": HOST_NAME }).to_string(),
-    )
+    )?;
+    Ok(other_agent)
+}
+
+fn not_pinned(fleet: &Fleet, group: &Group, architecture: &str, agent: &Agent) -> Option<String> {
+    let pinned = fleet.agent_version.as_ref()?;
+    let other = pin::difference(fleet, architecture, agent)?;
+    let unless = match group.delivery {
+        Some(Delivery::Pulled) => "",
+        Some(Delivery::Baked | Delivery::Sealed) | None => ", unless the image has it",
+    };
+    Some(format!(
+        "the pinned agent {pinned}{unless}: the one at hand is {other}"
+    ))
 }
 
 /// The path at which an object is asked for.

@@ -20,7 +20,7 @@ use std::{
 use nodeprep_core::{
     Error, Result,
     fleet::{Fleet, Group},
-    style::{BAD, DIM, GOOD, WARN, printable},
+    style::{self, BAD, DIM, GOOD, WARN, printable},
 };
 use nodeprep_manifest::{OnFailure, Phase, Secret, Source, layout::local_vm};
 use progress::{Ending, Progress, VM_MARK};
@@ -87,7 +87,10 @@ impl Rehearse {
             secrets: &self.secrets,
             keep: self.keep,
         };
-        delivery::prepare(request, scratch.path())?;
+        let other_agent = delivery::prepare(request, scratch.path())?;
+        if let Some(what) = &other_agent {
+            output::say(style::note(format_args!("this does not run {what}")));
+        }
 
         let mut vm = self.hardware.start(scratch.path(), &disks(&group))?;
         output::say(format_args!(
@@ -98,6 +101,7 @@ impl Rehearse {
         let start = Instant::now();
         let mut progress = Progress::new(group.manifest.os.image().join);
         let ending = self.follow(&mut vm, &group, &mut progress, &is_stopped)?;
+        progress.left_out.extend(other_agent);
         let mut answer = self.answer(&group, ending, &progress, start.elapsed().as_secs())?;
         if self.keep && answer.status != 0 {
             let text = std::mem::take(&mut answer.text);

@@ -33,7 +33,7 @@ impl<'a> Files<'a> {
         if self.signers(Outlook::Best) != self.signers(Outlook::Worst) {
             open.push(Lookup::Signer);
         }
-        if self.differ_in("delivery", "agent_dir") && group.delivery == Some(Delivery::Pulled) {
+        if self.leave_agent_open() && group.delivery == Some(Delivery::Pulled) {
             open.push(Lookup::Agent);
         }
         if group.manifest.live.is_some() && self.drops_key(&self.inputs(Outlook::Best)) {
@@ -44,6 +44,38 @@ impl<'a> Files<'a> {
             open.push(Lookup::PrivateEndpoint);
         }
         open
+    }
+
+    /// Whether it takes the binaries at hand to tell if both pull the same agent.
+    fn leave_agent_open(&self) -> bool {
+        match (&self.old.agent_version, &self.new.agent_version) {
+            (Some(_), Some(_)) => false,
+            (Some(_), None) | (None, Some(_)) => true,
+            (None, None) => self.differ_in("delivery", "agent_dir"),
+        }
+    }
+
+    /// Makes the stand-ins for the agents the same, or not, as the files and the outlook say.
+    fn settle_agents(&self, outlook: Outlook, old: &mut BuildInputs, new: &mut BuildInputs) {
+        match (&self.old.agent_version, &self.new.agent_version, outlook) {
+            // A version has one set of hashes, also where a lock file is yet to get them.
+            (Some(before), Some(after), _) => {
+                let is_locked = |fleet: &Fleet| fleet.lock.pins(before).is_some();
+                if before == after && !(is_locked(self.old) && is_locked(self.new)) {
+                    old.agents.clone_from(&new.agents);
+                }
+            }
+            (Some(_), None, Outlook::Best) => old.agents.clone_from(&new.agents),
+            (None, Some(_), Outlook::Best) => new.agents.clone_from(&old.agents),
+            (None, None, Outlook::Best) => {}
+            (_, _, Outlook::Worst) => {
+                if self.leave_agent_open() {
+                    for agent in new.agents.values_mut() {
+                        agent.digest = Digest::of(agent.digest.hex());
+                    }
+                }
+            }
+        }
     }
 
     /// Whether the new file neither trusts nor has retired a key that the old one did.
@@ -77,13 +109,9 @@ impl<'a> Files<'a> {
     pub fn inputs(&self, outlook: Outlook) -> [BuildInputs; 2] {
         let [old_signer, new_signer] = self.signers(outlook);
         let [old_example, new_example] = &self.examples;
-        let old = inputs(self.old, self.new, old_example, old_signer, outlook);
+        let mut old = inputs(self.old, self.new, old_example, old_signer, outlook);
         let mut new = inputs(self.new, self.old, new_example, new_signer, outlook);
-        if outlook == Outlook::Worst && self.differ_in("delivery", "agent_dir") {
-            for agent in new.agents.values_mut() {
-                agent.digest = Digest::of(agent.digest.hex());
-            }
-        }
+        self.settle_agents(outlook, &mut old, &mut new);
         [old, new]
     }
 

@@ -30,7 +30,7 @@ pub(in crate::planner) fn push(world: &World, request: Request) -> Plan {
         }
     }
     canary::sweep(world, request, &mut plan);
-    objects::plan(world, &mut plan);
+    objects::plan(world, request.inputs, &mut plan);
     access::check(world, &mut plan);
     plan
 }

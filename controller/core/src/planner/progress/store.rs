@@ -25,6 +25,7 @@ pub fn check<'a>(
     for (place, item) in stored::items(&wanted.draft, &wanted.signer) {
         let is_real = match item {
             Item::Agent(..) => wanted.has_agents,
+            Item::AgentRecord(..) => wanted.has_agents && wanted.has_signer,
             Item::Manifest(..) => wanted.has_signer,
         };
         if is_real && !objects::is_there(&item, &place, reader.object(&place))? {

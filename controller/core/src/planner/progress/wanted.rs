@@ -81,11 +81,13 @@ impl Wanted {
                 if group.runs_agent() && group.delivery == Some(Delivery::Pulled) {
                     unseen.push(format!("which agent its nodes are to pull, since {why}"));
                 }
+                // What is deployed is not known to be the pinned version, so no record is looked for.
+                inputs.agent_version = None;
                 let pull = deployed.and_then(|it| it.pull.as_ref());
                 let agent = |digest| Agent {
                     digest,
                     version: pull.and_then(|it| it.version.clone()),
-                    content: Vec::new(),
+                    content: None,
                 };
                 pull.map(|it| {
                     it.pins
