@@ -15,6 +15,7 @@ string_enum! {
         Unseen = "unseen",
         UnknownUserData = "unknown-user-data",
         EarlierVersion = "earlier-version",
+        OldAgent = "old-agent",
         NoChannel = "other-user-data",
         OtherRelease = "other-release",
         UntrustedSigner = "untrusted-signer",
@@ -49,6 +50,7 @@ impl Why {
             Self::EarlierVersion => {
                 "of an earlier template version, which only `nodeprep push` updates"
             }
+            Self::OldAgent => "with an agent that is too old for the file's live settings",
             Self::NoChannel => "with other user data, for which no update can be made",
             Self::OtherRelease => "with the user data and the live settings of another release",
             Self::UntrustedSigner => "with user data that does not trust the signing key",

@@ -4,6 +4,7 @@ use nodeprep_manifest::{Manifest, Problem, kubelet::MANIFEST_LABEL, update};
 
 use super::LiveGroup;
 use crate::{
+    agents::needs,
     expiry,
     model::kubernetes::Node,
     plan::{Unreached, Why},
@@ -88,6 +89,9 @@ impl<'d> Decision<'d> {
         if matches!(need, Need::NewUpdate) && !self.live.can_continue(state, &manifest) {
             return Err(self.closed(state));
         }
+        if matches!(need, Need::NewUpdate) {
+            needs::check_nodes(&manifest, &state.nodes)?;
+        }
         self.steps.push(Step {
             state,
             manifest,
@@ -127,6 +131,8 @@ impl<'d> Decision<'d> {
                 let manifest = base.with_live_part_of(content);
                 if !manifest.problems().is_empty() {
                     Why::InvalidManifest
+                } else if needs::check_nodes(&manifest, &state.nodes).is_err() {
+                    Why::OldAgent
                 } else if self.require(state, manifest).is_err() {
                     Why::UntrustedSigner
                 } else {
