@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nodeprep_aws::Aws;
-use nodeprep_core::{Error, Result, agents::pin, fleet::Fleet, style::span};
+use nodeprep_core::{Error, Result, fleet::Fleet, release::pin, style::span};
 use nodeprep_manifest::{keys::PublicKey, published::Pins, store::Address};
 
 use super::{block_on, connect, has_region, objects::Objects, web_store};

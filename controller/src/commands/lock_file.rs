@@ -1,9 +1,8 @@
 //! Writes the hashes of the pinned agent down beside the fleet file.
 
 use nodeprep_core::{
-    agents::pin,
     fleet::Fleet,
-    release::BuildInputs,
+    release::{BuildInputs, pin},
     style::{WARN, printable},
 };
 

@@ -4,14 +4,14 @@ use std::{fs, io::ErrorKind, path::Path};
 
 use nodeprep_core::{
     Error, Result,
-    agents::{
-        baked,
-        pin::{self, Chosen},
-    },
     diagnostics::Diagnostics,
     export::folder::{KEYS, MANIFEST},
     fleet::{Fleet, Group, KeySource},
-    release::{BuildInputs, Draft, SignedUserData, may_keep_keys},
+    planner::baked,
+    release::{
+        BuildInputs, Draft, SignedUserData, may_keep_keys,
+        pin::{self, Chosen},
+    },
     signer, style,
 };
 use nodeprep_manifest::{Problem, envelope::Envelope, keys::PublicKey};

@@ -1,14 +1,11 @@
 //! Which agent nodes run, and whether it can take their manifest.
 //!
-//! Without `delivery.agent_version`, nodes pull the `binaries` at hand. With it, they pull those that `pin` finds for
-//! that version, in the `lock` file or in the store's signed record. `needs` says which key takes which agent, and
-//! `baked` holds an image's agent against that.
+//! Without `delivery.agent_version`, nodes pull the `binaries` at hand. With it, they pull those that `release::pin`
+//! finds for that version, in the `lock` file or in the store's signed record. `needs` says which key takes which agent.
 
-pub mod baked;
 mod binaries;
 pub mod lock;
 pub mod needs;
-pub mod pin;
 mod version;
 
 pub use binaries::{ARCHITECTURES, Agent, read};

@@ -4,7 +4,6 @@ use nodeprep_manifest::Problem;
 
 use super::Context;
 use crate::{
-    agents::pin,
     fleet::{Delivery, FOLLOWS_CLUSTER, Group},
     kubelet::minor,
     launch::{Hardware, dated, minor_version, needs_own_image},
@@ -14,6 +13,7 @@ use crate::{
     },
     plan::Plan,
     processors::Processors,
+    release::pin,
     skew::Skew,
     world::{World, version},
 };

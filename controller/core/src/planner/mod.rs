@@ -7,6 +7,7 @@ pub mod access;
 mod adopt;
 mod auto_mode;
 pub mod autoscaler;
+pub mod baked;
 pub mod bucket;
 mod canary;
 mod canary_alone;

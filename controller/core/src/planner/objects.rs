@@ -5,9 +5,8 @@ use nodeprep_manifest::{
 };
 
 use crate::{
-    agents::pin,
     plan::{Change, Op, Plan, Verb, stored::Item},
-    release::BuildInputs,
+    release::{BuildInputs, pin},
     updates::Reader,
     world::World,
 };

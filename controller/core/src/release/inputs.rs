@@ -9,11 +9,9 @@ use nodeprep_manifest::{
     text,
 };
 
+use super::pin::{self, Chosen};
 use crate::{
-    agents::{
-        ARCHITECTURES, Agent, AgentVersion,
-        pin::{self, Chosen},
-    },
+    agents::{ARCHITECTURES, Agent, AgentVersion},
     fleet::{Cluster, Fleet},
     user_data::Pull,
 };

@@ -1,6 +1,7 @@
 //! One group's signed manifest and user data.
 
 mod inputs;
+pub mod pin;
 
 pub use inputs::{BuildInputs, EXAMPLE_CA};
 use nodeprep_manifest::{

@@ -2,13 +2,11 @@
 
 use nodeprep_core::{
     Error, Result,
-    agents::{
-        self, baked, needs,
-        pin::{self, Chosen},
-    },
+    agents::{self, needs},
     fleet::{Delivery, Group},
     plan::Plan,
-    planner::{in_scope, progress},
+    planner::{baked, in_scope, progress},
+    release::pin::{self, Chosen},
     world::World,
 };
 use nodeprep_manifest::keys::PublicKey;

@@ -1,10 +1,10 @@
 //! The part of a plan that concerns the groups which other tools launch.
 
 use nodeprep_core::{
-    agents::pin,
     fleet::Group,
     plan::progress::Progress,
     planner::progress::{self, Means},
+    release::pin,
     world::{World, exported::Seen},
 };
 use time::OffsetDateTime;

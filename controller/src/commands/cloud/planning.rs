@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_core::{
     Error, Result,
-    agents::baked,
     authority::{Report, Rotation},
     export,
     fleet::{Group, Kind},
     plan::Plan,
-    planner::{self, Goal, Request},
+    planner::{self, Goal, Request, baked},
     release::BuildInputs,
     world::{Question, World},
 };

@@ -3,12 +3,10 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use nodeprep_core::{
-    Error, Result,
-    agents::baked,
-    export,
+    Error, Result, export,
     fleet::Group,
     plan::{Op, Plan, show},
-    planner::{self, Goal},
+    planner::{self, Goal, baked},
     release::BuildInputs,
     style,
     world::{Question, World},

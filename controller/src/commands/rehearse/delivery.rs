@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, fs, path::Path, path::PathBuf};
 
 use nodeprep_core::{
     Error, Result,
-    agents::{self, Agent, pin},
+    agents::{self, Agent},
     files,
     fleet::{Delivery, Fleet, Group},
-    release::{BuildInputs, Draft},
+    release::{BuildInputs, Draft, pin},
     user_data,
 };
 use nodeprep_manifest::{Secret, image::Join, layout::paths, rules};

@@ -2,8 +2,8 @@
 
 use nodeprep_manifest::{Problem, text::count};
 
-use super::{AgentVersion, needs::Needs};
 use crate::{
+    agents::{AgentVersion, needs::Needs},
     fleet::{Delivery, Fleet, Group},
     inventory::Host,
     plan::Plan,

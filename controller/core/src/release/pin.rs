@@ -13,9 +13,9 @@ use nodeprep_manifest::{
     store::Address,
 };
 
-use super::{Agent, AgentVersion, binaries};
 use crate::{
     Error, Result,
+    agents::{self, Agent, AgentVersion},
     fleet::{Delivery, Fleet, Group},
 };
 
@@ -101,7 +101,7 @@ pub fn not_genuine(place: &Address) -> Problem {
 
 /// `published` is what [`published`] has found, if it was asked.
 pub fn choose(fleet: &Fleet, published: Option<&Pins>) -> Result<Chosen, Problem> {
-    let at_hand = binaries::read(fleet.agent_dir.as_deref());
+    let at_hand = agents::read(fleet.agent_dir.as_deref());
     let Some(version) = &fleet.agent_version else {
         return Ok(Chosen {
             agents: at_hand?,
