@@ -8,6 +8,7 @@ mod compute;
 mod containerd;
 mod diff;
 mod diff_base;
+mod diff_live;
 mod docs;
 mod dry_run;
 mod export;

@@ -9,7 +9,10 @@ use nodeprep_manifest::{Manifest, string_enum};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::values::{self, Field};
+use super::{
+    live_part,
+    values::{self, Field},
+};
 use crate::style::printable;
 
 /// A plan shows this many lines of one entry, each up to this many characters.
@@ -137,11 +140,12 @@ impl Memo {
         let is_live = old.live.is_some() && new.live.is_some();
         let mut pinned = BTreeSet::new();
         if is_live {
-            pinned.extend(
-                pairs(&old.base(), &new.base())
-                    .into_iter()
-                    .map(|it| it.name),
-            );
+            let reached = live_part::updated(old, new);
+            pinned.extend(pairs(&reached, new).into_iter().map(|it| it.name));
+            // A live script that moves among the pinned ones leaves the base as it is.
+            if old.base() == new.base() {
+                pinned.clear();
+            }
         }
         let mut found = Vec::new();
         for pair in pairs(old, new) {

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{
     delta::{Changed, Delta, Entry, Pinned},
     difference::{self, Difference},
+    notice::Notice,
 };
 use crate::{launch, model::eks};
 
@@ -165,9 +166,27 @@ pub fn replacement_reasons(deltas: &[Delta]) -> Vec<String> {
 /// What differs between two pinned manifests, if both could be read.
 pub fn pinned_entries(pinned: &Changed<Pinned>) -> Vec<String> {
     match (&pinned.old.manifest, &pinned.new.manifest) {
-        (Some(old), Some(new)) => manifest_entries(old, new),
+        (Some(old), Some(new)) => base_entries(old, new),
         _ => Vec::new(),
     }
+}
+
+/// What only moves between the base and the updates is neither added nor removed, and so is not listed.
+fn base_entries(old: &Manifest, new: &Manifest) -> Vec<String> {
+    let notices = Notice::of_sections(old, new);
+    if notices.is_empty() {
+        return manifest_entries(old, new);
+    }
+    let pinned_by_both = |manifest: &Manifest| {
+        let widened = Manifest {
+            live_sections: &old.live_sections | &new.live_sections,
+            ..manifest.clone()
+        };
+        widened.base()
+    };
+    let mut lines: Vec<String> = notices.iter().map(Notice::to_string).collect();
+    lines.extend(manifest_entries(&pinned_by_both(old), &pinned_by_both(new)));
+    lines
 }
 
 fn manifest_entries(old: &Manifest, new: &Manifest) -> Vec<String> {

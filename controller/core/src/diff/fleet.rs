@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     change::{
-        Changed, Cost, Delta,
+        Changed, Cost, Delta, Notice,
         difference::{Difference, Memo},
         exported,
         offline::{self, Files, Lookup, Verdict},
@@ -48,6 +48,7 @@ pub struct GroupChange {
     /// What differs in the objects that its tool is given.
     pub exported: Vec<exported::Delta>,
     pub changes: Vec<Difference>,
+    pub warnings: Vec<Notice>,
 }
 
 #[derive(Debug, Serialize)]
@@ -175,6 +176,7 @@ impl Run<'_> {
             certain: true,
             exported: Vec::new(),
             changes: new.map_or(Vec::new(), |new| self.differences(old, new)),
+            warnings: Vec::new(),
         })
     }
 
@@ -196,14 +198,22 @@ impl Run<'_> {
                 exported.push(delta.clone());
             }
         }
+        let effect = effect(&verdict);
+        let mut warnings = Notice::of_sections(&old.manifest, &new.manifest);
+        // New nodes run every script, so a roll that is certain leaves none out.
+        let is_update = new.manifest.live.is_some() && old.manifest.base() == new.manifest.base();
+        if is_update && (effect == Effect::Live || !verdict.open.is_empty()) {
+            warnings.extend(Notice::of_update(&old.manifest, &new.manifest));
+        }
         Some(GroupChange {
             name: new.name.clone(),
             managed_by: new.managed_by,
-            effect: effect(&verdict),
+            effect,
             cost: verdict.cost,
             certain: verdict.open.is_empty() && verdict.failure.is_none(),
             exported,
             changes: self.differences(Some(old), new),
+            warnings,
         })
     }
 

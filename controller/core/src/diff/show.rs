@@ -7,7 +7,7 @@ use nodeprep_manifest::text::count;
 use super::fleet::{Comparison, Effect, GroupChange};
 use crate::{
     change::{Cost, Field, difference::Difference},
-    style::{BAD, BOLD, DIM, GOOD, not_checked},
+    style::{BAD, BOLD, DIM, GOOD, not_checked, printable},
 };
 
 /// GitHub takes 65,536 characters in a comment.
@@ -62,6 +62,12 @@ struct Printed<'a>(HashMap<*const Field, &'a str>);
 impl<'a> Printed<'a> {
     fn items(&mut self, group: &'a GroupChange) -> Vec<Item> {
         let mut items = Vec::new();
+        for warning in &group.warnings {
+            items.push(Item {
+                title: printable(&format!("warning: {warning}")),
+                body: Vec::new(),
+            });
+        }
         for change in &group.changes {
             // Groups share the very same fields where they have the same difference.
             let identity = Arc::as_ptr(&change.fields).cast();
