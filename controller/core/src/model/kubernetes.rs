@@ -48,6 +48,11 @@ impl Node {
         self.record()?.update
     }
 
+    /// The blocked modules that it still has, by that record.
+    pub fn exposed(&self) -> Vec<String> {
+        self.record().map_or(Vec::new(), |record| record.exposed)
+    }
+
     /// The serial of the last update that it was asked for.
     pub fn requested(&self) -> Option<u64> {
         self.annotations.get(update::REQUEST)?.parse().ok()

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use impact::Impact;
 use nodeprep_manifest::{Digest, Manifest, Problem, store::Address, string_enum};
 pub use op::{CanaryCheck, How, Managed, NewVersion, Op, Retag, Roll, SelfManaged};
-pub use push::{ChannelPush, Payload, Push, Waves};
+pub use push::{ChannelPush, Growth, Payload, Push, Waves};
 pub use safeguards::{Checks, NoWayBack};
 use serde::Serialize;
 use stored::Item;
@@ -22,6 +22,7 @@ pub use unreached::{Unreached, Why};
 
 use crate::{
     authority,
+    change::Irreversible,
     model::{Tags, TemplateRef, kubernetes::Right},
     world::Question,
 };
@@ -57,6 +58,15 @@ pub struct Plan {
     pub read: BTreeMap<Address, Option<Digest>>,
     /// The running nodes that do not get what is asked.
     pub unreached: BTreeSet<Unreached>,
+    /// What going back leaves on running nodes: after this plan, or by it if it goes back.
+    pub irreversible: BTreeSet<GroupIrreversible>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct GroupIrreversible {
+    pub group: String,
+    #[serde(flatten)]
+    pub what: Irreversible,
 }
 
 /// A template version, and the newest one that the template is known to have.
@@ -226,6 +236,13 @@ impl Plan {
             && self.unreached.is_empty()
             && self.are_exports_current()
             && !self.awaits_successor()
+    }
+
+    /// Names the exposed nodes of exported groups too. `apply` does not, since they are not in its scope.
+    pub fn include_exported_nodes(&mut self) {
+        for progress in &self.exported {
+            self.unreached.extend(progress.exposed().iter().cloned());
+        }
     }
 
     /// Whether a group of the file lacks the successor of the cluster's CA, or may.

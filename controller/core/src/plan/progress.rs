@@ -6,8 +6,12 @@ use nodeprep_manifest::{Problem, string_enum, text::count};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
+use super::{Unreached, Why};
 use crate::{
-    change::exported::{Delta, Reaction},
+    change::{
+        Notice,
+        exported::{Delta, Reaction},
+    },
     fleet::ManagedBy,
 };
 
@@ -48,6 +52,8 @@ pub enum Gap {
     /// New nodes get user data that is not nodeprep's.
     ForeignUserData,
     UserData(Part),
+    /// New nodes get a base with other live sections than the file's.
+    LiveSections(Notice),
     Image {
         deployed: String,
         wanted: String,
@@ -74,6 +80,8 @@ pub enum Gap {
     OldNodes(Vec<String>),
     /// These lack only the file's live content.
     NodesWithoutUpdate(Vec<String>),
+    /// These still have a blocked module.
+    Exposed(Vec<Unreached>),
 }
 
 impl Gap {
@@ -84,13 +92,15 @@ impl Gap {
             | Self::Field(_)
             | Self::ForeignUserData
             | Self::UserData(_)
+            | Self::LiveSections(_)
             | Self::Image { .. } => &[Step::Export, Step::Sync],
             Self::NotStored(_) | Self::RefusedUpdate(_) => &[Step::Publish],
             Self::Held
             | Self::NotReady(..)
             | Self::CutOff(_)
             | Self::Subnets(_)
-            | Self::NotJoined(_) => &[],
+            | Self::NotJoined(_)
+            | Self::Exposed(_) => &[],
             Self::OldNodes(_) => &[Step::Sync],
             Self::OldUpdate | Self::OpenRollout(_) | Self::NodesWithoutUpdate(_) => &[Step::Push],
         }
@@ -100,9 +110,11 @@ impl Gap {
     pub fn reaches_nodes(&self) -> bool {
         match self {
             Self::Field(delta) => delta.reaction != Reaction::InPlace,
-            Self::Missing(_) | Self::ForeignUserData | Self::UserData(_) | Self::Image { .. } => {
-                true
-            }
+            Self::Missing(_)
+            | Self::ForeignUserData
+            | Self::UserData(_)
+            | Self::LiveSections(_)
+            | Self::Image { .. } => true,
             Self::NotStored(_)
             | Self::RefusedUpdate(_)
             | Self::OpenRollout(_)
@@ -113,6 +125,7 @@ impl Gap {
             | Self::NotJoined(_)
             | Self::OldUpdate
             | Self::OldNodes(_)
+            | Self::Exposed(_)
             | Self::NodesWithoutUpdate(_) => false,
         }
     }
@@ -125,6 +138,11 @@ impl fmt::Display for Gap {
             Self::Field(delta) => delta.fmt(f),
             Self::ForeignUserData => f.write_str("new nodes get user data that is not nodeprep's"),
             Self::UserData(part) => write!(f, "new nodes' user data differs in {part}"),
+            Self::LiveSections(notice) => notice.fmt(f),
+            Self::Exposed(nodes) => {
+                let names: Vec<String> = nodes.iter().map(Unreached::name).collect();
+                write!(f, "{}: {}", Why::StillExposed.describe(), some_of(&names))
+            }
             Self::Image { deployed, wanted } => {
                 write!(f, "new nodes get the image {deployed}, and not {wanted}")
             }
@@ -188,6 +206,16 @@ impl Progress {
         self.gaps.is_empty() && self.unseen.is_empty()
     }
 
+    /// Its nodes that still have a blocked module.
+    pub fn exposed(&self) -> &[Unreached] {
+        for gap in &self.gaps {
+            if let Gap::Exposed(nodes) = gap {
+                return nodes;
+            }
+        }
+        &[]
+    }
+
     /// Keeps a gap that several of the group's resources have only once.
     pub fn add(&mut self, gap: Gap) {
         if !self.gaps.contains(&gap) {
@@ -216,6 +244,8 @@ impl Progress {
             format!("{nodes}; cut off by security groups")
         } else if self.gaps.iter().any(|gap| matches!(gap, Gap::Subnets(_))) {
             format!("{nodes}; not all its subnets can take nodes")
+        } else if !self.exposed().is_empty() {
+            format!("{nodes}; {} still exposed", self.exposed().len())
         } else if !self.gaps.is_empty() {
             format!("{nodes}; new nodes are not seen to join")
         } else if self.is_current() {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use nodeprep_manifest::{Digest, Manifest, keys::PublicKey, store::Address};
+use nodeprep_manifest::{Digest, Manifest, keys::PublicKey, store::Address, string_enum};
 
 use super::{Checks, NoWayBack};
 use crate::{
+    change::Irreversible,
     updates::{Channel, Earlier, Ledger, Stored},
     world::journal::Stage,
 };
@@ -46,6 +47,9 @@ pub struct ChannelPush {
     pub is_idle: bool,
     /// What `rollback` goes to, once this has passed.
     pub replaces: Option<Earlier>,
+    /// The channels whose nodes would have all of its live content, so that one of them can prove it for its new nodes.
+    /// Absent if it needs no such proof.
+    pub provers: Option<BTreeSet<Digest>>,
 }
 
 #[derive(Debug, Clone)]
@@ -59,15 +63,37 @@ pub enum Payload {
     },
 }
 
+string_enum! {
+    /// How the waves grow, once a first node has proven the update.
+    #[derive(Default)]
+    Growth {
+        #[default]
+        Double = "double",
+        Tenfold = "tenfold",
+        All = "all",
+    }
+}
+
+impl Growth {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Double => "waves that double",
+            Self::Tenfold => "waves that grow tenfold",
+            Self::All => "all the others at once",
+        }
+    }
+}
+
 /// How running nodes get it.
 #[derive(Debug, Clone)]
 pub struct Waves {
-    /// The most nodes of one wave.
+    pub growth: Growth,
+    /// The most nodes of a wave that doubles.
     pub widest: usize,
     /// Absent for the way back from a rollout that did not end well.
     pub checks: Option<Checks>,
-    /// Whether it fails if no running node passes.
-    pub needs_proof: bool,
+    /// What the way back leaves on the nodes that have tried it.
+    pub irreversible: BTreeSet<Irreversible>,
     /// The manifest to return to if it fails.
     pub way_back: Result<Digest, NoWayBack>,
     /// Whether the proxy's password may be another afterwards.

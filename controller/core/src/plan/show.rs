@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nodeprep_manifest::text;
 use serde_json::{Value, json};
 
-use super::{Change, Plan, Totals, Unreached, Verb, Why};
+use super::{Change, GroupIrreversible, Plan, Totals, Verb, Why};
 use crate::{
     style::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, not_checked},
     world::World,
@@ -164,6 +164,10 @@ pub fn reservations(plan: &Plan) -> String {
     for group in &plan.held {
         text += &format!("{WARN}Held:{WARN:#} group {group} is not as the file has it.\n");
     }
+    for GroupIrreversible { group, what } in &plan.irreversible {
+        let what = plain(&what.to_string());
+        text += &format!("{WARN}Cannot be undone{WARN:#} in group {group}: {what}.\n");
+    }
     text.extend(unreached(plan));
     for progress in &plan.exported {
         if let Some(remedy) = progress.remedy() {
@@ -178,16 +182,12 @@ pub fn reservations(plan: &Plan) -> String {
 
 /// One line for each group and cause.
 fn unreached(plan: &Plan) -> Vec<String> {
-    let mut names: BTreeMap<(&str, Why), Vec<&str>> = BTreeMap::new();
-    for Unreached { group, why, node } in &plan.unreached {
-        let name = match node {
-            Some(name) => name,
-            None if *why == Why::Unseen => "any of them",
-            None => "every new one",
-        };
-        names.entry((group, *why)).or_default().push(name);
+    let mut names: BTreeMap<(&str, Why), Vec<String>> = BTreeMap::new();
+    for unreached in &plan.unreached {
+        let cause = (unreached.group.as_str(), unreached.why);
+        names.entry(cause).or_default().push(unreached.name());
     }
-    let line = |((group, why), names): ((&str, Why), Vec<&str>)| {
+    let line = |((group, why), names): ((&str, Why), Vec<String>)| {
         format!(
             "{WARN}Not reached:{WARN:#} nodes of group {group}, {}: {}.\n",
             why.describe(),
@@ -211,6 +211,7 @@ pub fn json(world: &World, plan: &Plan) -> Value {
         "summary": summary,
         "held": plan.held,
         "unreached": plan.unreached,
+        "irreversible": plan.irreversible,
         "exported": plan.exported,
         "ca_rotation": plan.ca_rotation,
         "unchecked": plan.unchecked(),

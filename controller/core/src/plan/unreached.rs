@@ -20,6 +20,9 @@ string_enum! {
         OtherRelease = "other-release",
         UntrustedSigner = "untrusted-signer",
         InvalidManifest = "invalid-manifest",
+        PinnedContent = "pinned-content",
+        StillExposed = "still-exposed",
+        Unproven = "unproven",
         OldProxyPassword = "old-proxy-password",
         UnknownProxyPassword = "unknown-proxy-password",
     }
@@ -57,6 +60,15 @@ impl Why {
             Self::InvalidManifest => {
                 "with earlier user data, which the file's live settings do not fit"
             }
+            Self::PinnedContent => {
+                "with user data that pins some of the live settings, so that only a roll brings those"
+            }
+            Self::StillExposed => {
+                "still exposed, since a blocked module is in use; stop what uses it, or replace them"
+            }
+            Self::Unproven => {
+                "without the update, since only exposed nodes have run it; run `nodeprep push` again, which has a canary prove it"
+            }
             Self::OldProxyPassword => {
                 "where kubelet still has the old proxy password, until a reboot or a replacement"
             }
@@ -73,6 +85,9 @@ pub struct Unreached {
     pub why: Why,
     /// An instance's id if it has not joined. Absent for the nodes that are yet to be launched, or cannot be listed.
     pub node: Option<String>,
+    /// The blocked modules that a node which is still exposed has loaded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<String>,
 }
 
 impl Unreached {
@@ -81,14 +96,36 @@ impl Unreached {
             group: group.into(),
             why,
             node: None,
+            modules: Vec::new(),
         }
     }
 
     pub fn new(group: &str, node: &Node, why: Why) -> Self {
         Self {
-            group: group.into(),
-            why,
             node: Some(node.name.clone()),
+            ..Self::unnamed(group, why)
+        }
+    }
+
+    /// `None` unless the node says that it is still exposed.
+    pub fn exposed(group: &str, node: &Node) -> Option<Self> {
+        let modules = node.exposed();
+        if modules.is_empty() {
+            return None;
+        }
+        Some(Self {
+            modules,
+            ..Self::new(group, node, Why::StillExposed)
+        })
+    }
+
+    /// Such as "ip-10-0-0-1 (sctp)".
+    pub fn name(&self) -> String {
+        match &self.node {
+            Some(name) if self.modules.is_empty() => name.clone(),
+            Some(name) => format!("{name} ({})", self.modules.join(", ")),
+            None if self.why == Why::Unseen => "any of them".into(),
+            None => "every new one".into(),
         }
     }
 }

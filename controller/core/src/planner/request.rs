@@ -4,6 +4,7 @@ use time::OffsetDateTime;
 
 use crate::{
     fleet::{Fleet, Group, ManagedBy},
+    plan::Growth,
     release::BuildInputs,
     world::World,
 };
@@ -38,6 +39,7 @@ pub struct Flags {
     pub prune: bool,
     pub again: bool,
     pub secrets: bool,
+    pub waves: Growth,
 }
 
 /// Whether the names that `--group` gave cover `group`.

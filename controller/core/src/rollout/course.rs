@@ -4,7 +4,7 @@
 
 use nodeprep_manifest::Problem;
 
-use crate::{Error, Result, plan::NoWayBack, world::journal::Stage};
+use crate::{Error, Result, change::Irreversible, plan::NoWayBack, world::journal::Stage};
 
 /// Why something that involves nodes did not come to its end.
 #[derive(Debug)]
@@ -47,6 +47,11 @@ pub trait Rollout {
 
     /// The nodes that may still have the failed release, although the way back has ended.
     fn left_behind(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What the way back leaves on the nodes that had the failed release.
+    fn irreversible(&self) -> Vec<&Irreversible> {
         Vec::new()
     }
 
@@ -140,7 +145,10 @@ pub async fn run(rollout: &mut impl Rollout) -> Result<()> {
                 State::Failed(ending)
             }
             State::Failed(ending) => {
-                let what = format!("{}\n  {}", failure.what, ending.describe());
+                let mut what = format!("{}\n  {}", failure.what, ending.describe());
+                for left in rollout.irreversible() {
+                    what += &format!("\n  not undone on the nodes that tried it: {left}");
+                }
                 return Err(Error::failed(what, failure.remedy));
             }
         };

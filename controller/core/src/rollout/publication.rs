@@ -164,6 +164,7 @@ impl<'a, S: Store> Publication<'a, S> {
         let open = match earlier.filter(is_same) {
             Some(earlier) => Open {
                 to: open.to,
+                awaits_canary: false,
                 ..earlier
             },
             None => open,
@@ -188,6 +189,7 @@ impl<'a, S: Store> Publication<'a, S> {
         let open = self.open();
         open.wave.clear();
         open.passed.clear();
+        open.awaits_canary = false;
         // A way back that fails still leads to the last good release, and is taken up again as that.
         if open.stage == Stage::Returning {
             return self.write_ledger().await;
@@ -267,6 +269,15 @@ impl<'a, S: Store> Publication<'a, S> {
                 }
             }
         }
+    }
+
+    /// Leaves the rollout open, with every wave passed, for a canary to prove.
+    pub async fn await_canary(&mut self) -> Result<()> {
+        let open = self.open();
+        open.awaits_canary = true;
+        // By the next push some of these will have gone, and no cause will be on record any more.
+        open.passed.clear();
+        self.write_ledger().await
     }
 
     /// Ends the rollout. Until this write, whatever runs next takes it up again.

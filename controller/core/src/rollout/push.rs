@@ -2,19 +2,20 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use nodeprep_manifest::{Problem, text::count};
+use nodeprep_manifest::{Digest, Problem, text::count};
 
 use super::{
     course::{self, Rollout, Stop},
     ports::{Nodes, Store, Wait},
     publication::Publication,
-    queue::Queue,
+    queue::{Pace, Queue},
     wave::{self, Target, Targets, Wave},
 };
 use crate::{
-    Result,
+    Error, Result,
+    change::Irreversible,
     model::kubernetes::Node,
-    plan::{NoWayBack, Push, Unreached, Waves, Why},
+    plan::{ChannelPush, Growth, NoWayBack, Push, Unreached, Waves, Why},
     updates::{Witness, base_label, nodes_of},
     world::journal::Stage,
 };
@@ -31,6 +32,8 @@ struct Run<'a, S, N> {
     skips_checks: bool,
     /// The nodes that are going for a cause of their own.
     excused: BTreeSet<String>,
+    /// The channels whose new nodes do not get it as things stand, since only exposed nodes have run it.
+    unproven: BTreeSet<Digest>,
 
     /// The instances that there were when new nodes were given the update. They may have fetched the one before.
     at_promotion: BTreeSet<String>,
@@ -38,6 +41,8 @@ struct Run<'a, S, N> {
     joined: BTreeSet<String>,
     /// The nodes as they were when the group was last listed. A rollout ends with a listing.
     last_look: Vec<Node>,
+    /// The names in the first listing.
+    first_look: Option<BTreeSet<String>>,
     queue: Queue,
 }
 
@@ -57,17 +62,27 @@ pub async fn run(
         cluster,
         skips_checks: waves.checks.is_none(),
         excused: BTreeSet::new(),
-
+        unproven: BTreeSet::new(),
         at_promotion: BTreeSet::new(),
         joined: BTreeSet::new(),
         last_look: Vec::new(),
+        first_look: None,
         queue: Queue::default(),
     };
     course::run(&mut run).await?;
-    if waves.precedes_roll {
-        return Ok(Vec::new());
+    if !waves.precedes_roll {
+        return Ok(run.unreached().await);
     }
-    Ok(run.unreached().await)
+    if !run.unproven.is_empty() {
+        return Err(Error::failed(
+            format!(
+                "only nodes that are still exposed have run the update of group {}, so new nodes do not get it, and the roll has not begun",
+                push.group
+            ),
+            "run this again; with `rollout.canary = 0`, that sends it unproven",
+        ));
+    }
+    Ok(Vec::new())
 }
 
 impl<'a, S: Store, N: Nodes> Run<'a, S, N> {
@@ -88,8 +103,58 @@ impl<'a, S: Store, N: Nodes> Run<'a, S, N> {
 
     fn behind(&self, targets: &Targets) -> Vec<&Node> {
         nodes_of(&self.last_look, &self.push.group)
-            .filter(|node| targets.is_behind(node))
+            .filter(|node| targets.is_behind(node) && !self.is_latecomer(node, targets))
             .collect()
+    }
+
+    /// Whether it has joined a channel whose new nodes do not get the update. Such nodes may keep coming, so they get no wave.
+    fn is_latecomer(&self, node: &Node, targets: &Targets) -> bool {
+        let first_look = self.first_look.as_ref();
+        let is_unproven = |target: Target| self.unproven.contains(&target.base);
+        first_look.is_some_and(|names| !names.contains(&node.name))
+            && targets.of(node).is_some_and(is_unproven)
+    }
+
+    fn pace(&self) -> Pace {
+        let growth = if self.skips_checks {
+            Growth::All
+        } else {
+            self.waves.growth
+        };
+        Pace {
+            growth,
+            widest: self.waves.widest,
+        }
+    }
+
+    /// Works out for which channels the waves so far have proven it.
+    ///
+    /// Returns whether one that needs a proof has had none of its provers run it, exposed or not.
+    fn weigh_proof(&mut self) -> bool {
+        let planned: Vec<&ChannelPush> =
+            self.publication.sent.iter().map(|it| it.planned).collect();
+        let open = self.publication.open();
+        let mut is_untried = false;
+        self.unproven.clear();
+        for channel in planned {
+            let base = channel.channel.base();
+            let provers = channel.provers.as_ref();
+            match provers.filter(|_| open.stage == Stage::Rolling) {
+                Some(provers) if provers.is_disjoint(&open.proven) => {
+                    if provers.is_disjoint(&open.tried) {
+                        is_untried = true;
+                    } else {
+                        self.unproven.insert(base);
+                    }
+                }
+                // Something else has proven it, so here even an exposed node will do.
+                Some(_) | None if open.tried.contains(&base) => {
+                    open.proven.insert(base);
+                }
+                Some(_) | None => {}
+            }
+        }
+        is_untried
     }
 
     /// The wave that is written down, which may have no members.
@@ -110,31 +175,44 @@ impl<'a, S: Store, N: Nodes> Run<'a, S, N> {
         let passed = self.wave(targets).run(checks).await?;
         let open = self.publication.open();
         open.wave.clear();
-        if !passed.is_empty() {
-            open.waves_passed += 1;
-            if checks.is_some() {
-                open.passed.extend(passed.iter().map(Witness::of));
-            }
-            let bases = passed.iter().filter_map(|node| targets.of(node));
-            open.proven.extend(bases.map(|target| target.base));
-            self.cluster
-                .report(&format!("{} updated", count(passed.len(), "node")));
+        if passed.nodes.is_empty() {
+            return Ok(());
         }
+        open.waves_passed += 1;
+        if checks.is_some() {
+            open.passed.extend(passed.nodes.iter().map(Witness::of));
+        }
+        let mut exposed = 0;
+        for node in &passed.nodes {
+            let base = targets.of(node).expect("a member has a channel").base;
+            open.tried.insert(base);
+            if passed.exposed.contains(&node.name) {
+                exposed += 1;
+            } else {
+                open.proven.insert(base);
+            }
+        }
+        let mut event = format!("{} updated", count(passed.nodes.len(), "node"));
+        if exposed > 0 {
+            event += &format!(", {exposed} of them still exposed");
+        }
+        self.cluster.report(&event);
         Ok(())
     }
 
     /// Writes the next wave down, and gives new nodes what is proven. Returns whether there is such a wave.
     async fn plan_wave(&mut self, targets: &Targets<'_>) -> Result<bool> {
+        self.weigh_proof();
         for base in self.publication.open().proven.clone() {
             self.publication.promote(base).await?;
         }
         self.note_promotion().await;
-        let widest = (!self.skips_checks).then_some(self.waves.widest);
-        let mut wave = self.wave_from_queue(targets, widest).await?;
+        let pace = self.pace();
+        let mut wave = self.wave_from_queue(targets, pace).await?;
         if wave.is_empty() {
             // This also finds the nodes that have been launched with the update before this one.
             self.list_group(targets).await?;
-            let waiting = self.queue.next_wave(self.publication.open(), widest);
+            let waiting = self.queue.next_wave(self.publication.open(), pace);
             wave = waiting.into_iter().map(|it| it.node).collect();
         }
         if wave.is_empty() {
@@ -146,12 +224,8 @@ impl<'a, S: Store, N: Nodes> Run<'a, S, N> {
     }
 
     /// The next wave by the last listing. It is empty if one of its nodes has changed since.
-    async fn wave_from_queue(
-        &mut self,
-        targets: &Targets<'_>,
-        widest: Option<usize>,
-    ) -> Result<Vec<Witness>> {
-        let waiting = self.queue.next_wave(self.publication.open(), widest);
+    async fn wave_from_queue(&mut self, targets: &Targets<'_>, pace: Pace) -> Result<Vec<Witness>> {
+        let waiting = self.queue.next_wave(self.publication.open(), pace);
         let nodes: Vec<&Witness> = waiting.iter().map(|it| &it.node).collect();
         let found = wave::find(self.cluster, &self.push.group, &nodes).await?;
         for member in &waiting {
@@ -165,6 +239,8 @@ impl<'a, S: Store, N: Nodes> Run<'a, S, N> {
 
     async fn list_group(&mut self, targets: &Targets<'_>) -> Result<()> {
         self.last_look = self.cluster.list(&self.push.group).await?;
+        let names = self.last_look.iter().map(|it| it.name.clone());
+        self.first_look.get_or_insert_with(|| names.collect());
         let instances = self.last_look.iter().filter_map(|it| it.instance.clone());
         self.joined.extend(instances);
         let mut behind = self.behind(targets);
@@ -189,15 +265,18 @@ impl<'a, S: Store, N: Nodes> Run<'a, S, N> {
             if let Some(why) = self.why_unreached(node, &targets) {
                 unreached.push(Unreached::new(group, node, why));
             }
+            unreached.extend(Unreached::exposed(group, node));
+        }
+        if !self.unproven.is_empty() {
+            unreached.push(Unreached::unnamed(group, Why::Unproven));
         }
         let booting = &self.at_promotion - &self.joined;
         if !booting.is_empty() {
             let still_there = self.cluster.instances(group).await;
             for instance in booting.intersection(&still_there) {
                 unreached.push(Unreached {
-                    group: group.clone(),
-                    why: Why::NotJoined,
                     node: Some(instance.clone()),
+                    ..Unreached::unnamed(group, Why::NotJoined)
                 });
             }
         }
@@ -214,6 +293,8 @@ impl<'a, S: Store, N: Nodes> Run<'a, S, N> {
             Why::of_proxy(node, self.waves.renews_proxy_password)
         } else if self.excused.contains(&node.name) {
             Some(Why::Leaving)
+        } else if self.is_latecomer(node, targets) {
+            Some(Why::Unproven)
         } else {
             Some(Why::NotReady)
         }
@@ -259,8 +340,7 @@ impl<S: Store, N: Nodes> Rollout for Run<'_, S, N> {
                 continue;
             }
             self.check_passed_nodes(&targets).await?;
-            let open = self.publication.open();
-            if self.waves.needs_proof && open.stage == Stage::Rolling && open.proven.is_empty() {
+            if self.weigh_proof() {
                 return Err(Stop::Nodes(Problem::new(
                     "no node was left to prove it",
                     "run this again; with no Ready node, a canary proves it",
@@ -275,12 +355,19 @@ impl<S: Store, N: Nodes> Rollout for Run<'_, S, N> {
             let summary = format!("{} not Ready yet", count(new_nodes, "node"));
             wait.pause(summary.into(), limit).await;
         }
-        self.publication.promote_all().await?;
+        for base in targets.by_label.values().map(|target| target.base) {
+            if !self.unproven.contains(&base) {
+                self.publication.promote(base).await?;
+            }
+        }
         self.note_promotion().await;
         // These take it when they return.
         cluster
             .request(&targets.requests(self.behind(&targets)))
             .await?;
+        if !self.unproven.is_empty() {
+            return Ok(self.publication.await_canary().await?);
+        }
         // It stays open for those, so that `rollback` does not take it for a release to go back from.
         // A roll that follows replaces them, but none follows a failure.
         let began_as_rollback = self.push.stage == Stage::Returning;
@@ -310,6 +397,10 @@ impl<S: Store, N: Nodes> Rollout for Run<'_, S, N> {
             .filter(may_have_failed_update)
             .map(|it| it.name.clone())
             .collect()
+    }
+
+    fn irreversible(&self) -> Vec<&Irreversible> {
+        self.waves.irreversible.iter().collect()
     }
 
     fn warn(&self, message: &str) {

@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::{Digest, Problem, proof::State};
+use nodeprep_manifest::{
+    Digest, Problem,
+    proof::{Refused, State},
+    report::Code,
+};
 
 use super::{
     course::Stop,
@@ -21,6 +25,9 @@ const REMEDY: &str =
     "fix the fleet file and push again; the node's journal has more under `nodeprep-updates`";
 const RELABELLED_REMEDY: &str = "replace that node, or put its label back; then push again";
 const GONE_REMEDY: &str = "unless something else ended that node, the update breaks nodes; fix the fleet file and push again";
+const EXPOSED_REMEDY: &str = "no update can take that module out of this kernel. Give the group an image without it, or turn it off with `kernel_args`; either needs new nodes. Then take its block out of the fleet file, unless the new image has it as a module";
+/// The step that an exposed node reports as drifted.
+const MODULES_STEP: &str = "modules";
 
 /// Where a rollout leads.
 pub(super) struct Targets<'a> {
@@ -76,13 +83,29 @@ pub(super) struct Wave<'a, N> {
     pub tolerates_lapses: bool,
 }
 
+/// The nodes of a wave that have passed, which may be none.
+#[derive(Default)]
+pub(super) struct Passed {
+    pub nodes: Vec<Node>,
+    /// The names of those that were exposed at any look. They do not show how a node does without the module.
+    pub exposed: BTreeSet<String>,
+}
+
+impl Passed {
+    fn see(&mut self, nodes: Vec<Node>) {
+        let exposed = nodes.iter().filter(|node| !node.exposed().is_empty());
+        self.exposed.extend(exposed.map(|node| node.name.clone()));
+        self.nodes = nodes;
+    }
+}
+
 impl<N: Nodes> Wave<'_, N> {
-    /// Returns the nodes that have passed, which may be none.
-    pub async fn run(mut self, checks: Option<&Checks>) -> Result<Vec<Node>, Stop> {
+    pub async fn run(mut self, checks: Option<&Checks>) -> Result<Passed, Stop> {
         let nodes = self.look().await?;
         let behind = nodes.iter().filter(|node| self.targets.is_behind(node));
         self.cluster.request(&self.targets.requests(behind)).await?;
-        let updated = self.await_answers().await?;
+        let mut updated = Passed::default();
+        updated.see(self.await_answers().await?);
         match checks {
             Some(checks) => self.stand_trial(checks, updated).await,
             None => Ok(updated),
@@ -150,11 +173,7 @@ impl<N: Nodes> Wave<'_, N> {
                 let serial = self.targets.of(node).map(|target| target.serial);
                 let refused = node.record().and_then(|record| record.refused);
                 if let Some(refused) = refused.filter(|it| Some(it.serial) == serial) {
-                    let what = format!(
-                        "{} did not keep it: {} [{}]",
-                        node.name, refused.detail, refused.code
-                    );
-                    return Err(Stop::Nodes(Problem::new(what, REMEDY)));
+                    return Err(Stop::Nodes(refusal(node, &refused)));
                 }
                 silent.push(node.name.clone());
             }
@@ -177,24 +196,20 @@ impl<N: Nodes> Wave<'_, N> {
     }
 
     /// They must stay Ready and on the update, and drift in no further step.
-    async fn stand_trial(
-        &mut self,
-        checks: &Checks,
-        updated: Vec<Node>,
-    ) -> Result<Vec<Node>, Stop> {
+    async fn stand_trial(&mut self, checks: &Checks, mut updated: Passed) -> Result<Passed, Stop> {
         let cluster = self.cluster;
         let drift_at_first: BTreeMap<String, BTreeSet<String>> = updated
+            .nodes
             .iter()
             .map(|node| (node.name.clone(), drifted_steps(node)))
             .collect();
-        let mut nodes = updated;
         let mut trial = Trial::new(checks);
         let mut wait = cluster.wait("the soak");
-        while let Some(first) = nodes.first() {
+        while let Some(first) = updated.nodes.first() {
             match trial.next(wait.elapsed()) {
                 Step::Look => {
-                    nodes = self.look().await?;
-                    for node in &nodes {
+                    updated.see(self.look().await?);
+                    for node in &updated.nodes {
                         let how = if self.targets.is_behind(node) {
                             "no longer runs the update"
                         } else if !drifted_steps(node).is_subset(&drift_at_first[&node.name]) {
@@ -220,8 +235,18 @@ impl<N: Nodes> Wave<'_, N> {
                 Step::Passed => break,
             }
         }
-        Ok(nodes)
+        Ok(updated)
     }
+}
+
+fn refusal(node: &Node, refused: &Refused) -> Problem {
+    let Refused { code, detail, .. } = refused;
+    let name = &node.name;
+    if code == Code::StillExposed.as_str() {
+        let what = format!("{name} is still exposed, and did not keep it: {detail} [{code}]");
+        return Problem::new(what, EXPOSED_REMEDY);
+    }
+    Problem::new(format!("{name} did not keep it: {detail} [{code}]"), REMEDY)
 }
 
 /// Those of `nodes` that are still there. Another instance's node of the same name has another key.
@@ -234,10 +259,14 @@ pub(super) async fn find(
     Ok(found.into_iter().map(|it| (Witness::of(&it), it)).collect())
 }
 
+/// Being exposed is no harm that the update has done, so it does not count.
 fn drifted_steps(node: &Node) -> BTreeSet<String> {
     let Some(record) = node.record() else {
         return BTreeSet::new();
     };
-    let steps = record.steps_in(State::Drifted);
+    let mut steps = record.steps_in(State::Drifted);
+    if !record.exposed.is_empty() {
+        steps.retain(|step| *step != MODULES_STEP);
+    }
     steps.into_iter().map(Into::into).collect()
 }

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeprep_manifest::{Digest, keys::PublicKey, store::Address};
+use nodeprep_manifest::{Digest, Manifest, keys::PublicKey, store::Address};
 use serde::{Deserialize, Serialize};
 
 use crate::{model::kubernetes::Node, world::journal::Stage};
@@ -62,8 +62,14 @@ pub struct Open {
     pub stage: Stage,
     /// By base, the serial that it takes nodes to. It comes from each channel's [`Entry::good`].
     pub to: BTreeMap<Digest, u64>,
-    /// The channels in which a node has proven it.
+    /// The channels for which it is proven, so that their new nodes get it.
     pub proven: BTreeSet<Digest>,
+    /// The channels in which a node has passed, even one that is still exposed. Their waves may grow.
+    #[serde(default)]
+    pub tried: BTreeSet<Digest>,
+    /// Whether the running nodes have it, and none could prove it, since each is still exposed.
+    #[serde(default)]
+    pub awaits_canary: bool,
     pub waves_passed: u32,
     /// The nodes that may have been asked, and have not passed yet.
     pub wave: Vec<Witness>,
@@ -94,6 +100,8 @@ impl Open {
             stage,
             to,
             proven: BTreeSet::new(),
+            tried: BTreeSet::new(),
+            awaits_canary: false,
             waves_passed: 0,
             wave: Vec::new(),
             passed: BTreeSet::new(),
@@ -103,6 +111,9 @@ impl Open {
     /// For people.
     pub fn describe(&self) -> &'static str {
         match self.stage {
+            Stage::Rolling if self.awaits_canary => {
+                "new nodes lack the last update, since only exposed nodes have run it"
+            }
             Stage::Rolling => "an earlier push has not ended",
             Stage::Returning => "a rollback has not ended",
             Stage::Stopped => "an earlier push failed, and may have left nodes on two updates",
@@ -166,6 +177,18 @@ impl Ledger {
         }
         served.sort_unstable();
         served.into_iter().rev().map(|(_, base)| base).collect()
+    }
+
+    /// Whether the group is held away from `manifest`. An earlier release gave the same file no live sections.
+    pub fn holds(&self, manifest: &Manifest) -> bool {
+        if self.held.is_empty() {
+            return false;
+        }
+        let before_upgrade = Manifest {
+            live_sections: BTreeSet::new(),
+            ..manifest.clone()
+        };
+        self.held.contains(&manifest.digest()) || self.held.contains(&before_upgrade.digest())
     }
 
     pub fn hold(&mut self, manifest: Digest) {

@@ -2,7 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use nodeprep_core::planner::Flags;
+use nodeprep_core::{plan::Growth, planner::Flags};
+
+use crate::commands::one_of;
 
 #[derive(clap::Subcommand)]
 pub enum Cloud {
@@ -56,6 +58,8 @@ pub enum Cloud {
         #[arg(long)]
         no_rollback: bool,
         #[command(flatten)]
+        pace: Pace,
+        #[command(flatten)]
         consent: Consent,
     },
     /// Report whether each node still matches its manifest; exit 4 unless all do
@@ -67,6 +71,8 @@ pub enum Cloud {
         /// A number or a manifest that `history` lists; by default the one before the present one
         #[arg(long, value_name = "VERSION")]
         to: Option<String>,
+        #[command(flatten)]
+        pace: Pace,
         #[command(flatten)]
         consent: Consent,
     },
@@ -101,6 +107,13 @@ pub struct Key {
     /// The private key, in place of `signing.key`
     #[arg(long, value_name = "FILE|kms:ARN")]
     pub key: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Pace {
+    /// How running nodes follow the first, which always soaks alone
+    #[arg(long, default_value = "double", value_parser = one_of(Growth::ALL, |it| (it.as_str(), it.describe())))]
+    pub waves: Growth,
 }
 
 #[derive(clap::Args, Default)]
@@ -147,6 +160,7 @@ impl PlanArgs {
             prune,
             again,
             secrets: false,
+            waves: Growth::default(),
         }
     }
 }

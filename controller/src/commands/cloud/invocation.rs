@@ -1,6 +1,9 @@
 //! A command that makes a plan, with its arguments.
 
-use nodeprep_core::planner::{Flags, Goal};
+use nodeprep_core::{
+    plan::Growth,
+    planner::{Flags, Goal},
+};
 use nodeprep_manifest::keys::PublicKey;
 
 use super::args::{Key, PlanArgs};
@@ -15,6 +18,7 @@ pub enum Invocation<'a> {
         /// By default the last good release.
         to: Option<&'a str>,
         key: &'a Key,
+        waves: Growth,
     },
     Push(&'a Key, Flags),
 }

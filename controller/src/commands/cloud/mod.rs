@@ -118,10 +118,16 @@ impl Cloud {
                 };
                 session.change(Invocation::Canary(key), &consent).await
             }
-            Self::Rollback { to, key, consent } => {
+            Self::Rollback {
+                to,
+                key,
+                pace,
+                consent,
+            } => {
                 let to = to.as_deref();
+                let waves = pace.waves;
                 session
-                    .change(Invocation::Rollback { to, key }, consent)
+                    .change(Invocation::Rollback { to, key, waves }, consent)
                     .await
             }
             Self::Push {
@@ -129,12 +135,14 @@ impl Cloud {
                 secrets,
                 again,
                 no_rollback,
+                pace,
                 consent,
             } => {
                 let flags = Flags {
                     again: *again,
                     no_rollback: *no_rollback,
                     secrets: *secrets,
+                    waves: pace.waves,
                     ..Flags::default()
                 };
                 session.change(Invocation::Push(key, flags), consent).await

@@ -9,7 +9,8 @@ use crate::{cloud::progress, commands::Answer};
 impl Session<'_> {
     pub async fn plan(&self, args: &PlanArgs, exit_code: bool) -> Result<Answer> {
         let signer = self.public_key(&args.key).await?;
-        let planned = self.make_plan(Invocation::Apply(args), signer).await?;
+        let mut planned = self.make_plan(Invocation::Apply(args), signer).await?;
+        planned.plan.include_exported_nodes();
         if let Some(Problem { what, remedy }) = self.blocker(&planned).await {
             progress::warn(format_args!(
                 "`apply` would stop before it changes anything: {what}\n  help: {remedy}"

@@ -173,7 +173,10 @@ impl Session<'_> {
                 request.flags = flags;
                 without_cluster = WITHOUT_NODES;
             }
-            Invocation::Rollback { key, .. } => trust = self.trusted_keys(key).await?,
+            Invocation::Rollback { key, waves, .. } => {
+                request.flags.waves = waves;
+                trust = self.trusted_keys(key).await?;
+            }
             Invocation::Canary(_) => {}
         }
 

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     Error, Result,
+    change::live_part,
     model::{ec2::Version, kubernetes::Node},
     plan::{Change, Plan, Why},
     updates::{ChannelState, Earlier, Entry, Reader, Stored, was_good},
@@ -58,7 +59,7 @@ impl<'l> LiveGroup<'l> {
         let has_same_content = |state: &&ChannelState| {
             let pair = state.good.as_ref().zip(serving.good.as_ref());
             !state.nodes.is_empty()
-                && pair.is_some_and(|(one, other)| one.manifest.has_live_part_of(&other.manifest))
+                && pair.is_some_and(|(one, other)| live_part::agree(&one.manifest, &other.manifest))
         };
         let others = self.deployed.channels.iter().filter(has_same_content);
         let (state, earlier) = [serving].into_iter().chain(others).find_map(|state| {
@@ -155,7 +156,7 @@ impl<'l> LiveGroup<'l> {
                 .good
                 .as_ref()
                 .zip(present)
-                .is_some_and(|(own, present)| own.manifest.has_live_part_of(&present.manifest));
+                .is_some_and(|(own, present)| live_part::agree(&own.manifest, &present.manifest));
             if state.channel == back.state.channel {
                 decision.require(state, content.clone()).map_err(checks)?;
             } else if shares_content {
@@ -282,8 +283,8 @@ impl<'l> LiveGroup<'l> {
             .chain(open)
             .map(|it| &it.manifest)
             .collect();
-        left.retain(|manifest| !manifest.has_live_part_of(content));
-        let is_left = |file: &&Manifest| left.iter().any(|it| it.has_live_part_of(file));
+        left.retain(|manifest| !live_part::agree(manifest, content));
+        let is_left = |file: &&Manifest| left.iter().any(|it| live_part::agree(it, file));
         let files = self.files.iter().filter(is_left);
         left.iter()
             .copied()

@@ -6,15 +6,16 @@ use nodeprep_manifest::{Digest, text::count};
 
 use super::{
     decision::{Decision, Need, Step, has_other_update},
-    wording,
+    limits, wording,
 };
 use crate::{
+    change::live_part,
     fleet::Delivery,
     model::kubernetes::Right,
     plan::{Change, ChannelPush, Op, Payload, Plan, Push, Unreached, Verb, Waves, Why},
     plan::{Checks, NoWayBack},
     style::span,
-    updates::{ChannelState, Earlier, Ledger, Stored, base_label, nodes_of},
+    updates::{ChannelState, Deployed, Earlier, Ledger, Stored, base_label, nodes_of},
     world::journal::Stage,
 };
 
@@ -84,6 +85,9 @@ impl Decision<'_> {
         self.report(around, plan);
         let stage = self.stage(around);
         let waves = self.waves(around, stage);
+        if let Some(waves) = &waves {
+            limits::report(self, waves, around.rolls, plan);
+        }
         let mut ledger = self.ledger(around);
         if self.reaches_nodes && waves.is_none() && stage != Stage::Returning {
             ledger.open = None;
@@ -152,6 +156,7 @@ impl Decision<'_> {
         }
         plan.unreached.extend(self.unreached.iter().cloned());
         let world = self.live.world;
+        self.report_exposed(plan);
         if world.is_blind() && !around.is_new {
             plan.unreached
                 .insert(Unreached::unnamed(&group.name, Why::Unseen));
@@ -187,6 +192,19 @@ impl Decision<'_> {
                 count(silent, "node"),
                 group.name
             ));
+        }
+    }
+
+    /// Names the exposed nodes that get no update. The waves name any others, as those are afterwards.
+    fn report_exposed(&self, plan: &mut Plan) {
+        let Deployed {
+            channels, strays, ..
+        } = &self.live.deployed;
+        let is_left = |state: &&ChannelState| !self.step(state).is_some_and(Step::is_needed);
+        let nodes = channels.iter().filter(is_left).flat_map(|it| &it.nodes);
+        for node in nodes.chain(strays) {
+            plan.unreached
+                .extend(Unreached::exposed(&self.live.group.name, node));
         }
     }
 
@@ -238,10 +256,16 @@ impl Decision<'_> {
         }
         let at_once = compute.max_unavailable.of(nodes as i32).unsigned_abs() as usize;
         let proxy = live.group.manifest.proxy.as_ref();
+        // The nodes that a rollback replaces keep nothing.
+        let mut irreversible = BTreeSet::new();
+        if !(around.rolls && around.rollback.is_some()) {
+            irreversible = limits::irreversible(self);
+        }
         Some(Waves {
+            growth: live.request.flags.waves,
             widest: at_once.max(nodes.div_ceil(4)),
             checks: (!self.is_undoing()).then(|| Checks::of(compute, false)),
-            needs_proof: !around.has_proof && self.needs_proof(),
+            irreversible,
             way_back: self.way_back(around, stage),
             renews_proxy_password: live.request.flags.secrets
                 && proxy.is_some_and(|proxy| proxy.credentials.is_some()),
@@ -275,7 +299,8 @@ impl Decision<'_> {
             None => "",
         };
         format!(
-            "{nodes}, none replaced: one first, then waves, each with a soak of {}{judged}",
+            "{nodes}, none replaced: one first, then {}, each with a soak of {}{judged}",
+            waves.growth.describe(),
             span(checks.soak)
         )
     }
@@ -357,6 +382,7 @@ impl Decision<'_> {
             highest_serial: highest.unwrap_or(0),
             is_idle: step.is_idle,
             replaces: self.replaces(step, around),
+            provers: self.provers(step).filter(|_| !around.has_proof),
         }
     }
 
@@ -366,7 +392,7 @@ impl Decision<'_> {
         let good = step.state.good.as_ref()?;
         let serving = deployed.serving()?.good.as_ref()?;
         let has_served =
-            !step.state.nodes.is_empty() || good.manifest.has_live_part_of(&serving.manifest);
+            !step.state.nodes.is_empty() || live_part::agree(&good.manifest, &serving.manifest);
         (has_served && step.changes_content() && !around.is_new).then(|| Earlier {
             serial: good.serial(),
             manifest: good.update.manifest,

@@ -1,15 +1,18 @@
 //! What each channel needs, for its nodes to have a wanted manifest.
 
-use nodeprep_manifest::{Manifest, Problem, kubelet::MANIFEST_LABEL, update};
+use std::collections::BTreeSet;
+
+use nodeprep_manifest::{Digest, Manifest, Problem, kubelet::MANIFEST_LABEL, update};
 
 use super::LiveGroup;
 use crate::{
     agents::needs,
+    change::live_part,
     expiry,
     model::kubernetes::Node,
     plan::{Unreached, Why},
     rollout::trial,
-    updates::{ChannelState, Stored},
+    updates::{ChannelState, Stored, Witness},
     world::journal::Stage,
 };
 
@@ -123,18 +126,21 @@ impl<'d> Decision<'d> {
         }
     }
 
-    /// Wants the live part of `content` in a channel of earlier user data. If that cannot be, its nodes are named.
+    /// Wants the live part of `content` in a channel of earlier user data. If not all of it can be, its nodes are named.
     pub fn offer(&mut self, state: &'d ChannelState<'d>, content: &Manifest) {
-        let why = match &state.base {
+        let why = match self.live.own_manifest(state) {
             None => Why::NoChannel,
-            Some(base) => {
-                let manifest = base.with_live_part_of(content);
+            Some(own) => {
+                let manifest = live_part::updated(own, content);
+                let is_whole = live_part::covers(&manifest, content);
                 if !manifest.problems().is_empty() {
                     Why::InvalidManifest
                 } else if needs::check_nodes(&manifest, &state.nodes).is_err() {
                     Why::OldAgent
                 } else if self.require(state, manifest).is_err() {
                     Why::UntrustedSigner
+                } else if !is_whole {
+                    Why::PinnedContent
                 } else {
                     return;
                 }
@@ -285,10 +291,11 @@ impl<'d> Decision<'d> {
     pub fn runs_already(&self, manifest: &Manifest) -> bool {
         let digest = manifest.digest();
         self.live.deployed.channels.iter().any(|state| {
-            let running = state.nodes.iter().filter(|node| node.is_ready);
+            let shows_it = |node: &&&Node| node.is_ready && node.exposed().is_empty();
+            let running = state.nodes.iter().filter(shows_it);
             let mut manifests = running.filter_map(|node| node.record()?.manifest);
             match &state.good {
-                Some(good) if good.manifest.has_live_part_of(manifest) => {
+                Some(good) if live_part::covers(&good.manifest, manifest) => {
                     manifests.any(|it| it == good.update.manifest)
                 }
                 Some(_) => false,
@@ -300,27 +307,61 @@ impl<'d> Decision<'d> {
         })
     }
 
-    /// Whether it gives nodes content that nothing has proven.
+    /// Whether a step gives nodes content that nothing has proven.
     ///
     /// New user data of `apply`'s is proven by the roll that brings it. A group's very first has nothing to keep to.
-    pub fn needs_proof(&self) -> bool {
-        let serving = self.live.deployed.serving().and_then(|it| it.good.as_ref());
-        self.needed().any(|step| {
-            if step.state.is_unused() {
-                let is_other = |good: &Stored| !good.manifest.has_live_part_of(&step.manifest);
-                !self.live.group.is_applied() && serving.is_some_and(is_other)
-            } else {
-                step.changes_content() && !self.runs_already(&step.manifest)
-            }
-        })
+    fn needs_proof(&self, step: &Step) -> bool {
+        if step.state.is_unused() {
+            let serving = self.live.deployed.serving().and_then(|it| it.good.as_ref());
+            let is_other = |good: &Stored| !live_part::covers(&good.manifest, &step.manifest);
+            !self.live.group.is_applied() && serving.is_some_and(is_other)
+        } else {
+            step.changes_content() && !self.runs_already(&step.manifest)
+        }
+    }
+
+    /// The steps whose nodes would have all the live content of `step`. Nodes whose base pins some of it prove nothing of that.
+    fn covering<'s>(&'s self, step: &'s Step) -> impl Iterator<Item = &'s Step<'d>> {
+        self.needed()
+            .filter(|other| live_part::covers(&other.manifest, &step.manifest))
+    }
+
+    /// The channels whose nodes can prove `step`. `None` if it needs no proof.
+    pub fn provers(&self, step: &Step) -> Option<BTreeSet<Digest>> {
+        if !self.needs_proof(step) {
+            return None;
+        }
+        let bases = self.covering(step).map(|it| it.state.channel.base());
+        Some(bases.collect())
+    }
+
+    /// Whether one of a step's nodes may yet prove it, or has.
+    fn has_witness(&self, step: &Step) -> bool {
+        let open = self.live.deployed.ledger.open.as_ref();
+        let is_resumed = matches!(step.need, Need::Resume(_));
+        let base = step.state.channel.base();
+        let unproven = open.filter(|open| is_resumed && !open.proven.contains(&base));
+        if unproven.is_some_and(|open| open.awaits_canary) {
+            return false;
+        }
+        let is_blocked =
+            |name: &String| step.manifest.modules.get(name).is_some_and(|it| it.blocked);
+        let can_prove = |node: &&Node| {
+            // It was exposed then, and has no second wave.
+            let has_passed = unproven.is_some_and(|open| open.passed.contains(&Witness::of(node)));
+            node.is_ready
+                && !trial::is_leaving(node)
+                && !has_passed
+                && !node.exposed().iter().any(is_blocked)
+        };
+        step.changes_content() && step.state.nodes.iter().any(can_prove)
     }
 
     /// Whether it needs proof, and no running node can give that.
     pub fn needs_canary(&self) -> bool {
-        let can_prove = |node: &&Node| node.is_ready && !trial::is_leaving(node);
-        let has_witness = self
-            .needed()
-            .any(|step| step.changes_content() && step.state.nodes.iter().any(can_prove));
-        !self.live.world.is_blind() && !has_witness && self.needs_proof()
+        let lacks_witness = |step: &Step| {
+            self.needs_proof(step) && !self.covering(step).any(|other| self.has_witness(other))
+        };
+        !self.live.world.is_blind() && self.needed().any(lacks_witness)
     }
 }

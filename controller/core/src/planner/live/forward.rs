@@ -4,6 +4,7 @@ use nodeprep_manifest::{Manifest, Problem, text::count, update};
 
 use super::{LiveGroup, canary::for_update, changes::Circumstances, decision::Decision};
 use crate::{
+    change::{Notice, live_part},
     expiry,
     fleet::Group,
     plan::{Change, Op, Plan, Verb, Why},
@@ -41,6 +42,11 @@ fn push_group(live: &LiveGroup, plan: &mut Plan) -> Result<(), Problem> {
     let serving = live.deployed.serving().map(|state| &state.channel);
     let mut decision = Decision::new(live, true);
     let mut outdated = live.deployed.strays.len();
+    // What the group's nodes can take, if that is not all.
+    let in_part = (live.deployed.serving())
+        .and_then(|state| live.own_manifest(state))
+        .map(|own| live_part::updated(own, content))
+        .filter(|manifest| !live_part::covers(manifest, content));
     for state in &live.deployed.channels {
         let file = live.files.iter().position(|it| live.is_in(it, state));
         let is_in_use = !state.is_idle() || serving == Some(&state.channel);
@@ -48,8 +54,15 @@ fn push_group(live: &LiveGroup, plan: &mut Plan) -> Result<(), Problem> {
         let is_exported =
             !(has_template && live.group.is_applied()) && (file == Some(0) || state.has_served);
         match file {
+            // Nothing launches it yet, so it gets no more than the nodes prove, and they wait for no canary.
+            Some(_) if in_part.is_some() && !is_in_use => {
+                let good = state.good.as_ref().filter(|it| live.is_genuine(state, it));
+                if is_exported && let Some((good, in_part)) = good.zip(in_part.as_ref()) {
+                    decision.require(state, live_part::updated(&good.manifest, in_part))?;
+                }
+            }
             Some(file) if is_in_use || is_exported => {
-                decision.require(state, live.files[file].with_live_part_of(content))?;
+                decision.require(state, live_part::updated(&live.files[file], content))?;
             }
             None if is_in_use => {
                 decision.offer(state, content);
@@ -62,6 +75,11 @@ fn push_group(live: &LiveGroup, plan: &mut Plan) -> Result<(), Problem> {
     decision.keep_ways_back_open();
     decision.miss(&live.deployed.strays, Why::NoChannel);
     note_export_due(live, plan);
+    if let Some(base) = live.deployed.serving().and_then(|it| it.base.as_ref()) {
+        for notice in Notice::of_sections(base, &live.files[0]) {
+            plan.note(Some(&live.group.name), notice.to_string());
+        }
+    }
     if outdated > 0 {
         let note = format!(
             "{} with other user data than the file's: no update brings the changes that need new nodes",
@@ -117,7 +135,7 @@ fn publish_group(live: &LiveGroup, plan: &mut Plan) -> Result<(), Problem> {
     let mut decision = Decision::new(live, false);
     for file in &live.files {
         let state = live.state_of(file).expect("it was read for this manifest");
-        let wanted = live.proven_content(state, file.with_live_part_of(content), plan);
+        let wanted = live.proven_content(state, live_part::updated(file, content), plan);
         decision.for_new_nodes_only(state, wanted, false, plan)?;
     }
     // Only the cluster shows whether a channel is as new as it seems, which keys its user data has, and whose the group is.
@@ -238,9 +256,11 @@ fn note_others(decision: &mut Decision, content: &Manifest, plan: &mut Plan) {
     for state in &deployed.channels {
         if decision.step(state).is_none() {
             nodes += state.nodes.len();
-            let good = state.good.as_ref();
-            if !good.is_some_and(|good| good.manifest.has_live_part_of(content)) {
+            let good = state.good.as_ref().map(|good| &good.manifest);
+            if !good.is_some_and(|good| live_part::agree(good, content)) {
                 decision.miss(&state.nodes, Why::EarlierVersion);
+            } else if !good.is_some_and(|good| live_part::covers(good, content)) {
+                decision.miss(&state.nodes, Why::PinnedContent);
             }
         }
     }
@@ -304,11 +324,14 @@ impl LiveGroup<'_> {
             && let Some(serving) = self.deployed.serving()
             && let Some(good) = serving.good.as_ref()
             && self.is_genuine(serving, good)
-            && !good.manifest.has_live_part_of(&wanted)
+            && !live_part::covers(&good.manifest, &wanted)
         {
             let proven = wanted.with_live_part_of(&good.manifest);
             // Otherwise no node could start with it, so the file's is all that there is.
-            if proven.problems().is_empty() && !expiry::has_passed(&proven, self.request.now) {
+            if proven != wanted
+                && proven.problems().is_empty()
+                && !expiry::has_passed(&proven, self.request.now)
+            {
                 plan.unproven.insert(pending(&self.group.name));
                 return proven;
             }
@@ -352,7 +375,8 @@ impl<'d> Decision<'d> {
         if !has_content && !state.is_unused() && live.world.is_blind() {
             let serving = live.deployed.serving().and_then(|it| it.good.as_ref());
             // Only the nodes can show that the file has merely returned to earlier user data.
-            if good.is_none() || serving.is_some_and(|it| it.manifest.has_live_part_of(&wanted)) {
+            if good.is_none() || serving.is_some_and(|it| live_part::covers(&it.manifest, &wanted))
+            {
                 plan.ask(Question::Nodes);
             }
         }

@@ -8,6 +8,7 @@ mod canary;
 mod changes;
 mod decision;
 pub(super) mod forward;
+mod limits;
 mod wording;
 
 use std::collections::BTreeSet;
@@ -17,6 +18,7 @@ pub use wording::history;
 
 use super::Request;
 use crate::{
+    change::live_part,
     export,
     fleet::{Group, Kind},
     model::ec2::Version,
@@ -174,6 +176,15 @@ impl<'a> LiveGroup<'a> {
         stored.is_genuine(&keys, &state.channel)
     }
 
+    /// What to build a channel's next update on. Its base alone would lack a live script that the file has pinned since.
+    fn own_manifest<'s>(&self, state: &'s ChannelState) -> Option<&'s Manifest> {
+        let mut updates = state.good.iter().chain(&state.newest);
+        match updates.find(|stored| self.is_genuine(state, stored)) {
+            Some(stored) => Some(&stored.manifest),
+            None => state.base.as_ref(),
+        }
+    }
+
     /// The keys of each user data that must be able to boot from a channel, that of today's file among them.
     fn launch_keys(&self, state: &ChannelState) -> Vec<Vec<PublicKey>> {
         let mut all = state.launch_keys.clone();
@@ -254,7 +265,7 @@ impl<'a> LiveGroup<'a> {
             return Ok(None);
         };
         match &state.good {
-            Some(good) if good.manifest.has_live_part_of(&self.files[0]) => Ok(None),
+            Some(good) if live_part::agree(&good.manifest, &self.files[0]) => Ok(None),
             Some(good) if self.is_genuine(state, good) => Ok(Some(&good.manifest)),
             _ => Err(Problem::new(
                 format!(
@@ -268,9 +279,9 @@ impl<'a> LiveGroup<'a> {
 
     /// Whether the ledger holds the group away from the file's manifest, in whichever channel that was.
     fn is_file_held(&self) -> bool {
-        let held = &self.deployed.ledger.held;
-        let is_listed = |manifest: &Manifest| held.contains(&manifest.digest());
-        !held.is_empty()
+        let ledger = &self.deployed.ledger;
+        let is_listed = |manifest: &Manifest| ledger.holds(manifest);
+        !ledger.held.is_empty()
             && (self.files.iter().any(is_listed)
                 || channel::restarted(&self.in_first_channel()).any(|it| is_listed(&it)))
     }
@@ -291,7 +302,7 @@ impl<'a> LiveGroup<'a> {
     /// `group` with the content that it is held on, and in the channel that it has or must start.
     pub(super) fn adapt(&self, group: &Group) -> Result<Group, Problem> {
         let mut adapted = group.clone();
-        adapted.manifest = group.manifest.with_live_part_of(self.content()?);
+        adapted.manifest = live_part::updated(&group.manifest, self.content()?);
         adapted.manifest.live.clone_from(&self.files[0].live);
         Ok(adapted)
     }

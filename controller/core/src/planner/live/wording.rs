@@ -4,14 +4,23 @@ use nodeprep_manifest::{Manifest, keys::PublicKey, text::count};
 
 use super::decision::{Decision, Need, Step};
 use crate::{
-    change::{self, LiveContent},
+    change::{self, LiveContent, live_part},
     updates::{Ledger, Stored},
 };
 
 /// How an update with this manifest and these keys differs from `old`.
 fn since(old: &Stored, manifest: &Manifest, trust: &[PublicKey], signer: &str) -> Vec<String> {
-    let old = LiveContent::new(&old.manifest, &old.update.keys(), &old.signer());
-    change::sentences(&old.compare(&LiveContent::new(manifest, trust, signer)))
+    let [before, after] = comparable(&old.manifest, manifest);
+    let old = LiveContent::new(&before, &old.update.keys(), &old.signer());
+    change::sentences(&old.compare(&LiveContent::new(&after, trust, signer)))
+}
+
+/// The two, without any difference in what `new` pins.
+fn comparable(old: &Manifest, new: &Manifest) -> [Manifest; 2] {
+    if old.base() == new.base() {
+        return [old.clone(), new.clone()];
+    }
+    live_part::compared(old, new)
 }
 
 /// How `stored` differs from the update before it.
@@ -84,10 +93,7 @@ fn of_step(decision: &Decision, step: &Step) -> Vec<String> {
         good => serving.or(good),
     };
     let mut lines = match old {
-        Some(old) => {
-            let manifest = old.manifest.with_live_part_of(&step.manifest);
-            since(old, &manifest, &inputs.trust, &inputs.signer.id())
-        }
+        Some(old) => since(old, &step.manifest, &inputs.trust, &inputs.signer.id()),
         None => Vec::new(),
     };
     let digest = step.manifest.digest().short();
@@ -126,6 +132,11 @@ fn of_step(decision: &Decision, step: &Step) -> Vec<String> {
 
 /// How the live part of `new` differs from that of `old`.
 pub(super) fn content(old: &Manifest, new: &Manifest) -> Vec<String> {
-    let of = |manifest: &Manifest| LiveContent::new(manifest, &[], "");
-    change::sentences(&of(old).compare(&of(&old.with_live_part_of(new))))
+    // What `new` pins, and `old` has live, shows nowhere else.
+    let widened = Manifest {
+        live_sections: &old.live_sections | &new.live_sections,
+        ..new.clone()
+    };
+    let [old, new] = live_part::compared(old, &widened).map(|it| LiveContent::new(&it, &[], ""));
+    change::sentences(&old.compare(&new))
 }

@@ -6,7 +6,10 @@ use super::{Launch, Subject};
 use crate::{
     inventory::Host,
     model::kubernetes::Node,
-    plan::progress::{Gap, Progress},
+    plan::{
+        Unreached,
+        progress::{Gap, Progress},
+    },
     release::Draft,
 };
 
@@ -30,6 +33,7 @@ pub fn count(
     let mut old = Vec::new();
     let mut without_update = Vec::new();
     let mut not_joined = Vec::new();
+    let mut exposed = Vec::new();
     let mut unknown = 0;
     let sees_nodes = subject.world.exported.sees_nodes;
     // A held group is to run the store's update, and not the file's.
@@ -38,16 +42,23 @@ pub fn count(
         let name = host.node.as_ref().map_or(host.id(), |node| &node.name);
         let has_other_update = host.node.as_ref().and_then(Node::update).zip(serial);
         let has_other_update = has_other_update.is_some_and(|(has, wanted)| has != wanted);
+        let node = host.node.as_ref();
+        let exposure = node.and_then(|node| Unreached::exposed(&subject.group.name, node));
         match state(host, *launch, draft, sees_nodes) {
             State::Current if sees_nodes && host.node.is_none() => not_joined.push(name.to_owned()),
             // The manifest is the same, but the keys or the secrets may not be.
             State::Current if has_other_update => without_update.push(name.to_owned()),
+            State::Current if exposure.is_some() => {}
             State::Current => progress.current += 1,
             State::Old => old.push(name.to_owned()),
             State::WithoutUpdate if is_held && !has_other_update => {}
             State::WithoutUpdate => without_update.push(name.to_owned()),
             State::Unknown => unknown += 1,
         }
+        exposed.extend(exposure);
+    }
+    if !exposed.is_empty() {
+        progress.add(Gap::Exposed(exposed));
     }
     // While new nodes would be old too, it says nothing to name these.
     if !old.is_empty() && !progress.gaps.iter().any(Gap::reaches_nodes) {

@@ -4,6 +4,7 @@ use nodeprep_manifest::{Manifest, Problem, update};
 
 use super::{Subject, wanted::Wanted};
 use crate::{
+    change::Notice,
     model::kubernetes::Node,
     plan::{
         progress::{Gap, Progress},
@@ -47,6 +48,11 @@ pub fn check<'a>(
         // What an export would give new nodes, and what they get now.
         for contents in [&wanted.draft.contents].into_iter().chain(&wanted.deployed) {
             gaps.extend(keeps_new_nodes_out(subject, &deployed, contents, wanted));
+        }
+        let launched = wanted.deployed.as_ref().and_then(|it| it.settings.digest);
+        if let Some(base) = launched.and_then(|base| deployed.channel(base)?.base.as_ref()) {
+            let notices = Notice::of_sections(base, whole);
+            gaps.extend(notices.into_iter().map(Gap::LiveSections));
         }
         let good = deployed
             .channel(wanted.draft.digest)
@@ -96,7 +102,7 @@ fn needs_push(
         return gaps;
     };
     let has_content = good.manifest == *whole;
-    let is_held = !has_content && deployed.ledger.held.contains(&whole.digest());
+    let is_held = !has_content && deployed.ledger.holds(whole);
     if is_held {
         gaps.push(Gap::Held);
     }

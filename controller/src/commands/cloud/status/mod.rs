@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use nodeprep_core::{
     Error, Result,
     inventory::Host,
-    plan::{Plan, Verb, progress::Progress, show::heading},
+    plan::{Plan, Unreached, Verb, Why, progress::Progress, show::heading},
     reach,
     style::{not_checked, printable},
     updates::{Reader, report},
@@ -60,6 +60,7 @@ impl Session<'_> {
             survey_all(&survey, &of_groups),
             survey_all(&survey, &of_others)
         )?;
+        let unreached = self.add_exposed_nodes(&of_groups, &mut groups);
         if let Err(why) = self.add_update_issues(&world, &hosts, &mut groups).await {
             unchecked.push(format!("the live groups' updates, since {why}"));
         }
@@ -101,6 +102,7 @@ impl Session<'_> {
             "sees_nodes": api.is_some(),
             "groups": groups,
             "others": others,
+            "unreached": unreached,
             "ca_rotation": ca_rotation,
             "unchecked": unchecked,
             "auto_mode": {
@@ -152,6 +154,25 @@ impl Session<'_> {
             }
         }
         (of_groups, of_others)
+    }
+
+    /// Returns every group's exposed nodes. Those of an exported group are among its gaps, and the others become an issue.
+    fn add_exposed_nodes(&self, hosts: &HostsByName, groups: &mut [Status]) -> Vec<Unreached> {
+        let mut all = Vec::new();
+        for status in groups {
+            let nodes = hosts[&status.name].iter().flat_map(|host| &host.node);
+            let exposed = nodes.filter_map(|node| Unreached::exposed(&status.name, node));
+            let exposed: Vec<Unreached> = exposed.collect();
+            let group = self.fleet.group(&status.name);
+            let has_gaps = self.is_file_valid && group.is_some_and(|it| !it.is_applied());
+            if !exposed.is_empty() && !has_gaps {
+                let names: Vec<String> = exposed.iter().map(Unreached::name).collect();
+                let why = Why::StillExposed.describe();
+                status.issues.push(format!("{why}: {}", names.join(", ")));
+            }
+            all.extend(exposed);
+        }
+        all
     }
 
     /// Adds what is wrong with each live group's updates.
