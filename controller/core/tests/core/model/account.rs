@@ -29,7 +29,7 @@ use nodeprep_manifest::{Digest, Problem, envelope::Envelope, keys::SigningKey, s
 use time::OffsetDateTime;
 
 use super::{
-    file::{Content, GROUP, Launcher},
+    file::{Content, Fix, GROUP, Launcher},
     machine::{Launch, Machine, Objects},
 };
 use crate::account::{NOW, empty};
@@ -59,6 +59,15 @@ impl Object {
     pub const ALL: [Self; 4] = [Self::Latest, Self::NewestUpdate, Self::Ledger, Self::Agent];
 }
 
+/// How time passes.
+#[derive(Debug, Clone, Copy)]
+pub struct Timing {
+    /// Between two looks of the controller's.
+    pub pause: Duration,
+    /// From a request until the node has answered it.
+    pub answer: Duration,
+}
+
 /// What Karpenter has been given.
 #[derive(Debug, Clone)]
 pub struct Synced {
@@ -83,6 +92,11 @@ pub struct Account {
     pub unmanaged_size: usize,
     /// The contents that a node has run, Ready, in front of a judge that passed; or that nothing could have proven.
     pub proven: BTreeSet<Content>,
+    /// The same of fixes, on a node that was not exposed.
+    pub proven_fixes: BTreeSet<Fix>,
+    /// How many nodes the judge was shown, each time.
+    pub waves: Vec<usize>,
+    pub timing: Timing,
     /// The instances that EC2 has taken back.
     reclaimed: BTreeSet<String>,
     launched: usize,
@@ -101,6 +115,12 @@ impl Account {
             synced: None,
             unmanaged_size: 3,
             proven: BTreeSet::new(),
+            proven_fixes: [Fix::Nothing].into(),
+            waves: Vec::new(),
+            timing: Timing {
+                pause: Duration::from_secs(60),
+                answer: Duration::ZERO,
+            },
             reclaimed: BTreeSet::new(),
             launched: 0,
             now: NOW,
@@ -206,11 +226,13 @@ impl Account {
 
     /// Time passes: a node that has taken a fatal update goes, and each agent looks for a request.
     pub fn pass_time(&mut self) {
-        self.now += Duration::from_secs(20);
+        self.now += self.timing.pause;
         let before = self.machines.len();
         self.machines.retain(|it| it.content != Content::Fatal);
         for machine in self.machines.iter_mut().filter(|it| it.is_ready()) {
-            machine.poll(&self.objects);
+            if self.now >= machine.asked_at + self.timing.answer {
+                machine.poll(&self.objects);
+            }
         }
         if self.machines.len() < before {
             self.settle();
@@ -290,8 +312,13 @@ impl Calls<'_> {
             return Err(Stop::Nodes(Problem::new("the judge failed", "")));
         }
         let passed = shown().filter(|it| it.is_ready() && it.content.is_good());
-        let passed: Vec<Content> = passed.map(|it| it.content).collect();
-        account.proven.extend(passed);
+        for machine in passed {
+            account.proven.insert(machine.content);
+            if !machine.is_exposed() {
+                account.proven_fixes.insert(machine.fix());
+            }
+        }
+        account.waves.push(shown().count());
         Ok(())
     }
 }
@@ -327,10 +354,12 @@ impl Nodes for Calls<'_> {
         Ok(self.account.borrow().nodes())
     }
 
-    async fn find(&self, group: &str, nodes: &[&Witness]) -> Result<Vec<Node>> {
-        let mut found = self.list(group).await?;
-        found.retain(|it| nodes.iter().any(|node| node.name == it.name));
-        Ok(found)
+    async fn find(&self, _: &str, nodes: &[&Witness]) -> Result<Vec<Node>> {
+        self.call()?;
+        let names: BTreeSet<&String> = nodes.iter().map(|it| &it.name).collect();
+        let machines = &self.account.borrow().machines;
+        let found = machines.iter().filter(|it| names.contains(&it.name));
+        Ok(found.map(Machine::node).collect())
     }
 
     async fn instances(&self, _: &str) -> BTreeSet<String> {
@@ -348,6 +377,7 @@ impl Nodes for Calls<'_> {
             }
             if let Some(machine) = account.machines.iter_mut().find(|it| it.name == node.name) {
                 machine.request = Some(*serial);
+                machine.asked_at = account.now;
             }
         }
         Ok(())
@@ -366,7 +396,8 @@ impl Nodes for Calls<'_> {
     }
 
     async fn judge(&self, _: &Judge, _: &str, _: Digest, nodes: &[Witness]) -> Result<(), Stop> {
-        self.run_judge(|machine| nodes.iter().any(|node| node.name == machine.name))
+        let names: BTreeSet<&String> = nodes.iter().map(|it| &it.name).collect();
+        self.run_judge(|machine| names.contains(&machine.name))
     }
 
     fn timeout(&self) -> Duration {
@@ -398,7 +429,8 @@ impl Wait for Waiting<'_, '_> {
     fn hide(&mut self) {}
 
     async fn pause(&mut self, _: WaitStatus, _: Duration) {
-        self.elapsed += Duration::from_secs(60);
-        self.calls.account.borrow_mut().pass_time();
+        let mut account = self.calls.account.borrow_mut();
+        self.elapsed += account.timing.pause;
+        account.pass_time();
     }
 }

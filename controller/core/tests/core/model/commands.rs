@@ -11,7 +11,10 @@ use nodeprep_core::{
     fleet::{Fleet, Group},
     inventory::Host,
     model::{Tags, TemplateRef, ec2::Instance, kubernetes::Declared},
-    plan::{How, NewVersion, NoWayBack, Op, Plan, Roll, Verb, canary_key, stored::Item},
+    plan::{
+        Growth, How, NewVersion, NoWayBack, Op, Plan, Roll, Unreached, Verb, canary_key, show,
+        stored::Item,
+    },
     planner::{self, Flags, Goal, Request, progress},
     release::{BuildInputs, Draft},
     rollout::{
@@ -45,6 +48,7 @@ pub enum Command {
     /// With `--no-roll`; Karpenter replaces only one node.
     ShipSlowly,
     Push,
+    PushWith(Growth),
     PushSecrets,
     PushWithoutRollback,
     Rollback,
@@ -68,6 +72,11 @@ pub struct Outcome {
     /// Whether one of those involves no running node, and so cannot be told from the nodes.
     pub has_silent_move: bool,
     pub surprises: Vec<String>,
+    pub unreached: Vec<Unreached>,
+    /// The names of what its plan says cannot be undone.
+    pub irreversible: Vec<String>,
+    /// What `plan` prints.
+    pub text: String,
 }
 
 struct Session<'a> {
@@ -120,6 +129,10 @@ impl Session<'_> {
             no_roll: command == Command::ShipSlowly && launcher != Launcher::Karpenter,
             no_rollback: command == Command::PushWithoutRollback,
             secrets: command == Command::PushSecrets,
+            waves: match command {
+                Command::PushWith(growth) => growth,
+                _ => Growth::default(),
+            },
             ..Flags::default()
         };
         match command {
@@ -129,9 +142,10 @@ impl Session<'_> {
                 }
                 self.converge(Goal::Apply, flags).await
             }
-            Command::Push | Command::PushSecrets | Command::PushWithoutRollback => {
-                self.converge(Goal::Push, flags).await
-            }
+            Command::Push
+            | Command::PushWith(_)
+            | Command::PushSecrets
+            | Command::PushWithoutRollback => self.converge(Goal::Push, flags).await,
             Command::Rollback => {
                 let (to, trust) = (None, &self.inputs.trust[..]);
                 self.converge(Goal::Rollback { to, trust }, flags).await
@@ -139,6 +153,8 @@ impl Session<'_> {
             Command::Plan => {
                 let mut plan = self.plan(Goal::Apply, flags).await?;
                 plan.exported = self.progress().await?;
+                plan.include_exported_nodes();
+                self.outcome.borrow_mut().text = show::text(&self.observe(), &plan);
                 Ok(if plan.is_current() { 0 } else { 4 })
             }
             Command::OfAnotherOwner(_) => unreachable!("that is another file"),
@@ -197,7 +213,10 @@ impl Session<'_> {
             self.carry_out(&mut plan).await?;
             plan = self.plan(goal, flags).await?;
         }
+        let irreversible = plan.irreversible.iter().map(|it| it.what.name.clone());
+        self.outcome.borrow_mut().irreversible = irreversible.collect();
         self.carry_out(&mut plan).await?;
+        self.outcome.borrow_mut().unreached = plan.unreached.iter().cloned().collect();
         Ok(if plan.falls_short(goal) { 4 } else { 0 })
     }
 

@@ -9,11 +9,13 @@ use nodeprep_core::{
 use nodeprep_manifest::{
     envelope::{Envelope, Expected, Verified},
     kubelet::{BASE_LABEL, GROUP_LABEL, MANIFEST_LABEL},
-    proof::{ANNOTATION, Record, Refused},
+    proof::{ANNOTATION, Record, Refused, State},
     update::{self, Package, REQUEST, Trust},
 };
 
-use super::file::{Content, GROUP};
+use time::OffsetDateTime;
+
+use super::file::{Content, Fix, GROUP, MODULE, Script};
 use crate::account::NOW;
 
 /// The store's objects, by address.
@@ -44,8 +46,11 @@ pub struct Machine {
     /// The serial of the update that it runs.
     pub update: Option<u64>,
     pub request: Option<u64>,
+    pub asked_at: OffsetDateTime,
     pub refused: Option<Refused>,
     pub is_answering: bool,
+    /// Whether something on it keeps [`MODULE`] from being unloaded.
+    pub uses_module: bool,
 }
 
 fn fetch(objects: &Objects, base: &Verified, serial: Option<u64>) -> Result<Package, String> {
@@ -91,13 +96,27 @@ impl Machine {
             update: trust.serial,
             trust,
             request: None,
+            asked_at: NOW,
             refused: None,
             is_answering: true,
+            uses_module: false,
         })
     }
 
     pub fn is_ready(&self) -> bool {
         self.is_answering && self.content != Content::Crippling
+    }
+
+    pub fn fix(&self) -> Fix {
+        Fix::of(self.running.manifest())
+    }
+
+    pub fn script(&self) -> Option<Script> {
+        Script::of(self.running.manifest())
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        self.uses_module && self.fix() == Fix::Block
     }
 
     pub fn is_canary(&self) -> bool {
@@ -152,12 +171,16 @@ impl Machine {
         if self.is_canary() {
             labels.insert("nodeprep/canary".into(), "true".into());
         }
-        let record = Record {
+        let mut record = Record {
             manifest: Some(self.running.digest()),
             update: self.update,
             refused: self.refused.clone(),
             ..Record::default()
         };
+        if self.is_exposed() {
+            record.exposed.push(MODULE.into());
+            record.steps.insert("modules".into(), State::Drifted);
+        }
         let mut annotations = BTreeMap::new();
         annotations.insert(ANNOTATION.into(), serde_json::to_string(&record).unwrap());
         if let Some(serial) = self.request {

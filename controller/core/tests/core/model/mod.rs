@@ -8,12 +8,14 @@ mod commands;
 mod file;
 mod machine;
 mod promises;
+mod stories;
 
 use std::{collections::BTreeMap, sync::Mutex, thread};
 
 use account::{Fault, Object};
 use commands::Command;
-use file::{Content, Edit, Launcher};
+use file::{Content, Edit, File, Fix, Launcher, Script};
+use nodeprep_core::plan::Growth;
 use promises::Story;
 use proptest::{
     collection::vec,
@@ -35,6 +37,9 @@ pub enum Mishap {
     NodeStopsAnswering,
     NodesAnswerAgain,
     StoreLoses(Object),
+    /// On so many nodes, unless it is blocked there already.
+    ModuleIsUsed(usize),
+    ModuleIsFree,
 }
 
 #[derive(Debug, Clone)]
@@ -48,7 +53,12 @@ pub struct Turn {
 }
 
 fn edit() -> impl Strategy<Value = Edit> {
+    let script = (0..2u8, any::<bool>()).prop_map(|(text, is_live)| Script { text, is_live });
     prop_oneof![
+        3 => select(&Fix::ALL[..]).prop_map(Edit::Fix),
+        3 => Just(Edit::Fix(Fix::Block)),
+        3 => option::weighted(0.8, script).prop_map(Edit::Script),
+        2 => Just(Edit::Upgrade),
         8 => select(&Content::GOOD[..]).prop_map(Edit::Content),
         3 => select(&Content::BAD[..]).prop_map(Edit::Content),
         3 => (0..3usize).prop_map(Edit::Package),
@@ -66,7 +76,8 @@ fn command() -> impl Strategy<Value = Command> {
         8 => Just(Command::Ship),
         1 => Just(Command::ShipAgain),
         1 => Just(Command::ShipSlowly),
-        6 => Just(Command::Push),
+        5 => Just(Command::Push),
+        1 => select(Growth::ALL).prop_map(Command::PushWith),
         1 => Just(Command::PushSecrets),
         1 => Just(Command::PushWithoutRollback),
         5 => Just(Command::Rollback),
@@ -82,6 +93,8 @@ fn mishap() -> impl Strategy<Value = Mishap> {
         2 => Just(Mishap::NodeIsLost),
         1 => Just(Mishap::NodeStopsAnswering),
         1 => Just(Mishap::NodesAnswerAgain),
+        2 => (1..6usize).prop_map(Mishap::ModuleIsUsed),
+        1 => Just(Mishap::ModuleIsFree),
         3 => select(&Object::ALL[..]).prop_map(Mishap::StoreLoses),
     ]
 }
@@ -124,9 +137,23 @@ fn run(seed: u64, cases: u32, coverage: &Mutex<Coverage>) {
         ..Config::default()
     };
     let is_live = proptest::bool::weighted(0.8);
-    let sequence = (select(&Launcher::ALL[..]), is_live, vec(turn(), 2..8));
-    let result = TestRunner::new(config).run(&sequence, |(launcher, is_live, turns)| {
-        let mut story = Story::new(launcher, is_live);
+    let is_upgraded = proptest::bool::weighted(0.6);
+    let file = (
+        select(&Launcher::ALL[..]),
+        is_live,
+        is_upgraded,
+        any::<bool>(),
+    );
+    let file = file.prop_map(|(launcher, is_live, is_upgraded, has_raw_image)| {
+        let mut file = File::new(launcher, is_live, is_upgraded);
+        file.has_raw_image = has_raw_image;
+        file
+    });
+    let users_of_module = select(&[0, 1, 3][..]);
+    let sequence = (file, users_of_module, vec(turn(), 2..8));
+    let result = TestRunner::new(config).run(&sequence, |(file, users_of_module, turns)| {
+        let mut story = Story::new(file);
+        story.suffer(Mishap::ModuleIsUsed(users_of_module));
         for turn in &turns {
             story.play(turn).map_err(TestCaseError::fail)?;
         }

@@ -5,20 +5,21 @@
 //! 3. `rollback` would go to the last good release, and a hold still holds.
 //! 4. Nothing of another owner's has changed, and no serving node has ended undrained.
 //! 5. `diff` and `plan` agree on what rolls.
+//! 6. An exposed node is named, and so is whatever an update does that cannot be undone.
 
-use nodeprep_core::diff;
-use nodeprep_manifest::update;
+use nodeprep_core::{diff, plan::Why};
+use nodeprep_manifest::{LiveSection, update};
 
 use super::{
     Coverage, Mishap, Turn,
     account::{Account, Fault, Object},
     commands::{self, Command, Outcome},
-    file::{Content, Edit, File, GROUP, Launcher, Settings},
+    file::{Content, Edit, File, Fix, GROUP, Launcher, MODULE, Script, Settings},
     machine::Machine,
 };
 
 /// Each of these must come up often enough for the test to mean something.
-pub const CASES: [&str; 11] = [
+pub const CASES: [&str; 15] = [
     "a command passed, with nodes to check",
     "a command was cut off",
     "a bad update was stopped",
@@ -30,6 +31,10 @@ pub const CASES: [&str; 11] = [
     "another owner was refused",
     "diff and plan agreed on a roll",
     "diff and plan agreed on no roll",
+    "an exposed node was named",
+    "only exposed nodes had run it",
+    "a node that pins live content was named",
+    "what cannot be undone was named",
 ];
 
 type Verdict = Result<(), String>;
@@ -48,6 +53,8 @@ struct Release {
     /// Its template's version. Karpenter's export is told by what it launches.
     user_data: String,
     content: Content,
+    fix: Fix,
+    script: Option<Script>,
 }
 
 impl Release {
@@ -66,8 +73,25 @@ impl Release {
                 false => version.clone(),
             },
             content: machine.content,
+            fix: machine.fix(),
+            script: machine.script(),
         }
     }
+}
+
+/// Whether a node has what the file has live in the newer sections, be that live or pinned for the node.
+fn has_live_settings(node: &Machine, file: &File) -> Verdict {
+    let Settings { fix, script, .. } = file.settings;
+    if !file.is_fix_live() {
+        return Ok(());
+    }
+    ensure!(node.fix() == fix, "{} has {:?}", node.name, node.fix());
+    let has_script = match (script, node.script()) {
+        (Some(wanted), found) => !wanted.is_live || found.is_some_and(|it| it.text == wanted.text),
+        (None, found) => found.is_none_or(|it| !it.is_live),
+    };
+    ensure!(has_script, "{} has {:?}", node.name, node.script());
+    Ok(())
 }
 
 /// A rollback, and the file as it was then.
@@ -100,9 +124,8 @@ pub struct Story {
 }
 
 impl Story {
-    pub fn new(launcher: Launcher, is_live: bool) -> Self {
-        let mut account = Account::new(launcher);
-        let file = File::new(launcher, is_live);
+    pub fn new(file: File) -> Self {
+        let mut account = Account::new(file.launcher);
         let outcome = commands::run(&mut account, &file, Command::Ship, None);
         assert_eq!(outcome.status, 0, "{}", outcome.error);
         account.proven.insert(file.settings.content);
@@ -141,7 +164,7 @@ impl Story {
         Ok(())
     }
 
-    fn suffer(&mut self, mishap: Mishap) {
+    pub fn suffer(&mut self, mishap: Mishap) {
         let account = &mut self.account;
         match mishap {
             Mishap::ScaleTo(size) => account.scale_to(size),
@@ -159,6 +182,16 @@ impl Story {
             Mishap::NodesAnswerAgain => {
                 for machine in &mut account.machines {
                     machine.is_answering = true;
+                }
+            }
+            Mishap::ModuleIsUsed(nodes) => {
+                for machine in account.machines.iter_mut().take(nodes) {
+                    machine.uses_module |= machine.fix() != Fix::Block;
+                }
+            }
+            Mishap::ModuleIsFree => {
+                for machine in &mut account.machines {
+                    machine.uses_module = false;
                 }
             }
             Mishap::StoreLoses(object) => {
@@ -216,13 +249,15 @@ impl Story {
                 let has_owner = launcher != Launcher::Karpenter || is_claimed;
                 has_owner && (is_live || Self::is_ship(*command))
             }
-            Command::Push | Command::PushSecrets | Command::PushWithoutRollback => is_live,
+            Command::Push
+            | Command::PushWith(_)
+            | Command::PushSecrets
+            | Command::PushWithoutRollback => is_live,
             Command::Rollback => is_live || launcher != Launcher::Karpenter,
             Command::Plan => true,
             _ if launcher.is_rolled() => true,
             _ => {
-                let is_present =
-                    |it: &Machine| it.base.manifest().packages == [self.file.package()];
+                let is_present = |it: &Machine| self.file.has_base(it.base.manifest());
                 let has_same_base = self.account.new_node().is_ok_and(|it| is_present(&it));
                 let keeps_user_data = is_live && has_same_base && !self.may_refuse;
                 // `publish` gives even new user data only the live content that has been proven.
@@ -230,6 +265,9 @@ impl Story {
                     || (is_live && launcher == Launcher::Karpenter && !self.may_refuse);
                 if !keeps_content && settings.content.is_good() {
                     self.account.proven.insert(settings.content);
+                }
+                if !keeps_content || !self.file.is_fix_live() {
+                    self.account.proven_fixes.insert(settings.fix);
                 }
                 keeps_content || settings.content.is_good()
             }
@@ -252,6 +290,8 @@ impl Story {
         }
         ensure!(outcome.surprises.is_empty(), "{}", about(String::new()));
         self.diff_agrees(command, &outcome).map_err(about)?;
+        self.limits_are_named(command, &outcome, &before)
+            .map_err(about)?;
         self.keep_books(command, &outcome, &before).map_err(about)?;
 
         // The agents go on by themselves.
@@ -316,6 +356,10 @@ impl Story {
                     node.content
                 );
             }
+            ensure!(!node.is_exposed(), "{name} is exposed");
+            if command != Command::Rollback && !outcome.is_held {
+                has_live_settings(node, file)?;
+            }
             if file.is_live {
                 let has_keys = update::ids(&node.trust.keys) == update::ids(&file.trust());
                 ensure!(has_keys, "{name} trusts other keys");
@@ -324,10 +368,10 @@ impl Story {
             if is_whole && !outcome.is_held && owns_user_data {
                 let has_image =
                     (node.launch.image == "ami-0000000c") == file.settings.has_other_image;
-                let has_package = node.base.manifest().packages == [file.package()];
+                let has_base = file.has_base(node.base.manifest());
                 let has_tag = node.launch.has_tag == file.settings.has_tag;
                 ensure!(
-                    has_image && has_package && has_tag,
+                    has_image && has_base && has_tag,
                     "{name} has other user data"
                 );
             }
@@ -372,6 +416,12 @@ impl Story {
             is_proven,
             "a new node gets {:?}, which nothing has proven",
             node.content
+        );
+        let is_fix_live = node.base.manifest().is_live(LiveSection::Modules);
+        ensure!(
+            !is_fix_live || self.account.proven_fixes.contains(&node.fix()),
+            "a new node gets {:?}, which only exposed nodes have run, if any",
+            node.fix()
         );
         if let Some(hold) = &self.hold {
             ensure!(Release::of(&node) != hold.left, "{:?} is back", hold.left);
@@ -437,7 +487,7 @@ impl Story {
         );
         if reached.user_data != top.user_data {
             self.count("a rollback went to an earlier version");
-        } else if reached.content != top.content {
+        } else if reached != *top {
             self.count("a rollback went to an earlier update");
         }
         Ok(())
@@ -478,6 +528,75 @@ impl Story {
                 true => "diff and plan agreed on a roll",
                 false => "diff and plan agreed on no roll",
             });
+        }
+        Ok(())
+    }
+
+    /// Promise 6.
+    fn limits_are_named(
+        &mut self,
+        command: Command,
+        outcome: &Outcome,
+        before: &Account,
+    ) -> Verdict {
+        let is_push = matches!(command, Command::Push | Command::PushWith(_));
+        let mut cases = Vec::new();
+        for node in self.account.serving() {
+            let name = &node.name;
+            let named = |why: Why| {
+                let mut all = outcome.unreached.iter();
+                all.find(|it| it.why == why && it.node.as_ref() == Some(name))
+            };
+            if is_push && outcome.status == 4 {
+                let modules = named(Why::StillExposed).map(|it| it.modules.concat());
+                let is_named = modules.as_deref() == Some(MODULE);
+                ensure!(is_named == node.is_exposed(), "{name} is named: {is_named}");
+                if is_named {
+                    cases.push("an exposed node was named");
+                }
+                if named(Why::PinnedContent).is_some() && !outcome.is_held {
+                    let lacks_some = has_live_settings(node, &self.file).is_err();
+                    ensure!(lacks_some || !node.is_ready(), "{name} lacks nothing");
+                    cases.push("a node that pins live content was named");
+                }
+            }
+            let Some(was) = before.machines.iter().find(|it| it.name == *name) else {
+                continue;
+            };
+            let is_pinned_now = self.file.settings.script.is_some_and(|it| !it.is_live);
+            // Only a node that had the last good update shows what this command's does.
+            let had_good = before.new_node().is_ok_and(|it| it.update == was.update);
+            if !had_good || was.has_open_request() || outcome.rolls || self.may_refuse {
+                continue;
+            }
+            if is_push
+                && is_pinned_now
+                && !outcome.is_held
+                && outcome.status == 0
+                && !self.is_unsettled
+            {
+                ensure!(node.script() == was.script(), "{name} has lost its script");
+            }
+            let has_changed = |fix| (was.fix() == fix) != (node.fix() == fix);
+            for (what, is_changed) in [
+                ("jq", has_changed(Fix::Package)),
+                ("sensor", has_changed(Fix::PackageFile)),
+                ("fix", was.script() != node.script()),
+            ] {
+                if is_changed {
+                    let is_named = outcome.irreversible.iter().any(|it| it == what);
+                    ensure!(is_named, "{what} has changed on {name} without a word");
+                    cases.push("what cannot be undone was named");
+                }
+            }
+        }
+        if outcome.unreached.iter().any(|it| it.why == Why::Unproven) {
+            cases.push("only exposed nodes had run it");
+        }
+        cases.sort_unstable();
+        cases.dedup();
+        for case in cases {
+            self.count(case);
         }
         Ok(())
     }
@@ -553,11 +672,13 @@ impl Story {
         // The file describes what was left if that is where it had taken the group.
         let left = before.new_node().ok().filter(|node| {
             let settings = self.file.settings;
-            let has_user_data = node.base.manifest().packages == [self.file.package()]
+            let has_user_data = self.file.has_base(node.base.manifest())
                 && node.launch.has_tag == settings.has_tag
                 && (node.launch.image == "ami-0000000c") == settings.has_other_image;
             let is_live_change = Release::of(node).user_data == now.user_data;
-            node.content == settings.content && (has_user_data || is_live_change)
+            let has_content =
+                node.content == settings.content && has_live_settings(node, &self.file).is_ok();
+            has_content && (has_user_data || is_live_change)
         });
         if let Some(left) = left.as_ref().map(Release::of).filter(|left| *left != now) {
             self.hold = Some(Hold {
