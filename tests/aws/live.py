@@ -1,12 +1,11 @@
 """What the tests of live groups share."""
 
-import base64
 import json
 from datetime import UTC, datetime, timedelta
 
 from rig.host import wait_for
 
-from aws.agents import Agents
+from aws.agents import Agents, manifest
 from aws.project import PREFIX
 
 LEDGER = f"{PREFIX}/updates/prod/web/ledger.json"
@@ -42,8 +41,7 @@ def delete(aws, key):
 
 def text_of(package):
     """What /etc/motd says in one of the store's files."""
-    manifest = json.loads(base64.b64decode(json.loads(package.splitlines()[-1])["payload"]))
-    return manifest["files"]["/etc/motd"]["source"]["text"]
+    return manifest(package)["files"]["/etc/motd"]["source"]["text"]
 
 
 def for_new_nodes(aws, group="web"):

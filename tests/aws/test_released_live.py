@@ -6,7 +6,8 @@ import pytest
 
 from aws import live, released_live, views
 from aws.agents import Agents
-from aws.live import for_new_nodes, on_nodes
+from aws.live import for_new_nodes, motd, on_nodes
+from aws.project import AGENTS
 
 
 @pytest.fixture
@@ -44,6 +45,43 @@ def test_rollback_goes_to_the_last_good_update(project, aws, texts, group, good)
     project.run("rollback", "--yes", "--group", group)
     assert project.apply("--group", group).json["held"] == [group]
     assert (texts(group), for_new_nodes(aws, group)) == (good[:2] * 4, [good])
+
+
+def take_new_agent(project):
+    project.use_agents(AGENTS)
+    project.file["delivery"].pop("agent_version", None)
+
+
+def test_the_roll_to_the_new_agent_ends_a_push_and_keeps_a_hold(project, texts):
+    take_new_agent(project)
+    groups = ("--group", "web", "--group", "held")
+    result = project.apply(*groups).json
+    assert (result["held"], result["nodes_replaced"]) == (["held"], 8)
+    assert (texts("web"), texts("held")) == ("th" * 4, "on" * 4)
+    assert project.plan(*groups).json["changes"] == []
+
+
+def test_with_the_new_agent_a_block_takes_one_more_roll_and_then_none(
+    project, aws, kubelets, texts
+):
+    take_new_agent(project)
+    done = ("--group", "done")
+    assert "it needs one more roll" in project.run("plan", *done).stdout
+    project.run("push", "--yes", *done)
+    assert project.run("push", "--yes", "--json", "--group", "held", expect=4).json["held"]
+    assert texts("held") == "on" * 4
+
+    project.groups["done"]["node"] = motd("four") | {"modules": {"sctp": {"blocked": True}}}
+    unreached = project.run("push", "--yes", "--json", *done, expect=4).json["unreached"]
+    nodes = [it["name"] for it in released_live.nodes_by_group(kubelets)["done"]]
+    assert [(it["why"], it["node"]) for it in unreached] == [
+        ("pinned-content", node) for node in [None, *nodes]
+    ]
+    assert texts("done") == "fo" * 4
+
+    assert project.apply(*done).json["nodes_replaced"] == 4
+    project.groups["done"]["node"]["modules"]["dccp"] = {"blocked": True}
+    assert project.apply(*done).json["nodes_replaced"] == 0
 
 
 def test_the_history_is_whole(project, aws, texts):
