@@ -139,3 +139,15 @@ def test_a_plan_names_a_script_that_does_not_run_and_an_image_that_is_not_checke
     said = project.run("push", "--yes").stdout
     assert "get the new /etc/motd, but do not run script install" in said
     assert "Not checked: whether the nodes of group web get image docker.io/library/redis:8" in said
+
+
+def test_new_secrets_may_run_a_live_script_again(project, web, agents):
+    script = {"run": "true", "when": "once", "check": "true", "live": True}
+    scripts = [
+        script | {"name": "plain"},
+        script | {"name": "enrol", "env": {"TOKEN": {"secret": "ssm:/token"}}},
+    ]
+    web.update(node=motd("one") | {"scripts": scripts})
+    project.run("push", "--yes")
+    lasting = project.run("push", "--yes", "--secrets", "--json").json["irreversible"]
+    assert [it["name"] for it in lasting] == ["enrol"]

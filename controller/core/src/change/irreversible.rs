@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use nodeprep_manifest::{Manifest, Script, string_enum};
+use nodeprep_manifest::{Manifest, Script, Source, string_enum};
 use serde::Serialize;
 
 use super::entries;
@@ -46,6 +46,22 @@ impl Irreversible {
             }
         }
         found
+    }
+
+    /// The live scripts that run again if one of the manifest's secrets has a new value.
+    pub fn of_new_secrets(manifest: &Manifest) -> impl Iterator<Item = Self> {
+        let has_secret = |script: &&Script| {
+            let mut files = manifest.files.iter();
+            !script.secret_env.is_empty()
+                || files.any(|(path, file)| {
+                    matches!(file.source, Source::Secret(_)) && script.names_file(path)
+                })
+        };
+        let live = manifest.scripts.iter().filter(|script| script.live);
+        live.filter(has_secret).map(|script| Self {
+            kind: Cause::Script,
+            name: script.name.clone(),
+        })
     }
 }
 

@@ -81,6 +81,8 @@ pub struct ChannelState<'a> {
     pub open: Option<Stored>,
     /// What its next update must follow.
     pub newest: Option<Stored>,
+    /// The newest few of the updates that its nodes say they run.
+    pub running: Vec<Stored>,
 }
 
 /// The group's nodes, without its canaries.
@@ -303,6 +305,8 @@ impl<'a> Deployed<'a> {
         let good = good.and_then(|serial| read(reader, serial));
         let open = self.ledger.open.as_ref().and_then(|it| it.to.get(&base));
         let open = open.and_then(|serial| read(reader, *serial));
+        let running = running_serials(&nodes).filter_map(|serial| read(reader, serial));
+        let running = running.collect();
         let signed_base = || {
             let mut all = good.iter().chain(&newest);
             let genuine = all.find(|it| it.is_genuine(verifiers, &channel))?;
@@ -320,6 +324,7 @@ impl<'a> Deployed<'a> {
             good,
             open,
             newest,
+            running,
         }
     }
 
@@ -380,12 +385,6 @@ impl ChannelState<'_> {
         !self.has_served && !self.is_launched && self.nodes.is_empty()
     }
 
-    /// The newest of the serials that its nodes say they run.
-    pub fn running_serials(&self) -> impl Iterator<Item = u64> {
-        let serials: BTreeSet<u64> = self.nodes.iter().filter_map(|it| it.update()).collect();
-        serials.into_iter().rev().take(MOST_CLAIMS)
-    }
-
     /// The highest serial that a node runs or was asked for, and has not refused.
     pub fn highest_on_nodes(&self) -> Option<u64> {
         let of_node = |node: &&Node| {
@@ -395,6 +394,12 @@ impl ChannelState<'_> {
         };
         self.nodes.iter().filter_map(of_node).max()
     }
+}
+
+/// The newest of the serials that nodes say they run.
+fn running_serials(nodes: &[&Node]) -> impl Iterator<Item = u64> {
+    let serials: BTreeSet<u64> = nodes.iter().filter_map(|it| it.update()).collect();
+    serials.into_iter().rev().take(MOST_CLAIMS)
 }
 
 /// The channel that user data pins, and its base manifest if that is genuine.

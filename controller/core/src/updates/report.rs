@@ -59,22 +59,9 @@ pub fn issues(
                 state.channel.address(None)
             ));
         }
-        let mut in_use: Vec<Stored> = state
-            .latest
-            .iter()
-            .filter(|_| is_launched)
-            .cloned()
-            .collect();
-        for serial in state.running_serials() {
-            if in_use.iter().all(|it| it.serial() != serial) {
-                let latest = state.latest.clone().filter(|it| it.serial() == serial);
-                in_use.extend(latest.or_else(|| reader.update(&state.channel, Some(serial))));
-            }
-        }
-        for line in in_use
-            .iter()
-            .flat_map(|it| expiry::describe(&it.manifest, now))
-        {
+        let for_new_nodes = state.latest.iter().filter(|_| is_launched);
+        let in_use = for_new_nodes.chain(&state.running);
+        for line in in_use.flat_map(|it| expiry::describe(&it.manifest, now)) {
             if !issues.contains(&line) {
                 issues.push(line);
             }

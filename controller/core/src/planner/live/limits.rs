@@ -2,22 +2,30 @@
 
 use std::collections::BTreeSet;
 
+use nodeprep_manifest::Manifest;
+
 use super::decision::Decision;
 use crate::{
     change::{Irreversible, Notice},
     plan::{GroupIrreversible, Plan, Waves},
 };
 
-/// Between what each channel's nodes are to have, and either of the updates that they may have now.
+/// Between what each channel's nodes are to have, and each update that they have or may have.
 pub(super) fn irreversible(decision: &Decision) -> BTreeSet<Irreversible> {
     let mut found = BTreeSet::new();
     for step in decision.needed().filter(|it| !it.state.nodes.is_empty()) {
         let state = step.state;
-        let good = state.good.as_ref().map(|good| &good.manifest);
-        let open = state.open.as_ref().map(|open| &open.manifest);
-        // Of a channel whose update is lost, nothing but the base is known.
-        for present in good.or(state.base.as_ref()).into_iter().chain(open) {
-            found.extend(Irreversible::between(present, &step.manifest));
+        let updates = state.good.iter().chain(&state.open).chain(&state.running);
+        let mut present: Vec<&Manifest> = updates.map(|it| &it.manifest).collect();
+        // Of a channel whose updates are lost, nothing but the base is known.
+        if present.is_empty() {
+            present.extend(&state.base);
+        }
+        for manifest in present {
+            found.extend(Irreversible::between(manifest, &step.manifest));
+        }
+        if decision.live.request.flags.secrets {
+            found.extend(Irreversible::of_new_secrets(&step.manifest));
         }
     }
     found

@@ -5,7 +5,7 @@ use std::time::Duration;
 use nodeprep_core::plan::{Growth, Why};
 
 use super::{
-    account::{Account, Timing},
+    account::{Account, Fault, Timing},
     commands::{self, Command, Outcome},
     file::{Content, Edit, File, Fix, Launcher, Script},
 };
@@ -238,6 +238,16 @@ fn a_plan_says_that_one_more_roll_is_due_and_lists_only_what_the_file_changes() 
             assert!(text.contains("service chronyd"), "{text}");
         }
     }
+}
+
+#[test]
+fn a_rollback_that_is_taken_up_again_still_says_what_it_cannot_undo() {
+    let mut group = Group::upgraded(Launcher::Managed, 2);
+    group.file.edit(Edit::Fix(Fix::Package));
+    group.run(Command::Push, 0);
+    let fault = Some(Fault::InterruptedAt(2));
+    assert!(commands::run(&mut group.account, &group.file, Command::Rollback, fault).is_cut_off);
+    assert_eq!(group.run(Command::Rollback, 0).irreversible, ["jq"]);
 }
 
 #[test]
