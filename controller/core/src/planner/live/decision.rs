@@ -148,7 +148,8 @@ impl<'d> Decision<'d> {
         };
         self.miss(&state.nodes, why);
         let serving = self.live.deployed.serving();
-        if state.is_synced || serving.is_some_and(|serving| serving.channel == state.channel) {
+        let is_serving = serving.is_some_and(|serving| serving.channel == state.channel);
+        if state.is_synced || state.is_launched || is_serving {
             self.unreached
                 .push(Unreached::unnamed(&self.live.group.name, why));
         }

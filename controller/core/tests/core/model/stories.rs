@@ -251,6 +251,17 @@ fn a_rollback_that_is_taken_up_again_still_says_what_it_cannot_undo() {
 }
 
 #[test]
+fn a_template_version_that_pins_a_live_script_is_named_although_it_has_no_node() {
+    let script = |text, is_live| Edit::Script(Some(Script { text, is_live }));
+    let mut group = Group::upgraded(Launcher::Template, 2);
+    group.file.edit(script(1, false));
+    group.run(Command::Ship, 0);
+    group.file.edit(script(2, true));
+    let outcome = group.run(Command::Push, 4);
+    assert_eq!(named(&outcome, Why::PinnedContent), [None]);
+}
+
+#[test]
 fn a_hold_outlasts_the_upgrade() {
     for launcher in Launcher::ALL {
         let mut group = Group::new(File::new(launcher, true, false), 2);
