@@ -137,7 +137,7 @@ fn run(seed: u64, cases: u32, coverage: &Mutex<Coverage>) {
         ..Config::default()
     };
     let is_live = proptest::bool::weighted(0.8);
-    let is_upgraded = proptest::bool::weighted(0.6);
+    let is_upgraded = proptest::bool::weighted(0.5);
     let file = (
         select(&Launcher::ALL[..]),
         is_live,
@@ -150,19 +150,23 @@ fn run(seed: u64, cases: u32, coverage: &Mutex<Coverage>) {
         file
     });
     let users_of_module = select(&[0, 1, 3][..]);
-    let sequence = (file, users_of_module, vec(turn(), 2..8));
-    let result = TestRunner::new(config).run(&sequence, |(file, users_of_module, turns)| {
-        let mut story = Story::new(file);
-        story.suffer(Mishap::ModuleIsUsed(users_of_module));
-        for turn in &turns {
-            story.play(turn).map_err(TestCaseError::fail)?;
-        }
-        let mut all = coverage.lock().unwrap();
-        for (name, count) in story.coverage {
-            *all.entry(name).or_default() += count;
-        }
-        Ok(())
-    });
+    let sequence = (file, users_of_module, any::<bool>(), vec(turn(), 2..8));
+    let result =
+        TestRunner::new(config).run(&sequence, |(file, users_of_module, upgrades, turns)| {
+            let mut story = Story::new(file);
+            story.suffer(Mishap::ModuleIsUsed(users_of_module));
+            if upgrades {
+                story.edit(Edit::Upgrade);
+            }
+            for turn in &turns {
+                story.play(turn).map_err(TestCaseError::fail)?;
+            }
+            let mut all = coverage.lock().unwrap();
+            for (name, count) in story.coverage {
+                *all.entry(name).or_default() += count;
+            }
+            Ok(())
+        });
     if let Err(failure) = result {
         panic!("{failure}");
     }

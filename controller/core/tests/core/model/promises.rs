@@ -110,6 +110,8 @@ pub struct Story {
     is_unsettled: bool,
     /// Whether a rollback from the last of those was cut off.
     is_returning: bool,
+    /// Whether the group has the update of an `apply` whose roll failed. That goes back with the roll, and is no release.
+    is_half_shipped: bool,
     hold: Option<Hold>,
     has_rolled_back: bool,
     /// The file that everything was last seen to match.
@@ -136,6 +138,7 @@ impl Story {
             file,
             is_unsettled: false,
             is_returning: false,
+            is_half_shipped: false,
             hold: None,
             has_rolled_back: false,
             is_store_broken: false,
@@ -210,7 +213,7 @@ impl Story {
         self.account.settle();
     }
 
-    fn edit(&mut self, edit: Edit) {
+    pub fn edit(&mut self, edit: Edit) {
         let keys = self.file.keys.clone();
         self.file.edit(edit);
         let new = &self.file.keys;
@@ -630,6 +633,11 @@ impl Story {
         let is_slow = command == Command::ShipSlowly;
         if self.is_returning || is_partial || is_slow {
             self.forget();
+        }
+        if outcome.moves > 0 {
+            self.is_half_shipped = is_partial && outcome.rolls;
+        } else if self.is_half_shipped {
+            return Ok(());
         }
         let is_uniform = self
             .account
