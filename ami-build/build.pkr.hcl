@@ -5,6 +5,10 @@ locals {
   # A script is given to bash, since a hardened image's /tmp is noexec.
   as_root = "sudo env {{ .Vars }} bash {{ .Path }}"
   keys    = [for key in var.trust : file(abspath(key))]
+
+  # For a live group, `nodeprep build` writes this too.
+  beside_manifest = "${dirname(var.manifest)}/whole-manifest.json"
+  whole_manifest  = var.manifest != "" && fileexists(abspath(local.beside_manifest)) ? local.beside_manifest : ""
 }
 
 build {
@@ -16,7 +20,7 @@ build {
   }
 
   provisioner "file" {
-    sources     = compact([var.package, var.manifest])
+    sources     = compact([var.package, var.manifest, local.whole_manifest])
     destination = "${local.upload}/"
   }
 

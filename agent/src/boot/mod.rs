@@ -1,6 +1,7 @@
 //! What the agent's commands do with the steps: a run, a bake, a plan, a check, and the hooks.
 
 pub(crate) mod accept;
+mod bake;
 mod check;
 mod cloud_init;
 mod early;
@@ -22,9 +23,10 @@ pub(crate) mod updates;
 
 pub use accept::Request;
 pub(crate) use accept::{Accepted, accept};
+pub use bake::bake;
 pub use check::check;
 pub(crate) use check::plan;
 pub use hooks::{Moment, hook};
 pub(crate) use keys::read_keys;
 pub use record::Run;
-pub use run::{bake, run};
+pub use run::run;

@@ -6,7 +6,7 @@ use nodeprep_manifest::{Mirror, OnFailure, event::Event, layout::paths, report::
 use time::Date;
 
 use super::{
-    accept::{Accepted, Request, accept, accept_base},
+    accept::{Accepted, Request, accept},
     follow, gate, outcome, power,
     record::Run,
     settings, shell_parts, timers,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Result,
-    engine::{Bake, Graph, Spec, StepOutcome, Task, converge, prove},
+    engine::{Graph, Spec, StepOutcome, Task, converge, prove},
     join::HandOver,
     platform::{Host, Route, ecr, stages::Stage},
     steps,
@@ -107,35 +107,6 @@ fn stay_out(host: &Host, run: &mut Run, may_power_off: bool) -> Result<()> {
     Ok(())
 }
 
-/// Does ahead what an image can hold. It leaves no report and no manifest, and the gate as it is.
-pub fn bake(host: &Host, request: &Request, today: Date) -> Result<Report> {
-    let _lock = if host.runs_programs() {
-        Some(gate::lock(host)?)
-    } else {
-        None
-    };
-    let mut run = Run::begin(host);
-    let (accepted, _) = accept_base(host, request, today)?;
-    run.verified(host, &accepted);
-    // The builder may be on another network than the nodes.
-    let route = &Route {
-        proxy: None,
-        ..accepted.route.clone()
-    };
-    let tasks = steps::before_the_gate(Spec {
-        route,
-        is_baking: true,
-        ..accepted.spec()
-    });
-    let tasks = tasks.into_iter().map(|task| match task.declaration.bake {
-        Bake::Run => task,
-        Bake::Skip => task.idle(),
-    });
-    converge_and_prove(host, route, tasks.collect(), &mut run);
-    run.conclude(host);
-    Ok(run.report)
-}
-
 /// The first changes, made only after the manifest is verified.
 fn begin(host: &Host, accepted: &Accepted, so_far: &Report) -> Result<()> {
     if !gate::is_open_for(host, accepted.spec().base) {
@@ -164,7 +135,7 @@ fn begin(host: &Host, accepted: &Accepted, so_far: &Report) -> Result<()> {
     Ok(())
 }
 
-fn converge_and_prove(host: &Host, route: &Route, tasks: Vec<Task>, run: &mut Run) {
+pub(super) fn converge_and_prove(host: &Host, route: &Route, tasks: Vec<Task>, run: &mut Run) {
     let graph = Graph::new(tasks);
     let mut outcomes = graph.run(host, route);
     if !outcomes.iter().any(StepOutcome::blocks) {

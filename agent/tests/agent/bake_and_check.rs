@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     files::file,
-    node::{Node, READY, REPORT, mirror},
+    node::{MANIFEST, Node, READY, REPORT, mirror},
     system::system,
 };
 
@@ -84,4 +84,31 @@ fn a_baked_file_does_not_stand_in_the_way_of_its_own_disk() {
         node.refuses(&[], "disk-in-use", 1)
             .contains("would hide /data/app/other")
     );
+}
+
+#[test]
+fn a_live_groups_base_is_baked_only_with_the_rest_of_its_manifest() {
+    let live = json!({ "live": "https://store.test", "live_sections": ["modules"] });
+    let node = Node::with(json!({}));
+    let deliver_with_rest = |kernel_args: Value| {
+        let mut fields = live.clone();
+        fields["modules"] = json!({ "sctp": { "blocked": true } });
+        fields["kernel_args"] = kernel_args;
+        node.deliver(fields);
+        node.write("/etc/nodeprep/whole-manifest.json", &node.read(MANIFEST));
+        node.deliver(live.clone());
+    };
+    let path = node.path(MANIFEST);
+    let bake = || node.agent(&["bake", "--manifest", path.to_str().unwrap()]);
+    let is_refused_since = |why: &str| {
+        let answer = bake();
+        answer.status == 2 && answer.json.to_string().contains(why)
+    };
+    node.deliver(live.clone());
+    assert!(is_refused_since("the rest is missing"));
+    deliver_with_rest(json!(["audit=1"]));
+    assert!(is_refused_since("another base's"));
+    deliver_with_rest(json!([]));
+    bake().succeeds();
+    assert!(node.read("/etc/modprobe.d/nodeprep.conf").contains("sctp"));
 }

@@ -9,6 +9,7 @@ use nodeprep_core::{
     style::{BOLD, DIM},
     user_data,
 };
+use nodeprep_manifest::layout::paths::names::WHOLE_MANIFEST;
 use serde_json::json;
 
 use super::{
@@ -47,6 +48,7 @@ impl Build {
             let size = release.user_data.len();
             files::replace(&manifest, release.envelope.to_json())?;
             files::replace(&user_data, &release.user_data)?;
+            batch.write_whole_manifest(draft, &dir.join(WHOLE_MANIFEST))?;
             if draft.live.is_some() {
                 files::replace(&dir.join(KEYS), release.contents.keys_pem())?;
             }

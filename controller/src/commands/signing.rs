@@ -6,6 +6,7 @@ use nodeprep_core::{
     Error, Result,
     diagnostics::Diagnostics,
     export::folder::{KEYS, MANIFEST},
+    files,
     fleet::{Fleet, Group, KeySource},
     planner::baked,
     release::{
@@ -44,9 +45,30 @@ pub struct Batch {
     pub signed: Vec<Signed>,
     /// What cannot be told of their agents offline.
     pub unchecked: Vec<String>,
+    key: Key,
 }
 
 impl Batch {
+    /// Writes all of a live group's manifest to `path`, where its base lacks what an image can hold.
+    pub fn write_whole_manifest(&self, draft: &Draft, path: &Path) -> Result<()> {
+        let manifest = match &draft.live {
+            Some(whole) if !whole.live_sections.is_empty() => whole.clone(),
+            Some(_) | None => return Ok(()),
+        };
+        let whole = Draft {
+            digest: manifest.digest(),
+            manifest,
+            ..draft.clone()
+        };
+        if whole
+            .reusable(&read_if_there(path)?, &self.key.public)
+            .is_none()
+        {
+            files::replace(path, (self.key.sign)(&whole)?.to_json())?;
+        }
+        Ok(())
+    }
+
     /// Once its files are written: keeps the agent's hashes, and adds what there is to say to the `answer`.
     pub fn conclude(&self, fleet: &Fleet, answer: &mut Answer) {
         lock_file::record(fleet, &self.inputs);
@@ -116,6 +138,7 @@ impl FolderSigner<'_> {
             inputs,
             signed,
             unchecked,
+            key,
         })
     }
 

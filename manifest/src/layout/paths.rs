@@ -77,8 +77,8 @@ pub const ADDED_KERNEL_ARGS: &str = "/var/lib/nodeprep/kernel-args";
 pub const FILES_LEDGER: &str = "/var/lib/nodeprep/files.json";
 /// The package and the version that each package file held.
 pub const PACKAGE_FILES_LEDGER: &str = "/var/lib/nodeprep/package-files.json";
-/// With the ending of its kind: a package file while it is installed.
-pub const PACKAGE_DOWNLOAD: &str = "/var/lib/nodeprep/package";
+/// Package files by their hashes: while one is installed, and those that are kept for going back.
+pub const PACKAGE_FILES: &str = "/var/lib/nodeprep/package-files";
 /// Present from before the anchors change until the bundle has been rebuilt from them.
 pub const CERTS_PENDING: &str = "/var/lib/nodeprep/certs.pending";
 /// The mirrors' CAs, and the certificates and keys that containerd shows them.
@@ -144,6 +144,8 @@ pub mod names {
     pub const SERVICE_ORIGINALS: &str = "services.json";
     /// In the folder of an image, an instance or a boot: a mark for each script that has run.
     pub const SCRIPTS_DONE: &str = "done";
+    /// Beside a live group's `manifest.json`, which is only its base: all of it, for `bake`.
+    pub const WHOLE_MANIFEST: &str = "whole-manifest.json";
     /// In the boot's folder: the lock that a running agent holds.
     pub const LOCK: &str = "lock";
     /// In the boot's folder: the lock under which the shell parts are taken up again.
