@@ -1,5 +1,7 @@
 //! Asks the image's package database what is installed.
 
+use std::collections::BTreeMap;
+
 use nodeprep_manifest::{image::PackageManager, report::Code};
 
 use super::host::Host;
@@ -7,6 +9,9 @@ use crate::{Result, sys::Command};
 
 /// One line for each package: its name, and its version with any epoch.
 pub const RPM_FORMAT: &str = "%{NAME} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\n";
+
+/// It is not empty after a dpkg that was cut off.
+pub const DPKG_JOURNAL: &str = "/var/lib/dpkg/updates";
 
 /// A package that the database has.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -94,20 +99,38 @@ fn query_rpm(host: &Host, words: &[&str]) -> Result<Vec<Package>> {
     Ok(Vec::new())
 }
 
+fn field<'a>(stanza: &'a str, name: &str) -> &'a str {
+    let mut lines = stanza.lines();
+    lines.find_map(|it| it.strip_prefix(name)).unwrap_or("")
+}
+
+/// One for each package. A dpkg that is cut off leaves its newest ones in numbered files, which it reads next time.
+fn dpkg_stanzas(host: &Host) -> Result<Vec<String>> {
+    let mut files = vec!["/var/lib/dpkg/status".to_owned()];
+    for name in host.root.list(DPKG_JOURNAL)? {
+        if name.parse::<u32>().is_ok() {
+            files.push(format!("{DPKG_JOURNAL}/{name}"));
+        }
+    }
+    let mut stanzas = BTreeMap::new();
+    for file in files {
+        let text = host.root.read_text(&file)?;
+        for stanza in text.iter().flat_map(|text| text.split("\n\n")) {
+            let key = [field(stanza, "Package: "), field(stanza, "Architecture: ")].join(":");
+            stanzas.insert(key, stanza.to_owned());
+        }
+    }
+    Ok(stanzas.into_values().collect())
+}
+
 fn find_debs(host: &Host, entry: &str) -> Result<Vec<Package>> {
-    let status = host.root.read_text("/var/lib/dpkg/status")?;
     let (wanted, wanted_version) = match entry.split_once('=') {
         Some((name, version)) => (name, Some(version)),
         None => (entry, None),
     };
     let mut found = Vec::new();
-    for stanza in status.iter().flat_map(|text| text.split("\n\n")) {
-        let field = |name| {
-            stanza
-                .lines()
-                .find_map(|line| line.strip_prefix(name))
-                .unwrap_or_default()
-        };
+    for stanza in dpkg_stanzas(host)? {
+        let field = |name| field(&stanza, name);
         let name = field("Package: ");
         let is_named = match wanted.split_once(':') {
             Some(qualified) => qualified == (name, field("Architecture: ")),

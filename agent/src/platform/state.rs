@@ -117,4 +117,6 @@ pub struct InstalledFile {
     pub sha256: Option<Digest>,
     pub name: String,
     pub version: String,
+    /// The files of this package that are kept for going back, the newest last.
+    pub kept: Vec<Digest>,
 }

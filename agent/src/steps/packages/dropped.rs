@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use nodeprep_manifest::{LiveSection, image::PackageManager, layout::paths};
 use serde_json::json;
 
-use super::install::{Install, Installer};
+use super::install::{Install, Installer, dry_run};
 use crate::{
     Result,
     engine::{
@@ -201,11 +201,10 @@ fn remover(manager: PackageManager) -> Command {
 /// Only a dependency is a reason to keep them. Any other failure shows when they are removed.
 fn can_remove(host: &Host, names: &[String]) -> Result<bool> {
     let manager = packages::manager(host);
-    let (dry_run, refusal) = match manager {
+    let (option, refusal) = match manager {
         PackageManager::Dnf => ("--test", "Failed dependencies"),
         PackageManager::Apt => ("--dry-run", "dependency problems"),
     };
-    let mut command = remover(manager).args([dry_run]).args(names);
-    command.env.push(("LC_ALL".into(), "C".into()));
-    Ok(!host.execute(&command, None)?.output.contains(refusal))
+    let tried = dry_run(host, &remover(manager).args(names), option)?;
+    Ok(!tried.output.contains(refusal))
 }

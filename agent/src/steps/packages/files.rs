@@ -3,6 +3,7 @@
 use std::env::consts::ARCH;
 
 use nodeprep_manifest::{
+    Digest, LiveSection,
     image::PackageManager,
     layout::paths,
     report::Code,
@@ -16,7 +17,7 @@ use serde_json::json;
 use super::{
     dropped::{self, Claim},
     guard,
-    install::{Install, Installer},
+    install::{Install, Installer, apt_would_install, dry_run},
 };
 use crate::{
     Failure, Result,
@@ -32,6 +33,9 @@ use crate::{
     },
     sys::{Attributes, Command},
 };
+
+/// The installed file and the one before it. By the time of going back, its URL may be gone, or the role's right to read it.
+const KEPT_WHERE_LIVE: usize = 2;
 
 pub struct Files<'a> {
     pub spec: Spec<'a>,
@@ -105,6 +109,7 @@ impl Step for Files<'_> {
                 env,
                 is_under_pods: self.spec.is_serving,
                 can_undo: dropped::can_undo(self.spec),
+                is_live: self.spec.manifest.is_live(LiveSection::PackageFiles),
             });
         }
         plan.summary = format!("install {}", about.join(", "));
@@ -125,6 +130,7 @@ struct InstallFile {
     env: Vec<(String, String)>,
     is_under_pods: bool,
     can_undo: bool,
+    is_live: bool,
 }
 
 display!(
@@ -136,39 +142,65 @@ display!(
 
 impl Action for InstallFile {
     fn perform(&self, context: &mut Context) -> Result<()> {
-        let Context { host, route, .. } = *context;
-        // Each manager tells a file from a name by its ending.
-        let path = match self.installer.manager() {
-            PackageManager::Dnf => format!("{}.rpm", paths::PACKAGE_DOWNLOAD),
-            PackageManager::Apt => format!("{}.deb", paths::PACKAGE_DOWNLOAD),
-        };
-        let attributes = Attributes {
-            mode: 0o600,
-            owner: None,
-        };
-        let Download { url, sha256 } = &self.download;
-        host.root.place(&path, attributes, |file| {
-            download::into_file(host, route, url, *sha256, &path, file)
-        })?;
+        let path = self.fetch(context)?;
         let result = self.install_and_record(context, &path);
-        host.root.remove(&path)?;
+        remove_files_not_kept(context.host)?;
         result
     }
 }
 
+fn remove_files_not_kept(host: &Host) -> Result<()> {
+    let ledger: InstalledFiles = state::read_ledger(host, paths::PACKAGE_FILES_LEDGER)?;
+    for name in host.root.list(paths::PACKAGE_FILES)? {
+        let mut kept = ledger.values().flat_map(|file| &file.kept);
+        if !kept.any(|sha256| name.starts_with(&sha256.hex())) {
+            let path = format!("{}/{name}", paths::PACKAGE_FILES);
+            host.root.remove(&path)?;
+        }
+    }
+    Ok(())
+}
+
 impl InstallFile {
+    /// Gives the path of the file, which is downloaded unless it was kept.
+    fn fetch(&self, context: &Context) -> Result<String> {
+        let Context { host, route, .. } = *context;
+        let Download { url, sha256 } = &self.download;
+        // Each manager tells a file from a name by its ending.
+        let ending = match self.installer.manager() {
+            PackageManager::Dnf => "rpm",
+            PackageManager::Apt => "deb",
+        };
+        let path = format!("{}/{}.{ending}", paths::PACKAGE_FILES, sha256.hex());
+        if host.root.exists(&path) {
+            let found = Digest::of_stream(&mut host.root.open(&path)?);
+            if found.map_err(Failure::io("read", &path))? == *sha256 {
+                return Ok(path);
+            }
+        }
+        let attributes = Attributes {
+            mode: 0o600,
+            owner: None,
+        };
+        host.root.place(&path, attributes, |file| {
+            download::into_file(host, route, url, *sha256, &path, file)
+        })?;
+        Ok(path)
+    }
+
     fn install_and_record(&self, context: &mut Context, path: &str) -> Result<()> {
         let host = context.host;
         let Package { name, version, .. } = self.identify(host, path)?;
+        let ledger: InstalledFiles = state::read_ledger(host, paths::PACKAGE_FILES_LEDGER)?;
+        let earlier = ledger.values().find(|earlier| earlier.name == name);
         let mut file = InstalledFile {
             sha256: None,
             name,
             version,
+            kept: earlier.iter().flat_map(|it| it.kept.clone()).collect(),
         };
-        let ledger: InstalledFiles = state::read_ledger(host, paths::PACKAGE_FILES_LEDGER)?;
         // Once the agent has installed a package, that version may be another build's, or have failed half way.
-        let is_known = ledger.values().any(|earlier| earlier.name == file.name);
-        if is_known || !has_version(host, &file)? {
+        if earlier.is_some() || !has_version(host, &file)? {
             if self.is_under_pods {
                 guard::check([&*file.name].into_iter())?;
                 guard::check(self.contents(host, path)?.split_whitespace())?;
@@ -179,7 +211,14 @@ impl InstallFile {
             self.record(context, &file)?;
             self.install(context, path, &file.name)?;
         }
-        file.sha256 = Some(self.download.sha256);
+        let sha256 = self.download.sha256;
+        file.sha256 = Some(sha256);
+        if self.is_live {
+            file.kept.retain(|kept| *kept != sha256);
+            file.kept.push(sha256);
+            let surplus = file.kept.len().saturating_sub(KEPT_WHERE_LIVE);
+            file.kept.drain(..surplus);
+        }
         host.flush(host.root_dir())
             .map_err(Failure::io("flush", "/"))?;
         self.record(context, &file)
@@ -230,49 +269,38 @@ impl InstallFile {
     /// The sources are asked only if it needs another package, since an air-gapped node may reach none.
     fn install(&self, context: &mut Context, path: &str, name: &str) -> Result<()> {
         let installer = self.installer;
-        let mut with_sources = installer
+        let with_sources = installer
             .command(self.env.clone())
-            .args(installer.to_downgrade());
-        let alone = match installer.manager() {
-            // `--upgrade` would remove the kernel that runs.
-            PackageManager::Dnf if needs_new_node(name) => None,
-            PackageManager::Dnf => {
-                let words = ["rpm", "--upgrade", "--oldpackage", "--replacepkgs", path];
-                Some(Command {
-                    env: self.env.clone(),
-                    ..Command::new(words)
-                })
-            }
-            PackageManager::Apt => {
-                with_sources = with_sources.args(["--reinstall"]);
-                Some(with_sources.clone().args([path]))
+            .args(installer.to_downgrade())
+            .args([path]);
+        let alone = Command {
+            env: self.env.clone(),
+            ..match installer.manager() {
+                PackageManager::Dnf => {
+                    Command::new(["rpm", "--upgrade", "--oldpackage", "--replacepkgs", path])
+                }
+                PackageManager::Apt => Command::new(["dpkg", "--force-confold", "--install", path]),
             }
         };
-        if let Some(command) = alone
-            && !self.needs_others(context.host, &command)?
-        {
-            return Install::of_local(installer, command).perform(context);
-        }
-        Install::new(installer, with_sources.args([path]), self.is_under_pods)
-            .strict()
-            .perform(context)
-    }
-
-    /// Whether a dry run of `command` shows that the file is not enough.
-    fn needs_others(&self, host: &Host, command: &Command) -> Result<bool> {
-        let mut dry_run = command.clone();
-        dry_run.env.push(("LC_ALL".into(), "C".into()));
-        Ok(match self.installer.manager() {
+        let is_enough = match installer.manager() {
+            // `--upgrade` would remove the kernel that runs.
+            PackageManager::Dnf if needs_new_node(name) => false,
             PackageManager::Dnf => {
-                let finished = host.execute(&dry_run.args(["--test"]), None)?;
-                finished.output.contains("Failed dependencies")
+                let tried = dry_run(context.host, &alone, "--test")?;
+                !tried.output.contains("Failed dependencies")
             }
+            // dpkg would unpack it before it looks for what it needs.
             PackageManager::Apt => {
-                let finished = host.execute(&dry_run.args(["--simulate"]), None)?;
-                let lines = finished.output.lines();
-                !finished.succeeded() || lines.filter(|it| it.starts_with("Inst ")).count() > 1
+                let tried = dry_run(context.host, &with_sources, "--simulate")?;
+                tried.succeeded() && apt_would_install(&tried).all(|other| other == name)
             }
-        })
+        };
+        let install = if is_enough {
+            Install::of_local(installer, alone)
+        } else {
+            Install::new(installer, with_sources, self.is_under_pods).strict()
+        };
+        install.perform(context)
     }
 }
 

@@ -52,7 +52,11 @@ const SOURCE_UNREAD: [&str; 4] = [
     ">>> ",
 ];
 /// How rpm, dnf and dnf5 say that a package's own script has failed. They may exit with 0 even so.
-const SCRIPT_FAILED: [&str; 2] = ["scriptlet failed", "Non-critical error in"];
+const SCRIPT_FAILED: [&str; 3] = [
+    "scriptlet failed",
+    "lua script failed",
+    "Non-critical error in",
+];
 /// How dnf and dnf5 say that an exclusion is in the way.
 const EXCLUDED: [&str; 2] = ["exclude filtering", "matches only excluded"];
 
@@ -168,8 +172,8 @@ impl Install {
     fn attempt(&self, context: &Context, retry_for: &Cell<Duration>) -> Result<()> {
         retry_for.set(Duration::ZERO);
         let mut output = match self.installer {
-            Installer::Apt => self.prepare_apt(context)?,
-            Installer::Dnf | Installer::Yum => String::new(),
+            Installer::Apt if self.reads_sources => self.prepare_apt(context)?,
+            Installer::Apt | Installer::Dnf | Installer::Yum => String::new(),
         };
         let finished = self.run_guarded(context)?;
         output += &finished.output;
@@ -206,12 +210,10 @@ impl Install {
             };
             host.execute(&command, Some(context.step))
         };
-        if !host.root.list("/var/lib/dpkg/updates")?.is_empty() {
+        if !host.root.list(packages::DPKG_JOURNAL)?.is_empty() {
             run(&["dpkg", "--force-confold", "--configure", "--pending"])?;
         }
-        if !self.reads_sources {
-            return Ok(String::new());
-        }
+
         Ok(run(&["apt-get", "update", "-q"])?.output)
     }
 
@@ -222,17 +224,30 @@ impl Install {
             _ if !self.is_guarded => {}
             Installer::Dnf | Installer::Yum => command.words.push(guard::dnf_exclusion()),
             Installer::Apt => {
-                let dry_run = host.execute(&command.clone().args(["--simulate"]), None)?;
-                if !dry_run.succeeded() {
-                    return Ok(dry_run);
+                let tried = dry_run(host, &command, "--simulate")?;
+                if !tried.succeeded() {
+                    return Ok(tried);
                 }
-                // Source: apt-get(8), `--simulate`.
-                let lines = dry_run.output.lines();
-                guard::check(lines.filter_map(|it| it.strip_prefix("Inst ")?.split(' ').next()))?;
+                guard::check(apt_would_install(&tried))?;
             }
         }
         host.execute(&command, Some(context.step))
     }
+}
+
+/// Runs `command` with the `option` by which it changes nothing.
+pub fn dry_run(host: &Host, command: &Command, option: &str) -> Result<Finished> {
+    let mut command = command.clone();
+    // dpkg takes no option after a name.
+    command.words.insert(1, option.into());
+    command.env.push(("LC_ALL".into(), "C".into()));
+    host.execute(&command, None)
+}
+
+/// The names in the output of a dry run. Source: apt-get(8), `--simulate`.
+pub fn apt_would_install(tried: &Finished) -> impl Iterator<Item = &str> {
+    let lines = tried.output.lines();
+    lines.filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next())
 }
 
 display!(Install, |it| "run {}", it.command);

@@ -202,6 +202,7 @@ fn one_update_changes_every_section_and_the_next_takes_all_of_it_back() {
         json!(["6.12.1", { "aide": "1", "sensor": "2" }, 60])
     );
 
+    node.system.state().store.remove(&url(FIRST));
     node.takes(before());
     assert_eq!(looks(&node), LOOKS_BEFORE);
     assert!(node.has_module("rxrpc") && !node.has_module("nbd"));

@@ -24,7 +24,7 @@ pub fn answer(system: &Recording, words: &[&str]) -> (i32, String) {
             Some(line) => (0, line),
             None => (1, format!("package {entry} is not installed\n")),
         },
-        ["rpm", ..] if words.contains(&"--test") => (0, String::new()),
+        ["rpm", "--test", ..] => (0, String::new()),
         ["rpm", "--upgrade", .., path] => {
             let file = system.read(path);
             let (name, version) = file.lines().next().unwrap().split_once(' ').unwrap();
