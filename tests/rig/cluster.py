@@ -79,7 +79,7 @@ class Cluster:
         return wait_for(f"node {guest.name} to be Ready", ready)
 
     @contextmanager
-    def pod(self, guest, image, script="true", pull_policy="IfNotPresent"):
+    def pod(self, guest, image, script="true", pull_policy="IfNotPresent", runtime=None):
         """A pod that runs `script`, with an emptyDir at /scratch, and then idles."""
         container = {
             "name": "main",
@@ -91,6 +91,7 @@ class Cluster:
         spec = {
             "nodeName": guest.name,
             "hostNetwork": True,
+            "runtimeClassName": runtime,
             "tolerations": [{"operator": "Exists"}],
             "containers": [container],
             "volumes": [{"name": "scratch", "emptyDir": {}}],

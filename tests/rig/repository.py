@@ -2,7 +2,9 @@
 
 import hashlib
 
+from rig import image
 from rig.host import run, write
+from rig.outside import FILES_URL
 
 SPEC = """
 Name: {name}
@@ -55,3 +57,13 @@ def rpms(node, folder, names):
         node.sh("rpmbuild --define '_topdir /build' --define '__os_install_post :' -bb /build/spec")
     node.sh("createrepo_c /build/RPMS")
     run("cp", "--recursive", node.path("/build/RPMS"), folder)
+
+
+def use_dnf(node):
+    """Makes a chroot with dnf's layer Amazon Linux, with no apt, and with the source `dnf`."""
+    node.sh("rm /usr/bin/apt-get /usr/bin/dpkg /usr/bin/dpkg-query")
+    node.write("/usr/lib/os-release", 'ID="amzn"\nVERSION_ID="2023"\nID_LIKE="fedora"\n')
+    node.write("/etc/dnf/vars/releasever", "2023")
+    node.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
+    node.write("/etc/yum.repos.d/a.repo", f"[a]\nname=a\nbaseurl={FILES_URL}/dnf\ngpgcheck=0\n")
+    image.rpm_trust_store(node.path("/"))

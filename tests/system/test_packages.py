@@ -4,11 +4,11 @@ import signal
 
 import pytest
 from rig import repository
-from rig.host import setting, wait_for
+from rig.host import run, setting, wait_for
 from rig.outside import FILES_URL
 
 from system.chroot import AGENT
-from system.project import PROXIED, file, script
+from system.project import PROXIED, REGION, file, script
 
 TWO = PROXIED + "node.packages = ['alpha', 'beta']\n"
 CONFIGURED = {"etc/beta.conf": "the package's\n", "DEBIAN/conffiles": "/etc/beta.conf\n"}
@@ -106,6 +106,18 @@ def test_an_installation_that_is_cut_off_is_finished_by_the_next_run(node, apt):
     assert node.sh("dpkg-query -Wf '${db:Status-Status}' cut-off").stdout == "installed"
 
 
+def test_a_live_groups_packages_are_baked_although_its_base_lacks_them(node, project, outside, apt):
+    settings = f"cluster.region = '{REGION}'\nnode.live = true\nnode.packages = ['alpha']\n"
+    project.build(settings, delivery='agent = "baked", store = "s3://corp/nodes"')
+    assert b"alpha" not in project.payload
+    run("cp", "--recursive", project.manifest.parent, node.path("/out"))
+    run("cp", "--recursive", outside.files / "apt", node.path("/apt"))
+    node.write("/etc/apt/sources.list", "deb [trusted=yes] file:/apt ./\n")
+    node.write("/out/key.pub", (project.folder / "fleet.pub").read_text())
+    node.sh(f"{AGENT} bake --manifest /out/manifest.json --trust /out/key.pub")
+    assert installed(node).split() == ["alpha"]
+
+
 @pytest.mark.slow
 class TestDnf:
     """Debian's build of dnf, on a tree that calls itself Amazon Linux and has no apt."""
@@ -117,15 +129,7 @@ class TestDnf:
     @pytest.fixture(autouse=True)
     def dnf(self, node, outside):
         repository.rpms(node, outside.files / "dnf", ["alpha", "beta"])
-        node.sh("rm /usr/bin/apt-get /usr/bin/dpkg /usr/bin/dpkg-query")
-        node.write("/usr/lib/os-release", 'ID="amzn"\nVERSION_ID="2023"\nID_LIKE="fedora"\n')
-        node.write("/etc/dnf/vars/releasever", "2023")
-        node.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
-        node.write("/etc/yum.repos.d/a.repo", f"[a]\nname=a\nbaseurl={FILES_URL}/dnf\ngpgcheck=0\n")
-        anchors = "/etc/pki/ca-trust/source/anchors"
-        node.sh(f"mkdir -p {anchors} /etc/pki/tls/certs")
-        bundles = "/etc/pki/tls/certs/ca-bundle.crt /etc/ssl/certs/ca-certificates.crt"
-        node.write("/usr/bin/update-ca-trust", f"#!/bin/sh\ncat {anchors}/* | tee {bundles}", 0o755)
+        repository.use_dnf(node)
 
     def test_it_installs_them_and_a_reboot_asks_for_nothing(self, node, outside):
         node.deliver(TWO)
