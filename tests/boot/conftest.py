@@ -3,12 +3,13 @@
 import pytest
 import rig.outside
 import rig.site
-from fake_aws import FakeAws
 from rig import node
 from rig.fleet import Fleet
 from rig.host import wait_for
 from rig.image import agent_installed
 from rig.planted import MIRROR_CREDENTIALS, PROXY_CREDENTIALS, TOKEN
+
+from boot.running import account
 
 SHARED = (
     *("held", "kernel", "mirrors", "prepared", "proxied"),
@@ -46,9 +47,7 @@ def baked(agent, fleet):
 
 @pytest.fixture(scope="module")
 def aws(cluster):
-    """An account whose cluster is this one."""
-    names = ("region", "endpoint", "certificate_authority", "service_cidr")
-    with FakeAws(**{name: getattr(cluster, name) for name in names}, cluster=cluster.name) as fake:
+    with account(cluster) as fake:
         yield fake
 
 

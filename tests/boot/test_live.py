@@ -16,16 +16,18 @@ from rig.host import run, wait_for, write
 from rig.image import Image, reaches_aws
 from rig.pki import Authority
 
-TEMPLATE = "nodeprep.rig.web"
+from boot.running import TEMPLATE, Running, alive
+
 HOSTS = "/etc/containerd/certs.d/plain.rig.test/hosts.toml"
 CLUSTER_CA = "/etc/kubernetes/pki/ca.crt"
 
 
-class Live:
-    """The fleet, the registry whose CA is rotated, and the way to the guest's Node."""
+class Live(Running):
+    """With the registry whose CA is rotated."""
 
     def __init__(self, folder, project, site):
-        self.folder, self.project, self.site, self._registry = folder, project, site, ExitStack()
+        super().__init__(folder, project, site, "live")
+        self._registry = ExitStack()
         self.settings = project.web["node"] = {
             "live": True,
             "certs": {"ecr": {"pem": site.registry.authority.certificate.read_text()}},
@@ -33,21 +35,7 @@ class Live:
             "files": {"/etc/motd": {"content": "one", "controls": ["CM-6"]}},
             "sysctl": {"vm.swappiness": 7},
         }
-        # The guest is the group's only instance. Any other would be one that has not joined.
-        project.web.update(size={"min": 1, "desired": 1}, rollout={"soak": "0s", "canary": 0})
         self.settings["certs"]["mirror"] = {"pem": self.new_authority("first")}
-        admin = write(folder / "admin.pem", site.cluster.admin_pem)
-        config = {
-            "clusters": [
-                {"name": "c", "cluster": {"server": f"https://127.0.0.1:{network.API_PORT}"}}
-            ],
-            "users": [
-                {"name": "u", "user": {"client-certificate": str(admin), "client-key": str(admin)}}
-            ],
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "current-context": "c",
-        }
-        self._kubeconfig = write(folder / "kubeconfig", json.dumps(config))
 
     def new_authority(self, name):
         authority = Authority(self.folder / name, name)
@@ -58,20 +46,6 @@ class Live:
 
     def close(self):
         self._registry.close()
-
-    def run(self, *words, expect=0):
-        words += ("--kubeconfig", self._kubeconfig, "--group", "web")
-        return self.project.run(*words, expect=expect)
-
-    def node(self):
-        return self.site.cluster.node("live")
-
-    def condition(self):
-        conditions = self.node()["status"]["conditions"]
-        return next((it for it in conditions if it["type"] == "NodeprepProven"), None)
-
-    def record(self):
-        return json.loads(self.node()["metadata"]["annotations"]["nodeprep/proof"])
 
     def request(self, serial):
         """As anyone could who may edit Nodes. Gives the code of the node's refusal."""
@@ -106,13 +80,6 @@ def guest(site, aws, live):
     image = Image("al2023", (reaches_aws,))
     with site.launch("live", image, user_data, instance_id=instance_id) as guest:
         yield guest
-
-
-def alive(guest):
-    """What a reboot, or a restart of kubelet or of the pod, would change."""
-    # A longer process id widens its column.
-    containers = guest.sh("ctr -n k8s.io tasks list | tr -s ' ' | sort")
-    return guest.boot_id, guest.sh("pgrep -x kubelet"), set(containers.splitlines())
 
 
 @pytest.mark.usefixtures("pod")
