@@ -12,8 +12,8 @@ use serde_json::json;
 
 use crate::{
     commands::{
-        Answer, Common, build, diff, dry_run, export, iam, import, init, inspect, rehearse,
-        validate,
+        Answer, Common, build, diff, dry_run, export, iam, import, init, inspect, profile,
+        rehearse, validate,
     },
     help, output,
 };
@@ -62,6 +62,8 @@ enum Command {
     Import(import::Import),
     /// Print the IAM policies that you and the nodes need
     Iam(iam::Iam),
+    /// List the built-in profiles, or print one as a fleet file
+    Profile(profile::Profile),
     /// Print the fleet file's JSON Schema
     Schema,
     /// Print completions for a shell
@@ -128,6 +130,7 @@ fn answer(Cli { command, common }: &Cli) -> Result<Answer> {
         Command::Export(export) => export.run(common),
         Command::Import(import) => import.run(common),
         Command::Iam(iam) => iam.run(common),
+        Command::Profile(profile) => profile.run(),
         Command::Schema => Ok(Answer::new(
             format!("{:#}\n", fleet::schema()),
             fleet::schema(),

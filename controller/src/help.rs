@@ -67,6 +67,7 @@ pub const TASKS: &[(&str, &[Entry])] = &[
         &[
             ("keygen", &[], "keys/next --algorithm p256"),
             ("iam", FILE, "--json"),
+            ("profile", &[], "cis-eks"),
             ("schema", &[], "> nodeprep.schema.json"),
             ("completions", &[], "bash"),
         ],

@@ -42,12 +42,15 @@ pub use model::{
 pub use problem::{Problem, Problems};
 pub use secret::{Secret, SecretService};
 pub use sections::{
+    checks::Check,
     disks::{Disk, Filesystem, KNOWN_BINDS},
+    file_edits::{FileEdit, IfMissing},
     files::{File, Source},
     images::Pull,
     kubelet::{Kubelet, MaxPods},
     mirrors::Mirror,
     modules::Module,
+    mount_options::MountOption,
     package_files::PackageFile,
     proxy::Proxy,
     scripts::{Phase, Script, When},

@@ -38,6 +38,11 @@ impl Manifest {
             services: source(LiveSection::Services).services.clone(),
             images: source(LiveSection::Images).images.clone(),
             watch: source(LiveSection::Watch).watch,
+            packages_absent: source(LiveSection::PackagesAbsent).packages_absent.clone(),
+            services_masked: source(LiveSection::ServicesMasked).services_masked.clone(),
+            mount_options: source(LiveSection::MountOptions).mount_options.clone(),
+            file_edits: source(LiveSection::FileEdits).file_edits.clone(),
+            checks: source(LiveSection::Checks).checks.clone(),
             packages: self.packages_with(source(LiveSection::Packages)),
             package_files: self.package_files_with(source(LiveSection::PackageFiles)),
             scripts: self.scripts_with(source(LiveSection::Scripts)),
@@ -59,6 +64,7 @@ impl Manifest {
             live_sections: self.live_sections.clone(),
             sealed: self.sealed.clone(),
             fips: self.fips,
+            fips_mode: self.fips_mode,
         }
     }
 

@@ -15,23 +15,29 @@ use crate::{
     image::{Join, Os},
     problem::Problems,
     rules,
-    section::{Claim, Entry, Overlap, Section, is_default},
+    section::{Claim, Entry, Item, Overlap, Section, is_default},
     sections::{
         certs::Certs,
+        checks::{Check, Checks},
         containerd::Containerd,
         disks::{Disk, Disks},
+        file_edits::{FileEdit, FileEdits},
         files::{File, Files, Source},
+        fips_mode::FipsMode,
         hugepages::Hugepages,
         images::{Images, Pull},
         kernel_args::KernelArgs,
         kubelet::Kubelet,
         mirrors::{Mirror, Mirrors},
         modules::{Module, Modules},
+        mount_options::{MountOption, MountOptions},
         package_files::{PackageFile, PackageFiles},
         packages::Packages,
+        packages_absent::PackagesAbsent,
         proxy::Proxy,
         scripts::{Script, Scripts},
         services::Services,
+        services_masked::ServicesMasked,
         sysctl::Sysctl,
     },
     store::Address,
@@ -130,6 +136,24 @@ pub struct Manifest {
     /// What its updates may change, beside the sections that are live in every base. Use [`Self::is_live`].
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub live_sections: BTreeSet<LiveSection>,
+    /// Packages that must not be installed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages_absent: Vec<String>,
+    /// Units that are stopped and masked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services_masked: Vec<String>,
+    /// Restrictions by mount point.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mount_options: BTreeMap<String, BTreeSet<MountOption>>,
+    /// What must be true of files that stay the image's, by path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub file_edits: BTreeMap<String, FileEdit>,
+    /// Commands that only look, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checks: BTreeMap<String, Check>,
+    /// Whether the operating system runs in FIPS mode.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fips_mode: bool,
 }
 
 /// The sections of a manifest. The agent takes this apart field by field, and gives each to the step that takes its
@@ -152,6 +176,12 @@ pub struct Sections<'a> {
     pub scripts: Scripts<'a>,
     pub services: Services<'a>,
     pub kubelet: &'a Kubelet,
+    pub packages_absent: PackagesAbsent<'a>,
+    pub services_masked: ServicesMasked<'a>,
+    pub mount_options: MountOptions<'a>,
+    pub file_edits: FileEdits<'a>,
+    pub checks: Checks<'a>,
+    pub fips_mode: FipsMode,
 }
 
 impl<'a> Sections<'a> {
@@ -175,6 +205,12 @@ impl<'a> Sections<'a> {
             scripts,
             services,
             kubelet,
+            packages_absent,
+            services_masked,
+            mount_options,
+            file_edits,
+            checks,
+            fips_mode,
         } = self;
         vec![
             Box::new(certs),
@@ -193,6 +229,12 @@ impl<'a> Sections<'a> {
             Box::new(scripts),
             Box::new(services),
             Box::new(kubelet),
+            Box::new(packages_absent),
+            Box::new(services_masked),
+            Box::new(mount_options),
+            Box::new(file_edits),
+            Box::new(checks),
+            Box::new(fips_mode),
         ]
     }
 }
@@ -242,6 +284,12 @@ impl Manifest {
             scripts,
             services,
             kubelet,
+            packages_absent,
+            services_masked,
+            mount_options,
+            file_edits,
+            checks,
+            fips_mode,
         } = self;
         Sections {
             certs: Certs(certs),
@@ -260,6 +308,12 @@ impl Manifest {
             scripts: Scripts(scripts),
             services: Services(services),
             kubelet,
+            packages_absent: PackagesAbsent(packages_absent),
+            services_masked: ServicesMasked(services_masked),
+            mount_options: MountOptions(mount_options),
+            file_edits: FileEdits(file_edits),
+            checks: Checks(checks),
+            fips_mode: FipsMode(*fips_mode),
         }
     }
 
@@ -300,6 +354,9 @@ impl Manifest {
             );
             problems.check("bootstrap", rules::service_cidr(&connection.service_cidr));
         }
+        let is_written = |path: &String| self.files.contains_key(path);
+        let has_both = self.file_edits.keys().any(is_written);
+        problems.require("file_edits", !has_both, "a file is also in `files`");
         for section in self.sections().all() {
             section.check(image, &mut problems);
         }
@@ -325,6 +382,15 @@ impl Manifest {
             .all()
             .iter()
             .flat_map(|section| section.entries())
+            .collect()
+    }
+
+    /// All that can drift by itself.
+    pub fn items(&self) -> Vec<Item> {
+        let sections = self.sections().all();
+        sections
+            .iter()
+            .flat_map(|section| section.items())
             .collect()
     }
 
@@ -397,6 +463,16 @@ crate::string_enum! {
         Watch = "watch",
         /// The scripts that say `live`.
         Scripts = "scripts",
+        /// Packages that must not be installed.
+        PackagesAbsent = "packages-absent",
+        /// Masked units.
+        ServicesMasked = "services-masked",
+        /// Mount options.
+        MountOptions = "mount-options",
+        /// The modes, owners and settings of the image's own files.
+        FileEdits = "file-edits",
+        /// Checks.
+        Checks = "checks",
     }
 }
 

@@ -63,6 +63,10 @@ pub struct Record {
     /// The blocked modules that are still loaded, or built in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exposed: Vec<String>,
+    /// For a step that has drifted: each [item](crate::section::Item) that differs, with what was observed of it. The
+    /// step's other items hold. If a step has drifted and is not here, none of its items is proven.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub differs: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 /// An update that a node did not take, or went back from.

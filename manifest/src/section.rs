@@ -22,6 +22,16 @@ pub trait Section {
     /// Its parts, for a listing or a diff.
     fn entries(&self) -> Vec<Entry>;
 
+    /// Its parts that can drift one by one. By default those are its entries, if one step proves them all.
+    fn items(&self) -> Vec<Item> {
+        let [step] = &self.step_names()[..] else {
+            return Vec::new();
+        };
+        let entries = self.entries();
+        let item = |entry: &Entry| Item::new(step, &entry.name, entry.description());
+        entries.iter().map(item).collect()
+    }
+
     /// Its keys under `node` that take memory away from pods without kubelet's settings showing it. Karpenter cannot count that.
     fn keys_that_reserve_memory(&self) -> Vec<String> {
         Vec::new()
@@ -38,6 +48,8 @@ pub trait Section {
 pub struct Entry {
     /// What names it in any version of the manifest, such as `cert corp`.
     pub title: String,
+    /// What names it within its section, such as `corp`. It is empty if the entry is the whole section.
+    pub name: String,
     /// All that it holds.
     pub value: serde_json::Value,
     /// The same for people: lines of a noun and a description.
@@ -49,6 +61,7 @@ impl Entry {
     pub fn titled(title: &str, value: impl Serialize, rows: Vec<(&'static str, String)>) -> Self {
         Self {
             title: title.into(),
+            name: String::new(),
             value: serde_json::json!(value),
             rows,
         }
@@ -61,7 +74,49 @@ impl Entry {
         value: impl Serialize,
         description: String,
     ) -> Self {
-        Self::titled(&format!("{noun} {name}"), value, vec![(noun, description)])
+        Self::with_lines(noun, name, value, vec![description])
+    }
+
+    /// The same with several lines.
+    pub fn with_lines(
+        noun: &'static str,
+        name: &str,
+        value: impl Serialize,
+        lines: Vec<String>,
+    ) -> Self {
+        let rows = lines.into_iter().map(|line| (noun, line)).collect();
+        Self {
+            name: name.into(),
+            ..Self::titled(&format!("{noun} {name}"), value, rows)
+        }
+    }
+
+    /// Its rows, on one line.
+    pub fn description(&self) -> String {
+        let lines: Vec<&str> = self.rows.iter().map(|(_, line)| line.as_str()).collect();
+        lines.join("; ")
+    }
+}
+
+/// The least that can differ by itself: one file, one parameter, one setting. A node reports drift by these names.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Item {
+    /// The step that proves it.
+    pub step: String,
+    /// What names it within that step. It is empty if the item is the whole step.
+    pub name: String,
+    /// What must be true, for people. It never holds a secret.
+    pub expected: String,
+}
+
+impl Item {
+    /// One of `step`.
+    pub fn new(step: impl Into<String>, name: impl Into<String>, expected: String) -> Self {
+        Self {
+            step: step.into(),
+            name: name.into(),
+            expected,
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! What one step has to do.
 
+use std::collections::BTreeMap;
+
 use nodeprep_manifest::layout::units;
 
 use super::{
@@ -35,6 +37,8 @@ pub struct Plan {
     pub(crate) partial: bool,
     /// What no action can put right under pods. A check fails with it, and a repair goes on to the other steps.
     pub(crate) unmet: Option<Failure>,
+    /// What was observed of each item that differs, by the item's name. See [`Self::differs`].
+    pub differences: BTreeMap<String, String>,
 }
 
 impl Plan {
@@ -64,6 +68,12 @@ impl Plan {
         self.actions.push(Box::new(action));
     }
 
+    /// Notes an item that is not as the manifest asks. A step that notes one must note them all, since the rest then
+    /// count as proven. Anyone who may list Nodes reads `observed`.
+    pub(crate) fn differs(&mut self, item: impl Into<String>, observed: impl Into<String>) {
+        self.differences.insert(item.into(), observed.into());
+    }
+
     /// Adds the actions of `other`, and what it found in place.
     pub(crate) fn append(&mut self, other: Self) {
         self.inputs.extend(other.inputs);
@@ -71,6 +81,7 @@ impl Plan {
         self.deferred.extend(other.deferred);
         self.in_place |= other.in_place;
         self.partial |= other.partial;
+        self.differences.extend(other.differences);
     }
 
     /// Lets the steps that need `resource` start once the actions so far are done.

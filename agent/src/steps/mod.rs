@@ -51,6 +51,12 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
         scripts,
         services,
         kubelet,
+        packages_absent: _,
+        services_masked: _,
+        mount_options: _,
+        file_edits: _,
+        checks: _,
+        fips_mode: _,
     } = spec.manifest.sections();
     let mut tasks = vec![
         Task::new(secrets::Secrets(spec)),

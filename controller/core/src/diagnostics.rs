@@ -119,10 +119,14 @@ impl Diagnostics {
         mask(&mut self.sources[place.file].shown, place.start..place.end);
     }
 
+    /// The file that `place` is in.
+    pub(crate) fn file_of(&self, place: Place) -> &Path {
+        &self.sources[place.file].path
+    }
+
     /// Resolves a path that was written at `place`.
     pub(crate) fn path_from(&self, place: Place, relative: &str) -> PathBuf {
-        self.sources[place.file]
-            .path
+        self.file_of(place)
             .parent()
             .unwrap_or(Path::new(""))
             .join(relative)

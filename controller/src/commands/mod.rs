@@ -13,6 +13,7 @@ pub mod import;
 pub mod init;
 pub mod inspect;
 mod lock_file;
+pub mod profile;
 pub mod rehearse;
 mod signing;
 pub mod validate;

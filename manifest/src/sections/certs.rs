@@ -80,8 +80,8 @@ impl Section for Certs<'_> {
                 Ok(found) => found.iter().map(describe).collect(),
                 Err(problem) => vec![problem.what],
             };
-            let rows = lines.iter().map(|line| ("cert", format!("{name}: {line}")));
-            Entry::titled(&format!("cert {name}"), pem, rows.collect())
+            let lines = lines.iter().map(|line| format!("{name}: {line}"));
+            Entry::with_lines("cert", name, pem, lines.collect())
         };
         self.0.iter().map(entry).collect()
     }

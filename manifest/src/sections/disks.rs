@@ -10,7 +10,7 @@ use crate::{
     layout::{paths, units},
     problem::Problems,
     rules::{self, Verdict, expect, made_of},
-    section::{Claim, Entry, Section, if_optional, is_default},
+    section::{Claim, Entry, Item, Section, if_optional, is_default},
 };
 
 /// The instance store, and the volumes `sdf` to `sdz`.
@@ -173,6 +173,12 @@ impl Section for Disks<'_> {
             .iter()
             .map(|(name, disk)| disk.step_name(name))
             .collect()
+    }
+
+    fn items(&self) -> Vec<Item> {
+        let item = |(step, entry): (String, Entry)| Item::new(step, "", entry.description());
+        let steps = self.step_names().into_iter();
+        steps.zip(self.entries()).map(item).collect()
     }
 
     fn entries(&self) -> Vec<Entry> {

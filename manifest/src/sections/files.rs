@@ -140,6 +140,16 @@ impl Section for Files<'_> {
     }
 }
 
+/// Whether `path` is absolute, and has no `.`, `..`, doubled `/` or control character.
+pub(super) fn is_plain_path(path: &str) -> bool {
+    let is_name = |part: &str| !matches!(part, "" | "." | "..") && part.len() <= 200;
+    path.len() <= 1024
+        && !path.contains(char::is_control)
+        && path
+            .strip_prefix('/')
+            .is_some_and(|rest| rest.split('/').all(is_name))
+}
+
 /// The path of a file that the manifest may write.
 pub fn path(path: &str) -> Verdict {
     const OURS: [&str; 5] = [
@@ -149,14 +159,8 @@ pub fn path(path: &str) -> Verdict {
         "/var/lib/nodeprep",
         "/usr/bin/nodeprep-agent",
     ];
-    let is_name = |part: &str| !matches!(part, "" | "." | "..") && part.len() <= 200;
-    let holds = path.len() <= 1024
-        && !path.contains(char::is_control)
-        && path
-            .strip_prefix('/')
-            .is_some_and(|rest| rest.split('/').all(is_name));
     expect(
-        holds,
+        is_plain_path(path),
         path,
         "a plain absolute path of a file",
         "write it like `/etc/motd`",

@@ -5,7 +5,7 @@ use crate::{
     image::Image,
     problem::Problems,
     rules::{Verdict, expect, made_of},
-    section::{Claim, Entry, Section, step_if_used},
+    section::{Claim, Entry, Item, Section, step_if_used},
 };
 
 /// Holds them for `update-grub`. It sorts after the cloud image's own file, which sets the same variable.
@@ -41,6 +41,14 @@ impl Section for KernelArgs<'_> {
         } else {
             Vec::new()
         }
+    }
+
+    fn items(&self) -> Vec<Item> {
+        let item = |argument: &String| {
+            let expected = format!("the kernel has {argument}");
+            Item::new("kernel_args", argument, expected)
+        };
+        self.0.iter().map(item).collect()
     }
 
     fn entries(&self) -> Vec<Entry> {

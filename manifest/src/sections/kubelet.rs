@@ -7,7 +7,7 @@ use crate::{
     image::{Image, Join},
     problem::Problems,
     rules::{Verdict, expect, is_word},
-    section::{Claim, Entry, Section, step_if_used},
+    section::{Claim, Entry, Item, Section, step_if_used},
 };
 
 /// Where nodeadm takes a NodeConfig from, if the user data lacks ours.
@@ -80,6 +80,27 @@ impl Kubelet {
     }
 }
 
+/// What names the pod limit among the step's items.
+pub const MAX_PODS_ITEM: &str = "max_pods";
+
+/// Each value in `config` that is no table, with the keys that lead to it joined by dots. That is its item's name.
+pub fn leaves(
+    config: &serde_json::Map<String, serde_json::Value>,
+) -> Vec<(String, &serde_json::Value)> {
+    let mut found = Vec::new();
+    for (key, value) in config {
+        match value.as_object() {
+            Some(table) => {
+                for (rest, leaf) in leaves(table) {
+                    found.push((format!("{key}.{rest}"), leaf));
+                }
+            }
+            None => found.push((key.clone(), value)),
+        }
+    }
+    found
+}
+
 /// The drop-in that holds `config`. It sorts after nodeadm's own, in which EKS's user data may have had the last word.
 /// Source: awslabs/amazon-eks-ami, `nodeadm/internal/kubelet/config.go`, which writes `40-nodeadm.conf`.
 pub fn config_file(image: &Image) -> String {
@@ -111,6 +132,24 @@ impl Section for &Kubelet {
 
     fn step_names(&self) -> Vec<String> {
         step_if_used("kubelet", **self != Kubelet::default())
+    }
+
+    fn items(&self) -> Vec<Item> {
+        let item = |name: &str, value: String| {
+            Item::new("kubelet", name, format!("kubelet runs with {value}"))
+        };
+        let mut items = Vec::new();
+        if let Some(limit) = &self.max_pods {
+            let limit = serde_json::json!(limit);
+            items.push(item(MAX_PODS_ITEM, format!("a limit of {limit} pods")));
+        }
+        for (name, value) in leaves(&self.config) {
+            items.push(item(&name, format!("{name} = {value}")));
+        }
+        for flag in &self.flags {
+            items.push(item(flag, flag.clone()));
+        }
+        items
     }
 
     fn entries(&self) -> Vec<Entry> {

@@ -78,13 +78,12 @@ impl Section for PackageFiles<'_> {
 
     fn entries(&self) -> Vec<Entry> {
         let entry = |(name, file): (&String, &PackageFile)| {
-            let mut rows = Vec::new();
+            let mut lines = Vec::new();
             for (architecture, Download { url, sha256 }) in file.downloads() {
                 let hash = sha256.short();
-                let description = format!("{name} for {architecture}: {url}, hash {hash}");
-                rows.push(("package file", description));
+                lines.push(format!("{name} for {architecture}: {url}, hash {hash}"));
             }
-            Entry::titled(&format!("package file {name}"), file, rows)
+            Entry::with_lines("package file", name, file, lines)
         };
         self.0.iter().map(entry).collect()
     }

@@ -55,6 +55,13 @@ pub fn needs_new_node(entry: &str) -> bool {
     rests.any(is_version_or_architecture)
 }
 
+/// Whether `entry` is the package `name`, perhaps with a version or an architecture.
+pub fn is_named(entry: &str, name: &str) -> bool {
+    entry
+        .strip_prefix(name)
+        .is_some_and(is_version_or_architecture)
+}
+
 /// What follows the start of `entry` that `pattern` matches.
 fn after_pattern<'a>(entry: &'a str, pattern: &str) -> Option<&'a str> {
     let mut rest = entry;

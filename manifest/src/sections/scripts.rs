@@ -13,7 +13,7 @@ use crate::{
     image::Image,
     problem::Problems,
     rules::{self, Verdict, expect, made_of},
-    section::{Entry, Section, if_optional, is_default},
+    section::{Entry, Item, Section, if_optional, is_default},
     text::count,
 };
 
@@ -157,6 +157,17 @@ impl Section for Scripts<'_> {
             Entry::named("script", name, script, description)
         };
         self.0.iter().map(entry).collect()
+    }
+
+    fn items(&self) -> Vec<Item> {
+        let item = |script: &Script| {
+            let expected = match script.check {
+                Some(_) => format!("the check of the script {} passes", script.name),
+                None => format!("the script {} has run; it has no check", script.name),
+            };
+            Item::new(script.step_name(), "", expected)
+        };
+        self.0.iter().map(item).collect()
     }
 
     fn secrets(&self) -> Vec<Secret> {

@@ -11,6 +11,11 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Services<'a>(pub &'a [String]);
 
+/// Whether two names are those of one unit.
+pub fn is_same(one: &str, other: &str) -> bool {
+    one.trim_end_matches(".service") == other.trim_end_matches(".service")
+}
+
 impl Section for Services<'_> {
     fn check(&self, _: &Image, problems: &mut Problems) {
         problems.each("services", self.0, rules::service);

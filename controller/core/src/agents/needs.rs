@@ -7,9 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_manifest::{
-    Connection, Disk, File, Filesystem, Kubelet, LiveSection, Manifest, MaxPods, Mirror, Module,
-    OnDrift, OnFailure, Os, PackageFile, Phase, Problem, Proxy, Pull, Script, Sealed, Source,
-    Watch, When,
+    Check, Connection, Disk, File, FileEdit, Filesystem, IfMissing, Kubelet, LiveSection, Manifest,
+    MaxPods, Mirror, Module, MountOption, OnDrift, OnFailure, Os, PackageFile, Phase, Problem,
+    Proxy, Pull, Script, Sealed, Source, Watch, When,
 };
 
 use super::{Agent, AgentVersion};
@@ -32,7 +32,12 @@ fn release_of(section: LiveSection) -> AgentVersion {
         | LiveSection::Services
         | LiveSection::Images
         | LiveSection::Watch
-        | LiveSection::Scripts => V0_2,
+        | LiveSection::Scripts
+        | LiveSection::PackagesAbsent
+        | LiveSection::ServicesMasked
+        | LiveSection::MountOptions
+        | LiveSection::FileEdits
+        | LiveSection::Checks => V0_2,
     }
 }
 
@@ -100,9 +105,57 @@ impl Needs {
             fips: _,
             package_files,
             live_sections,
+            packages_absent,
+            services_masked,
+            mount_options,
+            file_edits,
+            checks,
+            fips_mode,
         } = manifest;
 
         let mut needs = Self::default();
+        if !packages_absent.is_empty() {
+            needs.add("node.packages_absent", V0_2);
+        }
+        if !services_masked.is_empty() {
+            needs.add("node.services_masked", V0_2);
+        }
+        if *fips_mode {
+            needs.add("node.fips", V0_2);
+        }
+        for option in mount_options.values().flatten() {
+            let (MountOption::Nodev | MountOption::Noexec | MountOption::Nosuid) = option;
+            needs.add("node.mount_options", V0_2);
+        }
+        for edit in file_edits.values() {
+            let FileEdit {
+                mode: _,
+                max_mode: _,
+                owner: _,
+                settings: _,
+                sections: _,
+                separator: _,
+                restart: _,
+                if_missing: IfMissing::Fail | IfMissing::Skip | IfMissing::Create,
+                absent,
+            } = edit;
+            if *absent {
+                needs.add("node.files.absent", V0_2);
+            } else if edit.all_settings().is_empty() {
+                needs.add("node.files.mode", V0_2);
+            } else {
+                needs.add("node.files.settings", V0_2);
+            }
+        }
+        for check in checks.values() {
+            let Check {
+                run: _,
+                timeout_seconds: _,
+                optional: _,
+                show_output: _,
+            } = check;
+            needs.add("node.checks", V0_2);
+        }
         for section in live_sections {
             needs.add(LIVE, release_of(*section));
         }

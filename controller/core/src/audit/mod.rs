@@ -204,7 +204,7 @@ impl Control {
     fn count(&mut self, states: &[Option<State>]) {
         if states.contains(&Some(State::Drifted)) {
             self.drifted += 1;
-        } else if states.iter().all(|state| *state == Some(State::Proven)) {
+        } else if !states.is_empty() && states.iter().all(|state| *state == Some(State::Proven)) {
             self.proven += 1;
         } else {
             self.unchecked += 1;
@@ -221,17 +221,23 @@ impl Audit {
         now: i64,
     ) -> Self {
         let mut controls: BTreeMap<String, Control> = BTreeMap::new();
-        for (name, steps) in expected.values().flat_map(|it| &it.group.controls) {
+        for (name, served) in expected.values().flat_map(|it| &it.group.controls) {
             let control = controls.entry(name.clone()).or_default();
-            control.steps.extend(steps.clone());
+            control
+                .steps
+                .extend(served.items.keys().map(|item| item.step.clone()));
         }
         let mut nodes = Vec::new();
         let mut counts = Counts::default();
         for (host, group) in hosts {
             let expected = group.and_then(|name| expected.get(name));
             let row = Row::new(host, group, expected, now);
-            for (name, steps) in expected.into_iter().flat_map(|it| &it.group.controls) {
-                let states: Vec<_> = steps.iter().map(|step| row.state_of(step)).collect();
+            for (name, served) in expected.into_iter().flat_map(|it| &it.group.controls) {
+                let states: Vec<_> = served
+                    .items
+                    .keys()
+                    .map(|item| row.state_of(&item.step))
+                    .collect();
                 controls.entry(name.clone()).or_default().count(&states);
             }
             counts.add(&row.facts);

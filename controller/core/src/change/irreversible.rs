@@ -13,6 +13,7 @@ string_enum! {
         Script = "script",
         Package = "package",
         PackageFile = "package-file",
+        AbsentPackage = "absent-package",
     }
 }
 
@@ -32,6 +33,9 @@ impl Irreversible {
         };
         for (_, package) in entries::of_sets(&one.packages, &other.packages) {
             add(Cause::Package, &package);
+        }
+        for (_, package) in entries::of_sets(&one.packages_absent, &other.packages_absent) {
+            add(Cause::AbsentPackage, &package);
         }
         for name in one.package_files.keys().chain(other.package_files.keys()) {
             if one.package_files.get(name) != other.package_files.get(name) {
@@ -77,6 +81,9 @@ impl fmt::Display for Irreversible {
         let name = &self.name;
         match self.kind {
             Cause::Script => write!(f, "the work of script {name}"),
+            Cause::AbsentPackage => {
+                write!(f, "the removal of package {name}, from a node that had it")
+            }
             Cause::Package => write!(
                 f,
                 "of package {name}: its dependencies, the work of its own scripts, and an upgrade, unless the earlier version was pinned and its source still has it"

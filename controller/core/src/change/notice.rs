@@ -64,6 +64,11 @@ fn keys(sections: &BTreeSet<LiveSection>) -> String {
         LiveSection::Images => "`images`",
         LiveSection::Watch => "`watch`",
         LiveSection::Scripts => "live `scripts`",
+        LiveSection::PackagesAbsent => "`packages_absent`",
+        LiveSection::ServicesMasked => "`services_masked`",
+        LiveSection::MountOptions => "`mount_options`",
+        LiveSection::FileEdits => "`files` without content",
+        LiveSection::Checks => "`checks`",
     };
     sections.iter().map(key).collect::<Vec<_>>().join(", ")
 }

@@ -2,7 +2,7 @@
 
 use nodeprep_manifest::{Os, Problem};
 
-use super::{field::Field, keys::NodeKeys};
+use super::{field::Field, file_edits, keys::NodeKeys};
 use crate::diagnostics::{Diagnostics, Place};
 
 pub fn check(node: Field<NodeKeys>, os: Os, found: &mut Diagnostics) {
@@ -25,6 +25,26 @@ fn later_keys(node: Field<NodeKeys>) -> Vec<(&'static str, Place)> {
     let mut used = Vec::new();
     for (_, entry) in node.package_files().entries() {
         used.push(("package_files", entry.at()));
+    }
+    for (_, entry) in node.files().entries() {
+        if file_edits::is_edit(entry) {
+            used.push((file_edits::first_key(entry), entry.at()));
+        }
+    }
+    for (key, list) in [
+        ("packages_absent", node.packages_absent()),
+        ("services_masked", node.services_masked()),
+    ] {
+        used.extend(list.texts().map(|(_, at)| (key, at)));
+    }
+    for (_, entry) in node.mount_options().entries() {
+        used.push(("mount_options", entry.at()));
+    }
+    for (_, entry) in node.checks().entries() {
+        used.push(("checks", entry.at()));
+    }
+    if node.fips().value() {
+        used.push(("fips", node.fips().at()));
     }
     for script in node.scripts().items() {
         if script.live().value() {

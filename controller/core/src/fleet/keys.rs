@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use nodeprep_manifest::{
-    Filesystem, OnDrift, OnFailure, Os, Phase, Secret, When, rules,
+    Filesystem, IfMissing, MountOption, OnDrift, OnFailure, Os, Phase, Secret, When, rules,
     sections::{
-        files, hugepages, images, kernel_args, kubelet, mirrors, modules, packages, proxy, scripts,
-        sysctl,
+        file_edits, files, hugepages, images, kernel_args, kubelet, mirrors, modules,
+        mount_options, packages, packages_absent, proxy, scripts, services_masked, sysctl,
     },
     store::Address,
 };
@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{
     Capacity, Delivery, Kind, ManagedBy, Strategy,
-    field::{choices, parsed, tables},
+    field::{HasShape, choices, parsed, tables},
     shape::{Shape, Shape::*},
     values, vars,
 };
@@ -30,7 +30,19 @@ parsed!(
     Secret
 );
 choices!(
-    Capacity, Delivery, Filesystem, Kind, ManagedBy, OnDrift, OnFailure, Os, Phase, Strategy, When
+    Capacity,
+    Delivery,
+    Filesystem,
+    IfMissing,
+    Kind,
+    ManagedBy,
+    MountOption,
+    OnDrift,
+    OnFailure,
+    Os,
+    Phase,
+    Strategy,
+    When
 );
 
 type Map<T> = BTreeMap<String, T>;
@@ -42,11 +54,26 @@ const ANY_INTEGER: Shape = Integer(i64::MIN, i64::MAX);
 const SIZE_GIB: Shape = Integer(1, 65_536);
 const IOPS: Shape = Integer(3_000, 80_000);
 const THROUGHPUT: Shape = Integer(125, 2_000);
+const TITLE: Shape = Word(values::title);
+const SETTING: Shape = Either(&[ANY_INTEGER, Word(file_edits::setting_value)]);
+const SETTING_OR_SECTION: Shape = Either(&[
+    ANY_INTEGER,
+    Word(file_edits::setting_value),
+    Named(file_edits::setting_name, &SETTING),
+]);
+
+// Both `[node]` and a baseline's control have these.
+const FILES: Shape = Named(files::path, &NodeFileKeys::SHAPE);
+const CHECKS: Shape = Named(rules::entry_name, &CheckKeys::SHAPE);
+const MODULES: Shape = Named(modules::word, &ModuleKeys::SHAPE);
+const MOUNT_OPTIONS: Shape = Named(mount_options::mount_point, &List(&MountOption::SHAPE));
+const SCRIPTS: Shape = Sequence(&ScriptKeys::SHAPE);
+const SYSCTL: Shape = Named(sysctl::name, &Either(&[ANY_INTEGER, Word(sysctl::value)]));
 
 tables! {
     FileKeys {
         version: i32 = Integer(1, 1) => "The fleet file's format";
-        include: Words = List(&PATH) => "Fleet files whose settings this one builds on";
+        include: Words = List(&PATH) => "Fleet files whose settings this one builds on; `builtin:NAME` is a built-in profile";
         vars: Map<String> = Named(vars::name, &Either(&[ANY_INTEGER, Word(vars::value)]))
             => "Values for `{{ vars.NAME }}`; `--var NAME=VALUE` overrides one";
         owner: String = Word(values::owner) => "Tags what this file makes; another owner's groups are never touched";
@@ -199,15 +226,15 @@ tables! {
         disks: Map<DiskKeys> = Named(rules::entry_name, &DiskKeys::SHAPE)
             => "File systems on the instance store or on volumes";
         kubelet: KubeletKeys => "kubelet's settings";
-        scripts: Vec<ScriptKeys> = Sequence(&ScriptKeys::SHAPE) => "Scripts, run in order";
+        scripts: Vec<ScriptKeys> = SCRIPTS => "Scripts, run in order";
         proxy: ProxyKeys => "The proxy for containerd, kubelet, the bootstrap, packages and scripts";
         containerd: ContainerdKeys => "containerd's settings";
-        files: Map<NodeFileKeys> = Named(files::path, &NodeFileKeys::SHAPE) => "Files, by path";
+        files: Map<NodeFileKeys> = FILES => "Files, by path";
         packages: Words = Edited(&Word(packages::name)) => "Packages for dnf, yum or apt";
         package_files: Map<PackageFileKeys> = Named(packages::name, &PackageFileKeys::SHAPE)
             => "Packages to install from an rpm or deb file, by name";
-        modules: Map<ModuleKeys> = Named(modules::word, &ModuleKeys::SHAPE) => "Kernel modules to load, or to block";
-        sysctl: Map<String> = Named(sysctl::name, &Either(&[ANY_INTEGER, Word(sysctl::value)])) => "Kernel parameters";
+        modules: Map<ModuleKeys> = MODULES => "Kernel modules to load, or to block";
+        sysctl: Map<String> = SYSCTL => "Kernel parameters";
         kernel_args: Words = Edited(&Word(kernel_args::argument))
             => "Arguments for the kernel; the node reboots once for them";
         hugepages: Map<u32> = Named(hugepages::size, &Integer(0, u32::MAX as i64))
@@ -216,7 +243,49 @@ tables! {
         images: Map<ImageKeys> = Named(images::name, &ImageKeys::SHAPE) => "Container images to pull during the boot, by name";
         watch: WatchKeys => "How a running node keeps checking itself; `false` turns that off";
         live: bool, default false => "Whether running nodes take signed updates from the store";
+        packages_absent: Words = Edited(&Word(packages_absent::name)) => "Packages that are removed, if they are installed";
+        services_masked: Words = Edited(&Word(services_masked::name)) => "Units that are stopped and masked";
+        mount_options: Map<Vec<MountOption>> = MOUNT_OPTIONS => "Restrictions, by directory";
+        checks: Map<CheckKeys> = CHECKS => "Commands that look at the node and change nothing, by name";
+        fips: bool, default false => "Whether the operating system runs in FIPS mode; the node reboots once for it";
+        baselines: Map<BaselineKeys> = Named(rules::entry_name, &BaselineKeys::SHAPE)
+            => "Sets of controls with their entries, such as a built-in profile's";
+        exceptions: Map<String> = Named(values::control, &Word(values::reason))
+            => "Why a control, `BASELINE:NUMBER`, or a whole baseline is not applied";
         controls: ControlKeys => "For `audit`: the controls of the steps that are not tables";
+    }
+    CheckKeys {
+        run: String = Text(scripts::text) => "A script that fails unless the node is as it must be";
+        timeout: String = Word(values::timeout), default "30s" => "How long it may take";
+        required: bool, default true => "Whether a failure keeps the node out";
+        show_output: bool, default false => "Whether a failure puts the first line of its output on the Node, for `audit`";
+        controls: Words = CONTROLS => "The controls that this serves, for `audit`";
+    }
+    BaselineKeys {
+        title: String = TITLE => "What it is";
+        os: Vec<Os> = List(&Os::SHAPE) => "The images that it is for; by default all";
+        controls: Map<ControlEntryKeys> = Named(rules::entry_name, &ControlEntryKeys::SHAPE) => "Its controls, by number";
+        files: Map<NodeFileKeys> = FILES => "Keys that a file gets if an applied control names it";
+        scripts: Vec<ScriptKeys> = SCRIPTS => "Scripts that run if an applied control names them";
+    }
+    ControlEntryKeys {
+        title: String = TITLE => "What the control asks for";
+        checks: Map<CheckKeys> = CHECKS => "As under `node`";
+        files: Map<NodeFileKeys> = FILES => "As under `node`";
+        fips: bool => "As under `node`";
+        kernel_args: Words = List(&Word(kernel_args::argument)) => "Added to those under `node`";
+        kubelet: ControlKubeletKeys => "As under `node`";
+        modules: Map<ModuleKeys> = MODULES => "As under `node`";
+        mount_options: Map<Vec<MountOption>> = MOUNT_OPTIONS => "Added to those under `node`";
+        packages: Words = List(&Word(packages::name)) => "Added to those under `node`";
+        packages_absent: Words = List(&Word(packages_absent::name)) => "Added to those under `node`";
+        scripts: Vec<ScriptKeys> = SCRIPTS => "As under `node`; or the `name` of one of the baseline's, with more `env` for it";
+        services: Words = List(&Word(rules::service)) => "Added to those under `node`";
+        services_masked: Words = List(&Word(services_masked::name)) => "Added to those under `node`";
+        sysctl: Map<String> = SYSCTL => "As under `node`";
+    }
+    ControlKubeletKeys {
+        config: Value => "Part of a KubeletConfiguration";
     }
     PackageFileKeys {
         x86_64: DownloadKeys => "The file for Intel and AMD";
@@ -240,6 +309,10 @@ tables! {
         hugepages: Words = CONTROLS => "Those that the huge pages serve";
         packages: Words = CONTROLS => "Those that the packages serve";
         services: Words = CONTROLS => "Those that the services serve";
+        packages_absent: Words = CONTROLS => "Those that the absent packages serve";
+        services_masked: Words = CONTROLS => "Those that the masked services serve";
+        mount_options: Words = CONTROLS => "Those that the mount options serve";
+        fips: Words = CONTROLS => "Those that FIPS mode serves";
     }
 
     ReferenceKeys {
@@ -331,6 +404,12 @@ tables! {
         secret: Secret = Word(values::secret) => "`ssm:/NAME` or `secretsmanager:NAME`, with an optional `#FIELD`";
         mode: String = Word(values::mode)
             => "By default that of the file that it replaces, or else one that suits its source";
+        max_mode: String = Word(values::mode) => "The only permission bits that it may have; any other is taken away";
+        settings: Map<String> = Named(file_edits::setting_name, &SETTING_OR_SECTION)
+            => "Values in a file that stays the image's; a table is a `[section]`";
+        separator: String = Exact(file_edits::separator) => "What stands between a setting and its value; by default what the file uses";
+        if_missing: IfMissing, default "fail" => "What an entry with no content does where there is no such file";
+        absent: bool, default false => "Whether the file is removed";
         keep_mode: bool, default false => "Whether `mode` is only for a new file, so that one that is replaced keeps its own";
         owner: String = Word(files::owner)
             => "`user` or `user:group`; by default that of the file that it replaces, or root";

@@ -8,10 +8,10 @@ use std::{
 use nodeprep_manifest::{Problem, text};
 
 use super::{
-    check,
+    baselines, check,
     field::Field,
     keys::{FileKeys, GroupKeys},
-    lists, node_files, scripts,
+    lists, node_files, profiles, scripts,
     tree::{Setting, Value},
     vars::Vars,
 };
@@ -79,8 +79,11 @@ impl Finder {
             }
             return Ok(());
         }
-        let source = text::decode(&found.read(path, MAX_FILE_BYTES)?)
-            .map_err(|problem| problem.at(path.display()))?;
+        let source = match path.to_str().filter(|name| is_profile(name)) {
+            Some(name) => profiles::named(name)?.text.into(),
+            None => text::decode(&found.read(path, MAX_FILE_BYTES)?)
+                .map_err(|problem| problem.at(path.display()))?,
+        };
         let file = found.add_source(path, &source);
         let index = self.sources.len();
         let (head, _) = check::parse(file, &source, None, found);
@@ -103,7 +106,12 @@ impl Finder {
         let includers = [includers, &[identity]].concat();
         for (name, at) in head.include().texts() {
             let added = vars.fill(name).and_then(|name| {
-                self.add(&found.path_from(at, &name), &includers, &vars, index, found)
+                let path = if is_profile(&name) {
+                    PathBuf::from(&*name)
+                } else {
+                    found.path_from(at, &name)
+                };
+                self.add(&path, &includers, &vars, index, found)
             });
             self.is_incomplete |= found.check(at, added).is_none();
         }
@@ -111,6 +119,10 @@ impl Finder {
         self.order.push(index);
         Ok(())
     }
+}
+
+fn is_profile(name: &str) -> bool {
+    name.starts_with(profiles::PREFIX)
 }
 
 impl Layers {
@@ -186,18 +198,15 @@ impl Layers {
     pub fn groups<'a>(&'a self, found: &mut Diagnostics) -> Groups<'a> {
         let mut common = Setting::table(Default::default(), []);
         let mut own: BTreeMap<&str, Vec<&Setting>> = BTreeMap::new();
+        let mut common_layers = Vec::new();
         for file in self.files.iter().map(Field::<FileKeys>::of) {
-            merge_layer(
-                &mut common,
-                &Setting::table(file.at(), file.node().entry()),
-                found,
-            );
+            common_layers.push(Setting::table(file.at(), file.node().entry()));
             if let Some(defaults) = file
                 .defaults()
                 .given()
                 .filter(|it| matches!(it.value, Value::Table(_)))
             {
-                merge_layer(&mut common, defaults, found);
+                common_layers.push(defaults.clone());
             }
             if file.groups().written().is_some_and(Setting::is_dropped) {
                 own.clear();
@@ -226,13 +235,22 @@ impl Layers {
             found.error(extra[0].at, Problem::new(what, "split the fleet file"));
             own.clear();
         }
-        Groups { common, own }
+        for layer in &common_layers {
+            merge_layer(&mut common, layer, found);
+        }
+        Groups {
+            common,
+            common_layers,
+            own,
+        }
     }
 }
 
 /// The groups, not yet merged.
 pub struct Groups<'a> {
     common: Setting,
+    /// What `common` was merged from.
+    common_layers: Vec<Setting>,
     own: BTreeMap<&'a str, Vec<&'a Setting>>,
 }
 
@@ -250,6 +268,9 @@ impl Groups<'_> {
         for layer in &self.own[name] {
             merge_layer(&mut tree, layer, found);
         }
+        let mut layers: Vec<&Setting> = self.common_layers.iter().collect();
+        layers.extend(&self.own[name]);
+        baselines::apply(&mut tree, &layers, found);
         tree
     }
 }
@@ -258,6 +279,7 @@ impl Groups<'_> {
 fn merge_layer(tree: &mut Setting, layer: &Setting, found: &mut Diagnostics) {
     check_dropped_entries(tree, layer, found);
     check_restated_scripts(tree, layer, found);
+    baselines::check_redefinition(tree, layer, found);
     let layer = lists::resolved(tree, layer, found);
     node_files::forget_other_sources(tree, &layer);
     tree.merge(&layer);
@@ -304,7 +326,7 @@ fn check_restated_scripts(tree: &Setting, layer: &Setting, found: &mut Diagnosti
     }
 }
 
-fn named_tables(group: &Setting) -> [Option<&Setting>; 7] {
+fn named_tables(group: &Setting) -> [Option<&Setting>; 10] {
     let group = Field::<GroupKeys>::of(group);
     let node = group.node();
     [
@@ -315,6 +337,9 @@ fn named_tables(group: &Setting) -> [Option<&Setting>; 7] {
         node.files().given(),
         node.modules().given(),
         node.sysctl().given(),
+        node.checks().given(),
+        node.mount_options().given(),
+        node.exceptions().given(),
     ]
 }
 

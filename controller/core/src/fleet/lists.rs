@@ -97,6 +97,12 @@ fn names(text: &str) -> Vec<String> {
     names
 }
 
+/// Whether `name`, in a `remove`, means the item `text`.
+pub fn removes(name: &Setting, text: &str) -> bool {
+    let name = name.as_text().map(identity);
+    name.is_some_and(|name| names(text).contains(&name))
+}
+
 fn edited(earlier: &[Setting], edit: &Setting, found: &mut Diagnostics) -> Vec<Setting> {
     let [add, remove, replace] = ["add", "remove", "replace"].map(|key| edit.get(key));
     if let Some(replace) = replace {

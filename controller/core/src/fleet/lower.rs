@@ -11,8 +11,8 @@ use nodeprep_manifest::{
 use time::OffsetDateTime;
 
 use super::{
-    Cluster, Delivery, Fleet, Group, KeySource, Options, agent_version, bottlerocket,
-    clean_cluster_ca, compute, compute_rules, containerd,
+    Cluster, Delivery, Fleet, Group, KeySource, Options, agent_version, baselines, bottlerocket,
+    clean_cluster_ca, compute, compute_rules, containerd, controls,
     field::Field,
     fips, karpenter_names,
     keys::{FileKeys, GroupKeys},
@@ -266,7 +266,7 @@ fn group(
             .map(|raw| node_config::read(raw, &manifest, found)),
         raw_bottlerocket: raw_bottlerocket.map(|raw| raw.get("settings").unwrap_or(raw).json()),
         fetch_certs: String::new(),
-        controls: running::controls(tree.node()),
+        controls: controls::read(tree.node(), &manifest, found),
         manifest,
         compute,
         written: written(tree.given(), tree.node().spelling),
@@ -283,6 +283,7 @@ fn group(
         .text()
         .and_then(crate::kubelet::minor);
     kubelet::check(&mut group, tree, own_version.or(version(top)), found);
+    baselines::check_kubelet(&group, tree, found);
     pitfalls::check(&group, tree, found);
     startup_taints::check(&group, tree, found);
     karpenter_names::check(&group, tree, found);

@@ -5,17 +5,22 @@
 //! that all are reported at once.
 
 mod agent_version;
+mod baselines;
 mod bottlerocket;
+mod breakage;
 mod check;
 mod cluster;
 mod compute;
 mod compute_rules;
 mod containerd;
+mod controls;
 mod disks;
 mod end_of_life;
 mod field;
+mod file_edits;
 pub mod fips;
 mod group;
+mod hardening;
 mod hints;
 pub(crate) mod karpenter_names;
 mod keys;
@@ -30,6 +35,7 @@ mod node_files;
 mod owners;
 mod package_files;
 mod pitfalls;
+pub mod profiles;
 mod proxy;
 mod reference;
 mod running;
@@ -49,11 +55,11 @@ use std::path::{Path, PathBuf};
 
 pub use cluster::{Cluster, clean_cluster_ca};
 pub use compute::{Compute, FOLLOWS_CLUSTER, Judge, Placement, Size, Volume};
+pub use controls::{Claimant, Control, Controls, Exception};
 use field::HasShape;
 pub use group::{Capacity, Delivery, Group, Kind, ManagedBy, Strategy};
 use keys::FileKeys;
 use nodeprep_manifest::{Problem, keys::PublicKey, store::Address};
-pub use running::Controls;
 use serde_json::{Value, json};
 pub(crate) use startup_taints::is_startup_taint;
 use time::OffsetDateTime;

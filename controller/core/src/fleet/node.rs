@@ -9,8 +9,9 @@ use nodeprep_manifest::{
 use time::OffsetDateTime;
 
 use super::{
-    Compute, disks, end_of_life, field::Field, keys::NodeKeys, kubelet, mirrors, node_files,
-    owners, package_files, proxy, scripts, shell::Calls, system, tree::Setting,
+    Compute, breakage::Breakage, disks, end_of_life, field::Field, file_edits, hardening,
+    keys::NodeKeys, kubelet, mirrors, node_files, owners, package_files, proxy, scripts,
+    shell::Calls, system, tree::Setting,
 };
 use crate::{
     diagnostics::{Diagnostics, Place},
@@ -22,7 +23,10 @@ pub struct NodeReader {
     now: OffsetDateTime,
     bundles: BTreeMap<Place, Option<String>>,
     files: node_files::Cache,
-    scripts: BTreeMap<Place, Option<(Script, Calls)>>,
+    /// A baseline's script has the `env` of whichever controls a group applies, so those places are in the key.
+    scripts: BTreeMap<Vec<Place>, Option<(Script, Calls)>>,
+    checks: hardening::Parsed,
+    breakage: Breakage,
 }
 
 impl NodeReader {
@@ -32,6 +36,8 @@ impl NodeReader {
             bundles: BTreeMap::new(),
             files: BTreeMap::new(),
             scripts: BTreeMap::new(),
+            checks: hardening::Parsed::new(),
+            breakage: Breakage::default(),
         }
     }
 
@@ -95,6 +101,12 @@ impl NodeReader {
         }
         manifest.disks = disks::read(node, compute, found);
         for (path, entry) in node.files().entries() {
+            if file_edits::is_edit(entry) {
+                if let Some(edit) = file_edits::read(path, entry, found) {
+                    manifest.file_edits.insert(path.clone(), edit);
+                }
+                continue;
+            }
             let Some(file) = node_files::read(path, entry, &mut self.files, found) else {
                 continue;
             };
@@ -106,9 +118,11 @@ impl NodeReader {
             manifest.files.insert(path.clone(), file);
         }
         for entry in node.scripts().items() {
+            let mut places = vec![entry.at()];
+            places.extend(entry.env().entries().map(|(_, value)| value.at()));
             let read = self
                 .scripts
-                .entry(entry.at())
+                .entry(places)
                 .or_insert_with(|| scripts::read(entry, found));
             let Some((script, calls)) = read else {
                 continue;
@@ -134,6 +148,9 @@ impl NodeReader {
         manifest.on_failure = node.on_failure().value();
         manifest.package_files = package_files::read(node, compute, found);
         system::read(node, manifest, found);
+        hardening::read(node, manifest, &mut self.checks, found);
+        file_edits::check_patterns(node, manifest, found);
+        self.breakage.check(node, manifest, found);
         end_of_life::check(node, manifest.os, found);
         owners::check(node, manifest, found);
     }

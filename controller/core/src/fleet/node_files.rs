@@ -32,6 +32,12 @@ fn sources(entry: Field<NodeFileKeys>) -> [(&'static str, bool); 5] {
     ]
 }
 
+/// The key that gives the file its content, if one does.
+pub fn source_key(entry: Field<NodeFileKeys>) -> Option<&'static str> {
+    let (key, _) = sources(entry).into_iter().find(|(_, is_given)| *is_given)?;
+    Some(key)
+}
+
 /// Before `layer` is laid over `tree`: a file that gets a new source loses its old one.
 pub fn forget_other_sources(tree: &mut Setting, layer: &Setting) {
     let node = Field::<GroupKeys>::of(layer).node();
@@ -91,6 +97,10 @@ pub fn read(
         );
         return None;
     }
+    if !entry.is_mistaken() && (entry.settings().is_given() || entry.absent().value()) {
+        let what = "has its content here, so it takes neither `settings` nor `absent`";
+        refuse(found, entry.at(), what, "keep one of them");
+    }
     match (entry.url().if_given(), entry.sha256().if_given()) {
         (Some(url), None) => refuse(
             found,
@@ -115,7 +125,23 @@ pub fn read(
         _ if entry.file().text().is_some_and(is_executable) => 0o755,
         _ => USUAL_MODE,
     };
-    let given = entry.mode().text().and_then(values::mode_bits);
+    let mut given = entry.mode().text().and_then(values::mode_bits);
+    if let Some(most) = entry.max_mode().text().and_then(values::mode_bits) {
+        let mode = given.unwrap_or(usual & most);
+        if mode & !most != 0 && !found.has_error_at(entry.mode().at()) {
+            let what = "has a `mode` beyond its `max_mode`";
+            refuse(found, entry.mode().at(), what, "keep one of them");
+        }
+        if let Some(at) = entry
+            .keep_mode()
+            .place()
+            .filter(|_| entry.keep_mode().value())
+        {
+            let what = "could keep a mode beyond its `max_mode`";
+            refuse(found, at, what, "remove `keep_mode`");
+        }
+        given = Some(mode);
+    }
     let mut file = File {
         source,
         mode: given.unwrap_or(usual),

@@ -1,8 +1,6 @@
-//! Reads what concerns a node once it runs: its checks, its updates, and the controls that its steps serve.
+//! Reads what concerns a node once it runs: its regular check, and its updates.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use nodeprep_manifest::{LiveSection, Manifest, Problem, Watch, sections::package_files};
+use nodeprep_manifest::{LiveSection, Manifest, Problem, Watch};
 
 use super::{
     field::Field,
@@ -10,9 +8,6 @@ use super::{
     values,
 };
 use crate::diagnostics::Diagnostics;
-
-/// The names of the steps that serve each control. They are in no manifest, so a change to them touches no node.
-pub type Controls = BTreeMap<String, BTreeSet<String>>;
 
 pub fn read(
     node: Field<NodeKeys>,
@@ -63,64 +58,4 @@ pub fn read(
             Problem::new("`live` needs a store for its updates", remedy),
         );
     }
-}
-
-pub fn controls(node: Field<NodeKeys>) -> Controls {
-    let mut all = Controls::new();
-    let mut add = |step: &str, controls: Field<Vec<String>>| {
-        for control in controls.distinct() {
-            all.entry(control).or_default().insert(step.into());
-        }
-    };
-
-    for (_, entry) in node.certs().entries() {
-        add("certs", entry.controls());
-    }
-
-    for (_, entry) in node.mirrors().entries() {
-        add("mirrors", entry.controls());
-    }
-
-    for (_, entry) in node.files().entries() {
-        add("files", entry.controls());
-    }
-
-    for (_, entry) in node.package_files().entries() {
-        add(package_files::STEP, entry.controls());
-    }
-
-    for (_, entry) in node.modules().entries() {
-        add("modules", entry.controls());
-    }
-    for (name, entry) in node.disks().entries() {
-        let is_volume = entry.source().value().starts_with("volume:");
-        add(
-            &if is_volume {
-                format!("disk:{name}")
-            } else {
-                "disks".into()
-            },
-            entry.controls(),
-        );
-    }
-    for entry in node.scripts().items() {
-        add(
-            &format!("script:{}", entry.name().text().unwrap_or_default()),
-            entry.controls(),
-        );
-    }
-    add("kubelet", node.kubelet().controls());
-    add("proxy", node.proxy().controls());
-    add("containerd", node.containerd().controls());
-    let lists = node.controls();
-    for controls in [
-        lists.sysctl(),
-        lists.kernel_args(),
-        lists.hugepages(),
-        lists.packages(),
-        lists.services(),
-    ] {
-        add(controls.spelling, controls);
-    }
-    all
 }

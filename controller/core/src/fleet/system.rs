@@ -38,6 +38,12 @@ pub fn read(node: Field<NodeKeys>, manifest: &mut Manifest, found: &mut Diagnost
         live: _,
         live_sections: _,
         package_files: _,
+        packages_absent: _,
+        services_masked: _,
+        mount_options: _,
+        file_edits: _,
+        checks: _,
+        fips_mode: _,
         // `read_containerd` reads this.
         containerd: _,
         // This is only consulted.
@@ -113,12 +119,6 @@ pub fn read(node: Field<NodeKeys>, manifest: &mut Manifest, found: &mut Diagnost
                     format!("kube-proxy sets {name} again when it starts"),
                     remedy,
                 ),
-            );
-        }
-        if name == "net.ipv4.ip_forward" && value == "0" {
-            found.warn(
-                entry.at(),
-                Problem::new("without forwarding, pods have no network", "remove it"),
             );
         }
     }

@@ -126,6 +126,22 @@ pub fn control(text: &str) -> Verdict {
     )
 }
 
+fn is_one_line(text: &str, longest: usize) -> bool {
+    text.contains(char::is_alphanumeric)
+        && text.chars().count() <= longest
+        && !text.contains(char::is_control)
+}
+
+pub fn title(text: &str) -> Verdict {
+    let remedy = "write one line of up to 200 characters";
+    rules::expect(is_one_line(text, 200), text, "a title", remedy)
+}
+
+pub fn reason(text: &str) -> Verdict {
+    let remedy = "say why the control is not applied, in one line of up to 500 characters";
+    rules::expect(is_one_line(text, 500), text, "a reason", remedy)
+}
+
 pub fn timeout(text: &str) -> Verdict {
     seconds(text).map(drop)
 }

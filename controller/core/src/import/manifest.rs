@@ -3,7 +3,8 @@
 //! Every field is named, so that a new one does not compile until it has its key.
 
 use nodeprep_manifest::{
-    Disk, File, Kubelet, Manifest, Mirror, Module, OnFailure, Proxy, Script, Secret, Source, Watch,
+    Check, Disk, File, FileEdit, IfMissing, Kubelet, Manifest, Mirror, Module, OnFailure, Proxy,
+    Script, Secret, Source, Watch,
 };
 use serde_json::{Value, json};
 
@@ -42,6 +43,12 @@ pub fn carry(manifest: &Manifest, table: &mut Table) {
         live_sections,
         images,
         sealed,
+        packages_absent,
+        services_masked,
+        mount_options,
+        file_edits,
+        checks,
+        fips_mode,
     } = manifest;
     let Kubelet {
         max_pods,
@@ -80,6 +87,20 @@ pub fn carry(manifest: &Manifest, table: &mut Table) {
         table.set_fields(Key::of("node.package_files", name), keys);
     }
     table.set_list("node.services", services);
+    table.set_list("node.packages_absent", packages_absent);
+    table.set_list("node.services_masked", services_masked);
+    for (path, options) in mount_options {
+        table.set_in("node.mount_options", path, json!(options));
+    }
+    for (path, edit) in file_edits {
+        table.set_fields(Key::of("node.files", path), edit_keys(edit));
+    }
+    for (name, check) in checks {
+        table.set_fields(Key::of("node.checks", name), check_keys(check));
+    }
+    if *fips_mode {
+        table.set("node.fips", true);
+    }
     table.set_list("node.kernel_args", kernel_args);
     table.set_list("node.kubelet.flags", flags);
     for (name, value) in sysctl {
@@ -203,6 +224,57 @@ fn file_keys(file: &File) -> Value {
         keys["restart"] = json!(restart);
     }
     keys
+}
+
+fn edit_keys(edit: &FileEdit) -> Value {
+    let FileEdit {
+        mode,
+        max_mode,
+        owner,
+        settings,
+        sections,
+        separator,
+        restart,
+        if_missing,
+        absent,
+    } = edit;
+    let octal = |mode: &Option<u32>| mode.map(|mode| format!("{mode:04o}"));
+    let mut keys = json!({
+        "mode": octal(mode),
+        "max_mode": octal(max_mode),
+        "owner": owner,
+        "separator": separator,
+        "absent": absent.then_some(true),
+    });
+    // With no other key, it is what makes the entry an edit.
+    if *if_missing != IfMissing::default() || *edit == FileEdit::default() {
+        keys["if_missing"] = json!(if_missing);
+    }
+    if !restart.is_empty() {
+        keys["restart"] = json!(restart);
+    }
+    for (name, value) in settings {
+        keys["settings"][name] = json!(value);
+    }
+    for (name, section) in sections {
+        keys["settings"][name] = json!(section);
+    }
+    keys
+}
+
+fn check_keys(check: &Check) -> Value {
+    let Check {
+        run,
+        timeout_seconds,
+        optional,
+        show_output,
+    } = check;
+    json!({
+        "run": run,
+        "timeout": format!("{timeout_seconds}s"),
+        "required": optional.then_some(false),
+        "show_output": show_output.then_some(true),
+    })
 }
 
 fn carry_watch(watch: &Watch, table: &mut Table) {
