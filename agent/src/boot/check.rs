@@ -5,22 +5,26 @@ use time::Date;
 
 use super::{
     accept::{Accepted, Request, accept},
-    follow,
+    follow, gate,
     record::Run,
 };
 use crate::{
     Result,
-    engine::{Declaration, Graph, Plan, Task, check_step},
+    engine::{Declaration, Graph, Plan, Spec, Task, check_step},
     join::HandOver,
     platform::Host,
     steps,
+    sys::systemd,
 };
 
 /// A report in which each step is `unchanged`, `skipped` if it cannot be checked here, or `failed`. Scripts' checks are run.
 pub fn check(host: &Host, request: &Request, today: Date) -> Result<Report> {
     let mut run = Run::begin(host);
     let accepted = accept(host, request, today)?;
-    let spec = accepted.spec();
+    let spec = Spec {
+        is_serving: gate::is_open(host) && systemd::is_kubelet_active(host)?,
+        ..accepted.spec()
+    };
     run.verified(host, &accepted);
     let check_all = |tasks| {
         let graph = Graph::new(tasks);

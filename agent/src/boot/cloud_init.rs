@@ -3,7 +3,10 @@
 use nodeprep_manifest::layout::paths;
 use serde_json::Value;
 
-use crate::{Result, sys::Root};
+use crate::{
+    Result,
+    sys::{Root, yaml},
+};
 
 /// The keys whose modules a step or kubelet may depend on, or collide with.
 /// Source: canonical/cloud-init, `cloudinit/config/schemas/schema-cloud-config-v1.json`. `selinux` is Amazon's.
@@ -62,7 +65,7 @@ pub fn config_files(root: &Root) -> Result<Vec<ConfigFile>> {
     let mut files = Vec::new();
     for path in paths {
         if let Some(bytes) = root.read(&path)? {
-            let settings = serde_saphyr::from_slice(&bytes).ok();
+            let settings = yaml::parse(&bytes);
             files.push(ConfigFile { path, settings });
         }
     }
@@ -104,6 +107,8 @@ pub fn is_set(value: &Value) -> bool {
         Value::Bool(is_on) => *is_on,
         Value::Array(items) => !items.is_empty(),
         Value::Object(entries) => !entries.is_empty(),
-        Value::Number(_) | Value::String(_) => true,
+        // cloud-init reads YAML 1.1, in which these words are false too.
+        Value::String(word) => !["no", "off"].contains(&word.to_lowercase().as_str()),
+        Value::Number(_) => true,
     }
 }

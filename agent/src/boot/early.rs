@@ -1,13 +1,12 @@
 //! Lets a baked agent start before cloud-init, by reading its files from the user data itself.
 
 use nodeprep_manifest::{layout::paths, text, user_data};
-use serde_json::Value;
 
 use super::cloud_init;
 use crate::{
     Result,
     platform::{Host, stages::Stage},
-    sys::FetchError,
+    sys::{FetchError, yaml},
 };
 
 /// Runs just before the agent. Unless the boot holds nothing but nodeprep's and EKS's own, it waits for cloud-init.
@@ -96,8 +95,8 @@ fn may_set_variables((kind, body): &(String, String)) -> bool {
     if kind != user_data::NODE_CONFIG_TYPE {
         return false;
     }
-    match serde_saphyr::from_slice::<Value>(&user_data::unwrapped(body.as_bytes())) {
-        Ok(config) => cloud_init::is_set(&config["spec"]["instance"]["environment"]),
-        Err(_) => true,
+    match yaml::parse(&user_data::unwrapped(body.as_bytes())) {
+        Some(config) => cloud_init::is_set(&config["spec"]["instance"]["environment"]),
+        None => true,
     }
 }

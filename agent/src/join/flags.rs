@@ -1,26 +1,12 @@
 //! Edits the flags that a bootstrap wrote for kubelet. What is not edited keeps its spelling.
 
-use nodeprep_manifest::{Kubelet, MaxPods};
+use nodeprep_manifest::{
+    Kubelet, MaxPods, kubelet_flags::overridden_part, sections::kubelet::leaves,
+};
 use serde_json::Value;
 
 const TAINTS: &str = "register-with-taints";
 const GATES: &str = "feature-gates";
-
-/// The settings that are not named as their flags are, apart from letter case and dashes.
-const RENAMED: [(&str, &str); 9] = [
-    ("anonymous-auth", "/authentication/anonymous/enabled"),
-    (
-        "authentication-token-webhook",
-        "/authentication/webhook/enabled",
-    ),
-    ("authorization-mode", "/authorization/mode"),
-    ("client-ca-file", "/authentication/x509/clientCAFile"),
-    ("image-gc-high-threshold", "/imageGCHighThresholdPercent"),
-    ("image-gc-low-threshold", "/imageGCLowThresholdPercent"),
-    ("pod-manifest-path", "/staticPodPath"),
-    ("rotate-server-certificates", "/serverTLSBootstrap"),
-    ("v", "/logging/verbosity"),
-];
 
 /// One flag, as `--name`, `--name=value` or `--name value`.
 #[derive(Default)]
@@ -73,12 +59,14 @@ pub fn without_overridden(theirs: &str, settings: &Kubelet) -> String {
         ours.extend(Flag::all(&format!("--max-pods={count}")));
     }
     let config = Value::from(settings.config.clone());
-    let is_configured = |name: &str| match RENAMED.iter().find(|(flag, _)| *flag == name) {
-        Some((_, pointer)) => config.pointer(pointer).is_some(),
-        None => settings
+    let configured = leaves(&settings.config);
+    let is_configured = |name: &str| {
+        let flag = format!("--{name}");
+        let mut names = settings
             .config
             .keys()
-            .any(|key| key.eq_ignore_ascii_case(&name.replace('-', ""))),
+            .chain(configured.iter().map(|it| &it.0));
+        names.any(|setting| overridden_part(&flag, setting).is_some())
     };
     let mut kept = String::new();
     for flag in Flag::all(theirs) {

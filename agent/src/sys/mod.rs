@@ -29,6 +29,7 @@ mod scratch;
 pub(crate) mod selinux;
 mod system;
 pub(crate) mod systemd;
+pub(crate) mod yaml;
 
 pub use command::{Command, Finished};
 pub use fetch_error::FetchError;

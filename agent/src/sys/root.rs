@@ -268,6 +268,10 @@ impl FileState {
         self.content.as_deref() == wanted && self.mode.is_none_or(|found| found == mode)
     }
 
+    pub fn has_line(&self, line: &str) -> bool {
+        self.text().lines().any(|found| found == line)
+    }
+
     /// Its text, which is empty if there is no file or it holds something else.
     pub fn text(&self) -> &str {
         self.content

@@ -111,6 +111,8 @@ pub const PENDING: &str = "/run/nodeprep/owed";
 /// Read by kubelet's unit after the hook, and overrides the bootstrap's own variables.
 /// Source: systemd.exec(5), `EnvironmentFile=`.
 pub const KUBELET_ENV: &str = "/run/nodeprep/kubelet.env";
+/// The configuration that the running kubelet has read.
+pub const KUBELET_SEEN: &str = "/run/nodeprep/kubelet-seen.json";
 /// When each stage of the image's own boot was reached.
 pub const STAGES: &str = "/run/nodeprep/stages";
 /// Where a new file system is mounted while it gets the files that it will cover.

@@ -67,6 +67,13 @@ impl Kubelet {
         self.boolean("--protect-kernel-defaults", "protectKernelDefaults")
     }
 
+    /// The [`leaves`] of `config`, without a pod limit that `max_pods` takes the place of.
+    pub fn settings(&self) -> Vec<(String, &serde_json::Value)> {
+        let mut all = leaves(&self.config);
+        all.retain(|(name, _)| name != "maxPods" || self.max_pods.is_none());
+        all
+    }
+
     /// A setting that a flag or the configuration may give. The last flag wins.
     fn boolean(&self, flag: &str, key: &str) -> Option<bool> {
         let value = self
@@ -143,7 +150,7 @@ impl Section for &Kubelet {
             let limit = serde_json::json!(limit);
             items.push(item(MAX_PODS_ITEM, format!("a limit of {limit} pods")));
         }
-        for (name, value) in leaves(&self.config) {
+        for (name, value) in self.settings() {
             items.push(item(&name, format!("{name} = {value}")));
         }
         for flag in &self.flags {

@@ -5,7 +5,10 @@ use std::fmt::Display;
 use nodeprep_manifest::{layout::paths, report::Code, text};
 use serde::Deserialize;
 
-use crate::{Failure, Result, sys::Root};
+use crate::{
+    Failure, Result,
+    sys::{Root, yaml},
+};
 
 /// Its one cluster and its one user. No EKS image writes more.
 pub struct Kubeconfig {
@@ -69,9 +72,8 @@ impl Kubeconfig {
         let Some(bytes) = root.read(&path)? else {
             return Err(unusable(format!("there is no {path}")));
         };
-        // By way of a JSON value, so that the YAML parser is compiled for one type only. No error quotes the file, which may hold a key.
-        let document: serde_json::Value =
-            serde_saphyr::from_slice(&bytes).map_err(|_| unusable("it is not YAML"))?;
+        // No error quotes the file, which may hold a key.
+        let document = yaml::parse(&bytes).ok_or_else(|| unusable("it is not YAML"))?;
         let file: File =
             serde_json::from_value(document).map_err(|_| unusable("it is not a kubeconfig"))?;
 

@@ -10,16 +10,16 @@ mod managers;
 mod names;
 mod rules;
 mod server;
-mod syntax;
 
 use std::collections::BTreeMap;
 
 use checker::Checker;
 use facts::{NAMES, NameKind};
 pub use names::NODEADM_GATES;
+use nodeprep_manifest::go_values as syntax;
+pub use nodeprep_manifest::go_values::{duration, quantity};
 use nodeprep_manifest::{Kubelet, Os, Problem};
 use serde_json::Value;
-pub use syntax::{duration, quantity};
 
 /// Which setting a finding is about.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

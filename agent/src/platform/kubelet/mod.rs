@@ -1,9 +1,52 @@
 //! The settings that kubelet has, or is going to get, from the manifest and from the image's bootstrap.
 
+mod running;
+
 use nodeprep_manifest::{Manifest, image::Image};
+pub use running::Running;
 use serde_json::Value;
 
-use crate::{Failure, Result, sys::Root};
+use crate::{
+    Failure, Result,
+    sys::{Root, yaml},
+};
+
+/// One flag on kubelet's command line.
+#[derive(PartialEq, Eq)]
+pub struct Flag {
+    /// With its dashes.
+    pub name: String,
+    pub value: String,
+}
+
+impl Flag {
+    /// Reads `--name=value`, `--name value` and `--name`. kubelet takes `_` in a name for `-`.
+    /// Source: kubernetes/component-base, `WordSepNormalizeFunc` in `cli/flag/flags.go`.
+    pub fn all<'a>(words: impl Iterator<Item = &'a str>) -> Vec<Self> {
+        let mut words = words.peekable();
+        let mut flags = Vec::new();
+        while let Some(word) = words.next() {
+            if !word.starts_with('-') {
+                continue;
+            }
+            let (name, value) = word.split_once('=').unwrap_or_else(|| {
+                let next = words.next_if(|next| !next.starts_with('-'));
+                (word, next.unwrap_or("true"))
+            });
+            flags.push(Self {
+                name: name.replace('_', "-"),
+                value: value.into(),
+            });
+        }
+        flags
+    }
+
+    /// The last flag of a name wins.
+    pub fn last_value<'a>(flags: &'a [Self], name: &str) -> Option<&'a str> {
+        let last = flags.iter().rfind(|flag| flag.name == name);
+        last.map(|flag| flag.value.as_str())
+    }
+}
 
 /// One of kubelet's settings, by its two names.
 #[derive(Clone, Copy)]
@@ -47,12 +90,7 @@ impl Setting {
             }
         }
         for path in files.iter().rev() {
-            let Some(bytes) = root.read(path)? else {
-                continue;
-            };
-            let config: Value = serde_saphyr::from_slice(&bytes)
-                .map_err(|_| std::io::Error::other("it is neither JSON nor YAML"))
-                .map_err(Failure::io("parse", path))?;
+            let config = read_config(root, path)?.unwrap_or_default();
             if let Some(value) = as_text(&config[self.key]) {
                 return Ok(Some(value));
             }
@@ -60,26 +98,22 @@ impl Setting {
         Ok(None)
     }
 
-    /// The last flag wins. Each bootstrap has its own way to quote them, and to assign them to a variable.
+    /// Each bootstrap has its own way to quote them, and to assign them to a variable.
     fn in_flags(self, text: &str) -> Option<String> {
         let text = text.replace(['"', '\''], "").replace("=--", " --");
-        let mut words = text.split_whitespace().peekable();
-        let mut value = None;
-        while let Some(word) = words.next() {
-            match word.split_once('=') {
-                Some((name, given)) if name == self.flag => value = Some(given),
-                None if word == self.flag => {
-                    value = Some(
-                        words
-                            .next_if(|next| !next.starts_with('-'))
-                            .unwrap_or("true"),
-                    );
-                }
-                _ => {}
-            }
-        }
-        value.map(Into::into)
+        let flags = Flag::all(text.split_whitespace());
+        Flag::last_value(&flags, self.flag).map(Into::into)
     }
+}
+
+/// One of kubelet's configuration files, if it exists.
+fn read_config(root: &Root, path: &str) -> Result<Option<Value>> {
+    let parse = |bytes: Vec<u8>| {
+        yaml::parse(&bytes)
+            .ok_or_else(|| std::io::Error::other("it is neither JSON nor YAML"))
+            .map_err(Failure::io("parse", path))
+    };
+    root.read(path)?.map(parse).transpose()
 }
 
 fn as_text(value: &Value) -> Option<String> {

@@ -111,6 +111,7 @@ pub fn vmodule(text: &str) -> Option<Vec<Value>> {
         .collect()
 }
 
+/// A flag's true or false.
 pub fn boolean(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),

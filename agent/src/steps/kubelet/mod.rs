@@ -1,5 +1,7 @@
 //! Makes sure that labels, taints and kubelet's settings will reach kubelet, whichever way the image joins.
 
+mod running;
+
 use nodeprep_manifest::{
     MaxPods,
     image::{Image, Join},
@@ -17,6 +19,7 @@ use crate::{
     platform::stages::Stage,
     platform::{
         Host,
+        kubelet::Running,
         state::{self, EksPart, KubeletHook},
     },
     sys::{Access, FileState, containerd_program, journal, systemd},
@@ -32,6 +35,8 @@ pub struct Facts {
     program: Option<BootstrapProgram>,
     config: FileState,
     bootstrap: Bootstrap,
+    /// On a node that has pods, if the manifest has settings.
+    running: Option<Running>,
 }
 
 /// The program through which this machine joins, whatever the manifest says.
@@ -107,7 +112,12 @@ impl Step for Kubelet<'_> {
         } else {
             None
         };
+        let mut running = None;
+        if self.spec.is_serving && !self.section.items().is_empty() {
+            running = Some(Running::observe(host, image)?);
+        }
         Ok(Facts {
+            running,
             access: host.access(),
             program,
             config: host.root.observe(config_file(image))?,
@@ -124,6 +134,13 @@ impl Step for Kubelet<'_> {
             in_place: true,
             ..Plan::default()
         };
+        if let Some(running) = &facts.running {
+            let worked_out = match &facts.bootstrap {
+                Bootstrap::Nodeadm(nodeadm) => nodeadm.max_pods,
+                Bootstrap::Script(_) => None,
+            };
+            running::compare(&mut plan, self.section, running, worked_out);
+        }
         match facts.bootstrap {
             Bootstrap::Nodeadm(nodeadm) => {
                 self.plan_for_nodeadm(&mut plan, nodeadm, &facts.config, facts.access)?
