@@ -12,6 +12,8 @@ use crate::{Digest, Manifest};
 pub const CONDITION: &str = "NodeprepProven";
 /// The annotation that holds a [`Record`] as JSON.
 pub const ANNOTATION: &str = "nodeprep/proof";
+/// A record is kept below this many bytes, since the API server stores it and sends it to all who watch Nodes.
+pub const MAX_BYTES: usize = 8 * 1024;
 /// The step that keeps IPv4 forwarding on.
 pub const FORWARDING_STEP: &str = "forwarding";
 /// The step that looks for all else that is in the way of pods.
@@ -88,6 +90,34 @@ impl Record {
             .filter(|(_, found)| **found == state)
             .map(|(name, _)| name.as_str())
             .collect()
+    }
+
+    /// Takes detail out of `differs` until the record is below [`MAX_BYTES`]. What is left never proves more.
+    ///
+    /// First what was observed gets shorter. Then whole steps go, the one with the most items first.
+    pub fn shorten(&mut self) {
+        for length in [200, 60, 20, 0] {
+            for observed in self.differs.values_mut().flat_map(BTreeMap::values_mut) {
+                if observed.len() > length {
+                    observed.truncate(observed.floor_char_boundary(length));
+                    if length > 0 {
+                        observed.push('…');
+                    }
+                }
+            }
+            if self.fits() {
+                return;
+            }
+        }
+        while !self.fits()
+            && let Some((step, _)) = self.differs.iter().max_by_key(|(_, items)| items.len())
+        {
+            self.differs.remove(&step.clone());
+        }
+    }
+
+    fn fits(&self) -> bool {
+        serde_json::json!(self).to_string().len() < MAX_BYTES
     }
 
     /// The step by which the node is unfit for pods, if it is.

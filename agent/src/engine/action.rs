@@ -1,6 +1,6 @@
 //! What the engine knows of an action.
 
-use std::fmt::Display;
+use std::{collections::BTreeMap, fmt::Display};
 
 use crate::{
     Result,
@@ -29,6 +29,9 @@ pub trait Action: Display + Send + Sync {
     }
 }
 
+/// What was observed of each [item](nodeprep_manifest::section::Item) that differs, by the item's name.
+pub type Differences = BTreeMap<String, String>;
+
 /// What an action is given.
 pub struct Context<'a> {
     pub(crate) host: &'a Host,
@@ -37,6 +40,8 @@ pub struct Context<'a> {
     pub(crate) step: &'a str,
     /// Output that belongs in the step's report.
     pub(crate) output: String,
+    /// What a check found to differ. As with [`Plan::differs`](super::Plan::differs), it notes every such item or none.
+    pub(crate) differences: Differences,
 }
 
 /// The kinds of action, those that say most about what is missing first.

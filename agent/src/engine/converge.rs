@@ -6,7 +6,7 @@ use nodeprep_manifest::{
 };
 
 use super::{
-    action::{Action, Context, Effect, Subject},
+    action::{Action, Context, Differences, Effect, Subject},
     declaration::{Importance, Proof, Resource},
     plan::Plan,
     step::Task,
@@ -27,6 +27,8 @@ pub struct StepOutcome {
     pub plan: Plan,
     pub importance: Importance,
     pub started: std::time::Duration,
+    /// After a check that failed: the items that differ, if the check has shown that all others hold.
+    pub differences: Differences,
     /// How many steps had ended before it.
     pub(super) turn: usize,
 }
@@ -38,6 +40,7 @@ impl StepOutcome {
             plan,
             importance: task.declaration.importance,
             started: Default::default(),
+            differences: Differences::new(),
             turn: 0,
         }
     }
@@ -97,6 +100,7 @@ pub fn converge(
         route,
         step,
         output: String::new(),
+        differences: Differences::new(),
     };
     let mut step_run = StepRun {
         context,

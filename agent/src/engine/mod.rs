@@ -12,7 +12,7 @@ pub(crate) mod reboot;
 mod step;
 
 pub use action::{Action, Subject};
-pub(crate) use action::{Context, Effect};
+pub(crate) use action::{Context, Differences, Effect};
 pub(crate) use converge::{StepOutcome, converge};
 pub(crate) use declaration::{Bake, Declaration, Importance, Order, Proof, Resource, UnderPods};
 pub(crate) use graph::Graph;

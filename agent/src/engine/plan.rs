@@ -1,11 +1,9 @@
 //! What one step has to do.
 
-use std::collections::BTreeMap;
-
 use nodeprep_manifest::layout::units;
 
 use super::{
-    action::{Action, Effect},
+    action::{Action, Differences, Effect},
     actions::{Defer, Remove, Write},
     declaration::Resource,
 };
@@ -37,8 +35,8 @@ pub struct Plan {
     pub(crate) partial: bool,
     /// What no action can put right under pods. A check fails with it, and a repair goes on to the other steps.
     pub(crate) unmet: Option<Failure>,
-    /// What was observed of each item that differs, by the item's name. See [`Self::differs`].
-    pub differences: BTreeMap<String, String>,
+    /// See [`Self::differs`].
+    pub(crate) differences: Differences,
 }
 
 impl Plan {

@@ -3,7 +3,7 @@
 use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
 
 use super::{
-    action::{Context, Effect},
+    action::{Context, Differences, Effect},
     converge::StepOutcome,
     declaration::Importance,
     graph::Graph,
@@ -23,30 +23,36 @@ pub fn check_step(host: &Host, route: &Route, task: &Task) -> StepOutcome {
         route,
         step: task.name(),
         output: String::new(),
+        differences: Differences::new(),
     };
     let report = task
         .plan(host)
         .and_then(|plan| check_plan(&mut context, &plan));
     let report = report.unwrap_or_else(|failure| failure.report(task.name()));
-    StepOutcome::new(
-        task,
-        StepReport {
-            duration_ms: host.millis_since(start),
-            ..report
-        },
-        Plan::default(),
-    )
+    let report = StepReport {
+        duration_ms: host.millis_since(start),
+        ..report
+    };
+    let mut outcome = StepOutcome::new(task, report, Plan::default());
+    outcome.differences = context.differences;
+    outcome
 }
 
 /// Fails if the plan would change the node, or if one of its checks fails.
+///
+/// It leaves the items that differ in `context`, unless something was not looked at: the others count as proven.
 fn check_plan(context: &mut Context, plan: &Plan) -> Result<StepReport> {
     let (possible, unknown): (Vec<_>, Vec<_>) = plan
         .shown()
         .partition(|action| action.is_possible_on(context.host));
-    let changes = possible
-        .iter()
-        .filter(|action| action.effect() != Effect::Check);
-    let changes: Vec<String> = changes.map(ToString::to_string).collect();
+    let (checks, changes): (Vec<_>, Vec<_>) = possible
+        .into_iter()
+        .partition(|action| action.effect() == Effect::Check);
+    let changes: Vec<String> = changes.iter().map(ToString::to_string).collect();
+    let has_seen_all = unknown.is_empty() && plan.inputs.is_empty() && !plan.partial;
+    if has_seen_all && checks.is_empty() {
+        context.differences.clone_from(&plan.differences);
+    }
     if !changes.is_empty() {
         let failure = Failure::new(
             Code::Differs,
@@ -67,9 +73,14 @@ fn check_plan(context: &mut Context, plan: &Plan) -> Result<StepReport> {
     if let Some(failure) = &plan.unmet {
         return Err(failure.clone());
     }
-    possible
-        .iter()
-        .try_for_each(|check| check.perform(context))?;
+    for (index, check) in checks.iter().enumerate() {
+        if let Err(failure) = check.perform(context) {
+            if !has_seen_all || index + 1 < checks.len() {
+                context.differences.clear();
+            }
+            return Err(failure);
+        }
+    }
     let is_checked = unknown.is_empty() && (plan.in_place || context.host.is_booted());
     let status = if is_checked {
         Status::Unchanged

@@ -33,10 +33,15 @@ pub fn whole_record(host: &Host, accepted: Option<&Accepted>, survey: &Survey) -
     let mut record = quick_record(host, accepted)?;
     for (name, finding) in survey {
         record.steps.insert(name.clone(), finding.state);
+        if finding.state == State::Drifted && !finding.differences.is_empty() {
+            let differences = finding.differences.clone();
+            record.differs.insert(name.clone(), differences);
+        }
     }
     if let Some(accepted) = accepted {
         record.packages = exposure::package_versions(host, accepted.verified.manifest());
     }
+    record.shorten();
     Ok(record)
 }
 

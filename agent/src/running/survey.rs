@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use nodeprep_manifest::{
     proof::State,
     report::{Status, StepReport},
+    section::Section,
 };
 
 use crate::{
     Failure,
     boot::Accepted,
-    engine::{Declaration, Graph, Importance, Proof, Spec, StepOutcome, check_step},
-    platform::Host,
+    engine::{Declaration, Differences, Graph, Importance, Proof, Spec, StepOutcome, check_step},
+    platform::{Host, kubelet::Running},
     steps,
 };
 
@@ -21,6 +22,7 @@ pub struct Finding {
     pub can_repair: bool,
     pub importance: Importance,
     pub report: StepReport,
+    pub differences: Differences,
 }
 
 /// By step.
@@ -31,6 +33,7 @@ pub fn survey(host: &Host, accepted: &Accepted) -> Survey {
         is_serving: true,
         ..accepted.spec()
     };
+    remember_kubelet(host, spec);
     let tasks = steps::before_the_gate(spec)
         .into_iter()
         .chain(steps::after_the_join(spec));
@@ -51,10 +54,21 @@ pub fn survey(host: &Host, accepted: &Accepted) -> Survey {
             can_repair: task.declaration.can_repair(),
             importance: task.declaration.importance,
             report: outcome.report,
+            differences: outcome.differences,
         };
         found.insert(task.name().into(), finding);
     }
     found
+}
+
+/// Lets kubelet's settings stay proven after a repair has touched its files. If they cannot be seen, its step says why.
+fn remember_kubelet(host: &Host, spec: Spec) {
+    if !spec.manifest.sections().kubelet.items().is_empty()
+        && let Ok(running) = Running::observe(host, spec.image())
+        && let Err(failure) = running.remember(&host.root)
+    {
+        tracing::warn!("{failure}");
+    }
 }
 
 pub fn drifted(survey: &Survey) -> impl Iterator<Item = &Finding> {

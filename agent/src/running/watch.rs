@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Failure, Result,
     boot::{Accepted, Request, accept, gate, settings},
-    engine::Importance,
+    engine::{Differences, Importance},
     platform::{
         Host, Route,
         kubernetes::{Api, EventType},
@@ -90,6 +90,7 @@ fn unverified(failure: Failure) -> Survey {
         can_repair: false,
         importance: Importance::Required,
         report: failure.report("verify"),
+        differences: Differences::new(),
     };
     Survey::from([("verify".into(), finding)])
 }

@@ -115,6 +115,11 @@ impl Step for Hugepages<'_> {
             facts.admit(&wanted)?;
             wanted.retain(|pages| !facts.pools.contains(&(pages.size, pages.count)));
             plan.in_place = wanted.len() < list.len();
+            for (size, reserved) in &facts.pools {
+                if wanted.iter().any(|pages| pages.size == *size) {
+                    plan.differs(spelling(*size), format!("{reserved} pages"));
+                }
+            }
             if facts.is_kubelet_active && !wanted.is_empty() {
                 plan.defer(
                     vec![Pending::KubeletRestart],

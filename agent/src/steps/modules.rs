@@ -104,19 +104,25 @@ impl Step for Modules<'_> {
             match (module.blocked, &found.presence) {
                 (true, Presence::Absent) => {}
                 (true, Presence::BuiltIn) => return Err(built_in(name)),
-                (true, Presence::InUse(users)) => drop(in_use.insert(name, users)),
+                (true, Presence::InUse(users)) => {
+                    plan.differs(name, "loaded, and in use");
+                    in_use.insert(name, users);
+                }
                 (true, Presence::Idle) => {
+                    plan.differs(name, "loaded");
                     self.note(&mut plan, Pending::ModuleUnloaded(name.clone()));
                     plan.push(Unload::new(name));
                     // That may free another, or this one may have found a user.
                     plan.partial = true;
                 }
                 (false, Presence::Absent) => {
+                    plan.differs(name, "not loaded");
                     self.note(&mut plan, Pending::ModuleLoaded(name.clone()));
                     plan.push(load(name));
                 }
                 (false, _) if has_options(module, &found.options) => {}
                 (false, _) => {
+                    plan.differs(name, "loaded with other options");
                     plan.push(Run::booted(Command::new(["modprobe", "--remove", name])));
                     plan.push(load(name));
                 }
@@ -143,23 +149,36 @@ impl Step for Modules<'_> {
 impl Modules<'_> {
     /// The plan for the two files that hold on every boot.
     fn configure(&self, facts: &Facts) -> Plan {
+        let mut plan = Plan::default();
         let mut about = Vec::new();
         let mut loaded = String::new();
         let mut settings = String::new();
         for (name, module) in self.section.0 {
+            let mut add = |text: &mut String, file: &FileState, line: String| {
+                if !file.has_line(&line) {
+                    plan.differs(name, format!("not so in {}", file.path));
+                }
+                *text += &format!("{line}\n");
+            };
             if module.blocked {
                 about.push(format!("block {name}"));
                 // `blacklist` alone stops only loading by alias. Source: modprobe.d(5).
-                settings += &format!("install {name} /bin/false\nblacklist {name}\n");
+                add(
+                    &mut settings,
+                    &facts.settings,
+                    format!("install {name} /bin/false"),
+                );
+                add(&mut settings, &facts.settings, format!("blacklist {name}"));
                 continue;
             }
             about.push(format!("load {name}"));
-            loaded += &format!("{name}\n");
+            add(&mut loaded, &facts.loaded_at_boot, name.clone());
             if !module.options.is_empty() {
-                settings += &format!("options {name}{}\n", module.option_words());
+                let line = format!("options {name}{}", module.option_words());
+                add(&mut settings, &facts.settings, line);
             }
         }
-        let mut plan = Plan::about(about.join(", "));
+        plan.summary = about.join(", ");
         for (file, text) in [(&facts.settings, settings), (&facts.loaded_at_boot, loaded)] {
             if text.is_empty() {
                 plan.file(file, None);

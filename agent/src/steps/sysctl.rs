@@ -110,16 +110,25 @@ impl Step for Sysctl<'_> {
         }
         plan.summary = count(wanted.len(), "kernel parameter");
         let lasting = wanted.iter().filter(|(name, _)| *name != RESERVED_PORTS);
-        let lines: String = lasting
-            .map(|(name, value)| format!("{name} = {value}\n"))
-            .collect();
+        let mut lines = String::new();
+        for (name, value) in lasting {
+            let line = format!("{name} = {value}");
+            if !facts.file.has_line(&line) {
+                plan.differs(name, format!("not so in {FILE}"));
+            }
+            lines += &format!("{line}\n");
+        }
         plan.file(&facts.file, Some(&format!("{HEADER}{lines}")));
         if self.spec.is_baking {
             return Ok(plan);
         }
         for ((name, value), found) in wanted.iter().zip(facts.values) {
+            match &found {
+                Some(found) if is_satisfied(name, value, found) => continue,
+                Some(found) => plan.differs(name, shown(found)),
+                None => plan.differs(name, "this kernel has no such parameter"),
+            }
             let value = match found {
-                Some(found) if is_satisfied(name, value, &found) => continue,
                 Some(found) if name == RESERVED_PORTS && !found.is_empty() => {
                     format!("{found},{value}")
                 }
@@ -157,6 +166,16 @@ impl Action for Set {
 
     fn access(&self) -> Access {
         Access::Booted
+    }
+}
+
+/// Numbers are shown. Text may be a key, as that of `net.ipv4.tcp_fastopen_key` is.
+fn shown(found: &str) -> String {
+    let words: Vec<&str> = found.split_whitespace().collect();
+    if !words.is_empty() && words.iter().all(|word| word.parse::<i128>().is_ok()) {
+        words.join(" ")
+    } else {
+        "another value".into()
     }
 }
 

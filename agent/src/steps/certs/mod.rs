@@ -121,11 +121,15 @@ impl Step for Certs<'_> {
         let mut new = BTreeMap::new();
         let mut is_in_bundle = true;
         for (file, certificate) in &facts.anchors {
+            let belongs = !store.filters || (certificate.is_ca && certificate.for_servers);
+            if belongs && !facts.in_bundle.contains(&certificate.fingerprint()) {
+                is_in_bundle = false;
+                self.note(&mut changes, certificate, "not in the system's bundle");
+            }
             if changes.file(file, Some(&certificate.pem())) {
                 new.insert(file.path.as_str(), certificate);
+                self.note(&mut changes, certificate, "its file is missing or changed");
             }
-            let belongs = !store.filters || (certificate.is_ca && certificate.for_servers);
-            is_in_bundle &= !belongs || facts.in_bundle.contains(&certificate.fingerprint());
         }
         let mut plan = Plan {
             in_place: changes.in_place,
@@ -173,6 +177,17 @@ impl Step for Certs<'_> {
         );
         plan.push(Mark::Clear(paths::CERTS_PENDING.into()));
         Ok(plan)
+    }
+}
+
+impl Certs<'_> {
+    /// Several entries may hold the same certificate.
+    fn note(&self, plan: &mut Plan, certificate: &Certificate, observed: &str) {
+        for (name, pem) in self.section.0 {
+            if fingerprints(pem).any(|held| held == certificate.fingerprint()) {
+                plan.differs(name, observed);
+            }
+        }
     }
 }
 

@@ -18,7 +18,9 @@ use registries::Registries;
 
 use crate::{
     Failure, Result,
-    engine::{Bake, Declaration, Plan, Resource, Spec, Step, UnderPods, actions::Write},
+    engine::{
+        Bake, Declaration, Differences, Plan, Resource, Spec, Step, UnderPods, actions::Write,
+    },
     platform::Host,
     platform::stages::Stage,
     sys::{FileState, containerd::Config, systemd},
@@ -155,6 +157,7 @@ impl Step for Mirrors<'_> {
         }
         registries.fetch_tokens(&mut plan, self.spec.is_serving);
         registries.write(&mut plan, false)?;
+        let own_actions = plan.actions.len();
         if let Some(write) = registries.config_change()? {
             plan.defer_containerd_restart();
             plan.push(write);
@@ -164,11 +167,26 @@ impl Step for Mirrors<'_> {
         if !is_used {
             plan.file(&facts.hook_data, None);
         }
+        // containerd's configuration and the hook bear on every mirror.
+        let is_shared_drift = plan.actions.len() > own_actions;
+        let by_registry = std::mem::take(&mut plan.differences);
+        if !is_shared_drift {
+            self.note_by_entry(&mut plan, &by_registry);
+        }
         Ok(plan)
     }
 }
 
 impl Mirrors<'_> {
+    /// A registry that no entry names has its file for the sake of `_default`.
+    fn note_by_entry(&self, plan: &mut Plan, by_registry: &Differences) {
+        for (registry, observed) in by_registry {
+            let mut names = self.section.0.keys();
+            let name = names.find(|name| name.eq_ignore_ascii_case(registry));
+            plan.differs(name.map_or(DEFAULT, String::as_str), observed);
+        }
+    }
+
     /// The machine that builds an image may be in another region than the nodes.
     fn region(&self, host: &Host) -> Option<String> {
         if self.spec.is_baking {

@@ -157,6 +157,7 @@ impl Registries {
                     format!("{what}; remove it in an `early` script"),
                 ));
             }
+            let earlier_actions = plan.actions.len();
             let value = |plan: &mut Plan, secret| {
                 if is_hook && !self.secrets.has(secret) {
                     None
@@ -196,6 +197,9 @@ impl Registries {
                 0o644
             };
             plan.file_with_mode(file, Some(hosts::render(mirror, &access)?.as_bytes()), mode);
+            if plan.actions.len() > earlier_actions {
+                plan.differs(registry, "its files are missing or changed");
+            }
         }
         // containerd sees one change to each.
         for Other { dir, contents } in &self.others {

@@ -143,6 +143,13 @@ impl Step for Services<'_> {
         if !running.is_empty() {
             plan.push(Run::booted(self.spec.systemctl("restart").args(running)));
         }
+        for name in names {
+            let is_stale =
+                |(stale, _): &(String, Unit)| units::full_name(stale) == units::full_name(name);
+            if facts.stale.iter().any(is_stale) {
+                plan.differs(name, "not restarted since its files changed");
+            }
+        }
         for (name, _) in facts.stale {
             plan.push(Mark::Clear(Pending::ServiceRestart(name).path()));
         }
@@ -166,13 +173,15 @@ impl Step for Services<'_> {
                 }
                 // An unknown unit is among these, and enabling it says so.
                 "" | "disabled" | "enabled-runtime" | "not-found" | "linked" => {
-                    enable.push(name.clone())
+                    plan.differs(name, "not enabled");
+                    enable.push(name.clone());
                 }
                 _ => plan.in_place = true,
             }
             if unit.active() || self.spec.is_baking {
                 continue;
             }
+            plan.differs(name, format!("not running: {}", unit.active_state));
             // One that started too early may have used up its attempts.
             // Source: systemctl(1), `reset-failed`.
             if unit.failed() {

@@ -3,6 +3,7 @@
 mod cluster;
 mod containerd;
 mod disks;
+mod drift_by_item;
 mod early;
 mod every_step;
 mod files;
@@ -10,6 +11,7 @@ mod fitness;
 mod hugepages;
 mod join;
 mod kernel_args;
+mod kubelet_settings;
 mod live_sections;
 mod network;
 mod packages;

@@ -127,7 +127,7 @@ pub fn carry(manifest: &Manifest, table: &mut Table) {
         table.set("node.live", true);
         let mut sections = vec!["certificates", "mirrors", "files", "sysctl"];
         sections.extend(live_sections.iter().map(|section| section.as_str()));
-        table.leave_out(&format!(
+        table.leave_out(format!(
             "its live {}, which are in its updates and not in its user data",
             sections.join(", ")
         ));
