@@ -84,11 +84,13 @@ crate::string_enum! {
         StillExposed = "still-exposed",
         /// An update would replace or stop the kernel, kubelet or containerd.
         NotLive = "not-live",
+        /// The node, or a package that stays, needs a package or unit that was to be removed or masked.
+        StillNeeded = "still-needed",
         /// A script exited with an error.
         ScriptFailed = "script-failed",
         /// A script ran out of time.
         ScriptTimeout = "script-timeout",
-        /// A script's `check` failed.
+        /// A script's `check`, or an entry of `checks`, failed.
         CheckFailed = "check-failed",
         /// A script wrote something other than a label to `$NODEPREP_LABELS`.
         BadLabel = "bad-label",

@@ -186,7 +186,7 @@ impl StepRun<'_> {
                 result => result?,
             }
             let is_proven_by_actions = match self.task.declaration.proof {
-                Proof::ByActions | Proof::Unchecked => true,
+                Proof::ByActions | Proof::Unchecked | Proof::AfterAllChanges => true,
                 Proof::Observed | Proof::ByEarlierStep => false,
             };
             if is_proven_by_actions || self.left_to_do(plan).is_none() {

@@ -26,6 +26,13 @@ pub enum Resource {
     ListedPackages,
     /// Those of `package_files` are installed.
     PackageFiles,
+    /// Those that an update has dropped are removed.
+    DroppedPackages,
+    /// The units of `services_masked` are masked, and those that it has dropped are not.
+    Masks,
+    MountOptions,
+    /// The kernel is in FIPS mode, if the manifest asks for that.
+    Fips,
     /// No reboot is ahead but a script's.
     Kernel,
     KernelArgs,
@@ -75,6 +82,8 @@ pub enum Proof {
     ByActions,
     /// As `ByActions`, but nothing shows later whether its work still holds.
     Unchecked,
+    /// As `ByActions`, but it only looks, and after every step that changes the node. So the last look leaves it out.
+    AfterAllChanges,
     /// It only repeats an earlier step. Checks and plans list that one, and leave this one out.
     ByEarlierStep,
 }
@@ -127,7 +136,7 @@ impl Declaration {
     /// Whether checks and plans list it.
     pub fn is_listed(&self) -> bool {
         match self.proof {
-            Proof::Observed | Proof::ByActions | Proof::Unchecked => true,
+            Proof::Observed | Proof::ByActions | Proof::Unchecked | Proof::AfterAllChanges => true,
             Proof::ByEarlierStep => false,
         }
     }

@@ -5,7 +5,7 @@ use nodeprep_manifest::report::{ActionReport, Code, Status, StepReport};
 use super::{
     action::{Context, Differences, Effect},
     converge::StepOutcome,
-    declaration::Importance,
+    declaration::{Importance, Proof},
     graph::Graph,
     plan::Plan,
     step::Task,
@@ -103,6 +103,9 @@ pub fn prove(host: &Host, route: &Route, graph: &Graph, outcomes: &mut [StepOutc
         .collect();
     for (task, outcome) in graph.tasks().zip(outcomes) {
         if outcome.report.status == Status::Failed || !task.declaration.is_listed() {
+            continue;
+        }
+        if task.declaration.proof == Proof::AfterAllChanges {
             continue;
         }
         let now = check_step(host, route, task).report;

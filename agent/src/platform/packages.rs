@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nodeprep_manifest::{image::PackageManager, report::Code};
 
 use super::host::Host;
-use crate::{Result, sys::Command};
+use crate::{Failure, Result, sys::Command};
 
 /// One line for each package: its name, and its version with any epoch.
 pub const RPM_FORMAT: &str = "%{NAME} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\n";
@@ -83,6 +83,23 @@ pub fn missing(host: &Host, entries: &[String]) -> Result<Vec<String>> {
     Ok(missing)
 }
 
+/// Every package of the database. Where that is missing, rpm and dpkg list nothing and call it no error.
+pub fn all(host: &Host) -> Result<Vec<Package>> {
+    let found = match manager(host) {
+        PackageManager::Apt => {
+            let stanzas = dpkg_stanzas(host)?;
+            stanzas.iter().filter_map(|it| present_deb(it)).collect()
+        }
+        // Checking each header's signature would take most of the time.
+        PackageManager::Dnf => query_rpm(host, &["--nodigest", "--nosignature", "--all"])?,
+    };
+    if found.is_empty() {
+        let message = "the package database is missing or empty, so what is installed is not known; use an image that has it";
+        return Err(Failure::new(Code::ToolFailed, message));
+    }
+    Ok(found)
+}
+
 /// rpm exits with 1 both for a package that it lacks and for a database that it cannot read.
 fn query_rpm(host: &Host, words: &[&str]) -> Result<Vec<Package>> {
     let mut command =
@@ -90,11 +107,12 @@ fn query_rpm(host: &Host, words: &[&str]) -> Result<Vec<Package>> {
     command.env.push(("LC_ALL".into(), "C".into()));
     let finished = host.execute(&command, None)?;
     let lines = finished.output.lines();
+    // It passes over a damaged entry with an error, and exits with 0.
+    if finished.code().is_none() || finished.output.contains("error:") {
+        return Err(finished.failure(Code::ToolFailed, "reading rpm's database"));
+    }
     if finished.succeeded() {
         return Ok(lines.filter_map(Package::from_line).collect());
-    }
-    if finished.timed_out() || finished.output.contains("error:") {
-        return Err(finished.failure(Code::ToolFailed, "reading rpm's database"));
     }
     Ok(Vec::new())
 }
@@ -143,15 +161,23 @@ fn find_debs(host: &Host, entry: &str) -> Result<Vec<Package>> {
                 is_named || provided.any(|it| it.split_whitespace().next() == Some(wanted))
             }
         };
-        // Source: dpkg(1), "Package states".
-        let state = field("Status: ").rsplit(' ').next();
-        if is_meant && !matches!(state, Some("not-installed" | "config-files")) {
-            found.push(Package {
-                name: name.into(),
-                version: field("Version: ").into(),
-                is_whole: state == Some("installed"),
-            });
+        if is_meant {
+            found.extend(present_deb(&stanza));
         }
     }
     Ok(found)
+}
+
+/// `None` if nothing is left of it but its configuration. Source: dpkg(1), "Package states".
+fn present_deb(stanza: &str) -> Option<Package> {
+    let name = field(stanza, "Package: ");
+    let state = field(stanza, "Status: ").rsplit(' ').next();
+    if name.is_empty() || matches!(state, Some("not-installed" | "config-files")) {
+        return None;
+    }
+    Some(Package {
+        name: name.into(),
+        version: field(stanza, "Version: ").into(),
+        is_whole: state == Some("installed"),
+    })
 }

@@ -1,6 +1,7 @@
 //! The steps: one module for each, with its own actions. No step imports another.
 
 mod certs;
+mod checks;
 mod containerd;
 mod disks;
 mod files;
@@ -13,8 +14,10 @@ mod kernel_args;
 mod kernel_defaults;
 mod kubelet;
 mod labels;
+mod masked;
 mod mirrors;
 mod modules;
+mod mount_options;
 mod packages;
 mod proxy;
 mod restart;
@@ -51,12 +54,12 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
         scripts,
         services,
         kubelet,
-        packages_absent: _,
-        services_masked: _,
-        mount_options: _,
+        packages_absent,
+        services_masked,
+        mount_options,
         file_edits: _,
-        checks: _,
-        fips_mode: _,
+        checks,
+        fips_mode,
     } = spec.manifest.sections();
     let mut tasks = vec![
         Task::new(secrets::Secrets(spec)),
@@ -89,8 +92,21 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
     ]);
     tasks.extend(images::tasks(spec, images));
     tasks.extend(packages::tasks(spec, packages, package_files));
+    tasks.push(Task::new(packages::Absent(packages_absent)));
     tasks.extend([
         Task::new(files::Files::again(spec, files)),
+        Task::new(masked::Masked {
+            spec,
+            section: services_masked,
+        }),
+        Task::new(mount_options::MountOptions {
+            spec,
+            section: mount_options,
+        }),
+        Task::new(kernel_args::Fips {
+            spec,
+            section: fips_mode,
+        }),
         Task::new(kernel_args::KernelArgs {
             spec,
             section: kernel_args,
@@ -120,6 +136,7 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
     for phase in [Phase::Early, Phase::Bake, Phase::Main] {
         tasks.extend(scripts::tasks(spec, scripts, phase));
     }
+    tasks.extend(checks::tasks(spec, checks));
     tasks
 }
 
@@ -153,7 +170,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{engine::Declaration, platform::Route};
+    use crate::{
+        engine::{Declaration, Proof},
+        platform::Route,
+    };
 
     /// A manifest that uses every section.
     fn sample() -> Manifest {
@@ -177,6 +197,12 @@ mod tests {
             "live_sections": LiveSection::ALL,
             "services": ["aide"],
             "kubelet": { "flags": ["--v=2"] },
+            "packages_absent": ["telnet"],
+            "services_masked": ["rpcbind"],
+            "mount_options": { "/dev/shm": ["noexec"] },
+            "checks": { "one": { "run": "true", "timeout_seconds": 5 },
+                "other": { "run": "true", "timeout_seconds": 5, "optional": true } },
+            "fips_mode": true,
         });
         serde_json::from_value(sample).unwrap()
     }
@@ -215,7 +241,8 @@ mod tests {
         let live = &proof::steps(&manifest) - &proof::steps(&manifest.base());
         assert!(live.contains("files") && live.contains("images") && live.contains("script:fix"));
         for step in declarations(&manifest) {
-            if live.contains(&step.name) {
+            // A step that only looks has nothing to apply, and an update's survey runs it.
+            if live.contains(&step.name) && step.proof != Proof::AfterAllChanges {
                 assert!(
                     step.can_repair(),
                     "`{}` needs `UnderPods::Repair`",

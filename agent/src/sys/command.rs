@@ -116,13 +116,17 @@ impl Finished {
         redact::clean(&lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
     }
 
-    /// The failure of the program called `name`.
-    pub(crate) fn failure(&self, code: Code, name: &str) -> Failure {
-        let ending = match self.status.map(|status| (status.code(), status.signal())) {
+    /// How it ended, such as "exited with code 1".
+    pub(crate) fn ending(&self) -> String {
+        match self.status.map(|status| (status.code(), status.signal())) {
             Err(timeout) => format!("timed out after {} s", timeout.as_secs()),
             Ok((Some(code), _)) => format!("exited with code {code}"),
             Ok((None, signal)) => format!("was killed by signal {}", signal.unwrap_or_default()),
-        };
-        Failure::new(code, format!("{name} {ending}")).with_output(&self.tail())
+        }
+    }
+
+    /// The failure of the program called `name`.
+    pub(crate) fn failure(&self, code: Code, name: &str) -> Failure {
+        Failure::new(code, format!("{name} {}", self.ending())).with_output(&self.tail())
     }
 }

@@ -26,6 +26,7 @@ mod real;
 pub(crate) mod redact;
 mod root;
 mod scratch;
+pub(crate) mod script;
 pub(crate) mod selinux;
 mod system;
 pub(crate) mod systemd;

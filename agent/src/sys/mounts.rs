@@ -10,9 +10,16 @@ use crate::{Failure, Result};
 /// One line of the mount table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
+    pub id: String,
+    /// The id of the mount that it stands on.
+    pub parent: String,
     /// `MAJOR:MINOR` of its device.
     pub device: String,
+    /// The directory of its file system that it shows.
+    pub root: String,
     pub target: String,
+    /// Its own options, without those of its file system.
+    pub options: String,
     /// Its file system's type.
     pub kind: String,
 }
@@ -23,8 +30,12 @@ pub fn table(root: &Root) -> Result<Vec<Mount>> {
     let parse = |line: &str| {
         let mut fields = line.split(' ');
         Some(Mount {
-            device: fields.nth(2)?.into(),
-            target: fields.nth(1)?.into(),
+            id: fields.next()?.into(),
+            parent: fields.next()?.into(),
+            device: fields.next()?.into(),
+            root: fields.next()?.into(),
+            target: fields.next()?.into(),
+            options: fields.next().unwrap_or_default().into(),
             kind: fields
                 .skip_while(|field| *field != "-")
                 .nth(1)
@@ -68,6 +79,13 @@ pub fn mount(
     machine
         .mount(source, &real, filesystem)
         .map_err(Failure::io(&format!("mount {source} at"), target))
+}
+
+/// Has the image's `mount` bind a directory, or change the options of a mount.
+pub fn run_tool(machine: &Machine, options: &str, source: &str, target: &str) -> Result<()> {
+    let _turn = systemd::undisturbed();
+    let command = Command::new(["mount", "-o", options, source, target]);
+    machine.succeed(&command, None).map(drop)
 }
 
 pub fn unmount(machine: &Machine, target: &str) -> Result<()> {

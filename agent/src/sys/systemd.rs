@@ -5,10 +5,13 @@ use std::{
     time::Duration,
 };
 
-use nodeprep_manifest::layout::{paths, units};
+use nodeprep_manifest::{
+    layout::{paths, units},
+    report::Code,
+};
 
 use super::{command::Command, machine::Machine};
-use crate::Result;
+use crate::{Failure, Result};
 
 const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,UnitFileState,Job,MainPID,ExecMainStartTimestampMonotonic";
 
@@ -110,7 +113,40 @@ pub fn units(machine: &Machine, names: &[impl AsRef<str>]) -> Result<Vec<Unit>> 
     Ok(found)
 }
 
-/// The same for a fixed number of units.
+/// Some properties of one unit.
+pub struct Shown(String);
+
+impl Shown {
+    /// It is empty if systemd has no such property.
+    pub fn value(&self, property: &str) -> &str {
+        let mut pairs = self.0.lines().filter_map(|line| line.split_once('='));
+        pairs.find(|it| it.0 == property).unwrap_or_default().1
+    }
+
+    /// The names in a list. systemctl quotes one that has a backslash.
+    pub fn units(&self, property: &str) -> Vec<String> {
+        let names = self.value(property).split_whitespace();
+        let unquoted = names.map(|name| name.trim_matches('"').replace(r"\\", r"\"));
+        unquoted.collect()
+    }
+}
+
+/// The `properties`, with commas between them, of each unit in order, from one call.
+pub fn show(machine: &Machine, properties: &str, names: &[String]) -> Result<Vec<Shown>> {
+    // With `LoadState`, no unit's answer is empty.
+    let properties = format!("--property=LoadState,{properties}");
+    let output = machine
+        .succeed(&systemctl(["show", &properties, "--"]).args(names), None)?
+        .output;
+    let shown: Vec<Shown> = output.split("\n\n").map(|it| Shown(it.into())).collect();
+    if shown.len() != names.len() || shown.iter().any(|it| it.value("LoadState").is_empty()) {
+        let message = format!("systemctl did not answer for each of {}", names.join(", "));
+        return Err(Failure::new(Code::ToolFailed, message));
+    }
+    Ok(shown)
+}
+
+/// The state of each of a fixed number of units.
 pub fn unit_array<const N: usize>(machine: &Machine, names: [&str; N]) -> Result<[Unit; N]> {
     Ok(units(machine, &names)?
         .try_into()

@@ -75,6 +75,10 @@ pub const MIRRORS_HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.json";
 pub const ADDED_KERNEL_ARGS: &str = "/var/lib/nodeprep/kernel-args";
 /// The digest of each file that the agent has written, by path.
 pub const FILES_LEDGER: &str = "/var/lib/nodeprep/files.json";
+/// How each unit stood before the agent masked it.
+pub const MASKS_LEDGER: &str = "/var/lib/nodeprep/masks.json";
+/// How each directory was mounted before the agent restricted it.
+pub const MOUNT_OPTIONS_LEDGER: &str = "/var/lib/nodeprep/mount-options.json";
 /// The package and the version that each package file held.
 pub const PACKAGE_FILES_LEDGER: &str = "/var/lib/nodeprep/package-files.json";
 /// Package files by their hashes: while one is installed, and those that are kept for going back.

@@ -127,14 +127,17 @@ pub fn full_name(unit: &str) -> String {
     }
 }
 
-/// A drop-in that holds a service back until `path` is bound.
-pub fn needs_disk(path: &str) -> String {
-    let mount_unit = path
-        .trim_start_matches('/')
+/// The name of the unit that mounts `path`.
+pub fn mount_unit(path: &str) -> String {
+    path.trim_start_matches('/')
         .replace('-', "\\x2d")
         .replace('/', "-")
-        + ".mount";
+        + ".mount"
+}
+
+/// A drop-in that holds a service back until `path` is bound.
+pub fn needs_disk(path: &str) -> String {
     include_str!("../../systemd/needs-disk.conf")
         .replace("@PATH@", path)
-        .replace("@MOUNT_UNIT@", &mount_unit)
+        .replace("@MOUNT_UNIT@", &mount_unit(path))
 }

@@ -11,11 +11,14 @@ use crate::{
     image::Image,
     problem::Problems,
     rules::{Verdict, expect, made_of},
-    section::{Entry, Item, Section, step_if_used},
+    section::{Claim, Entry, Item, Section, step_if_used},
 };
 
 /// The name of its step.
 pub const STEP: &str = "mount-options";
+
+/// Where the options are kept for the next boot.
+pub const FSTAB: &str = "/etc/fstab";
 
 /// The node's programs, the pods' volumes, the images and the devices are under these.
 const NEED_EVERYTHING: [&str; 8] = [
@@ -59,6 +62,13 @@ impl Section for MountOptions<'_> {
                 problems.check("mount_options", is_safe(path, *option));
             }
         }
+    }
+
+    fn claims(&self, _: &Image) -> Vec<Claim> {
+        if self.0.is_empty() {
+            return Vec::new();
+        }
+        vec![Claim::file("mount_options", FSTAB)]
     }
 
     fn step_names(&self) -> Vec<String> {

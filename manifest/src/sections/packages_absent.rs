@@ -38,14 +38,21 @@ pub fn name(name: &str) -> Verdict {
     let holds = name.len() <= 200
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && !name.ends_with('-')
-        && made_of(name, "-_.+");
+        && made_of(name, "-_.+")
+        && !matches!(
+            name.rsplit_once('.'),
+            Some((_, "x86_64" | "aarch64" | "noarch" | "i686"))
+        );
     expect(
         holds,
         name,
         "a package's name",
-        "give one name in each entry, with no version",
+        "give one name in each entry, with no version or architecture",
     )?;
-    let is_needed = packages::needs_new_node(name) || ["runc", "nodeprep-agent"].contains(&name);
+    // The agent finds a package in any letter case.
+    let lower = name.to_ascii_lowercase();
+    let is_needed =
+        packages::needs_new_node(&lower) || ["runc", "nodeprep-agent"].contains(&&*lower);
     expect(
         !is_needed,
         name,

@@ -2,9 +2,10 @@
 
 use crate::{
     image::Image,
+    layout::units,
     problem::Problems,
     rules::{self, Verdict, expect},
-    section::{Entry, Section, step_if_used},
+    section::{Claim, Entry, Section, step_if_used},
 };
 
 /// The name of its step.
@@ -32,6 +33,11 @@ impl Section for ServicesMasked<'_> {
         problems.each("services_masked", self.0, name);
     }
 
+    fn claims(&self, _: &Image) -> Vec<Claim> {
+        let claim = |name: &String| Claim::file("services_masked", mask_path(name));
+        self.0.iter().map(claim).collect()
+    }
+
     fn step_names(&self) -> Vec<String> {
         step_if_used(STEP, !self.0.is_empty())
     }
@@ -45,14 +51,32 @@ impl Section for ServicesMasked<'_> {
     }
 }
 
+/// Where the link is that masks a unit.
+pub fn mask_path(unit: &str) -> String {
+    format!("{}/{}", units::DIR, units::full_name(unit))
+}
+
+/// Whether every node needs this unit.
+pub fn is_needed(unit: &str) -> bool {
+    let stem = unit
+        .trim_end_matches(".service")
+        .trim_end_matches(".socket");
+    NEEDED.contains(&stem)
+        || stem.starts_with("nodeprep")
+        || [units::KUBELET, units::SNAP_KUBELET].contains(&unit)
+}
+
 /// A unit that may be masked.
 pub fn name(name: &str) -> Verdict {
     rules::service(name)?;
-    let stem = name
-        .trim_end_matches(".service")
-        .trim_end_matches(".socket");
     expect(
-        !NEEDED.contains(&stem) && !stem.starts_with("nodeprep-"),
+        !units::full_name(name).contains("@."),
+        name,
+        "one unit: it is a template",
+        "name its instances, or the socket that starts them",
+    )?;
+    expect(
+        !is_needed(name),
         name,
         "safe to mask: a node needs it",
         "leave it out",

@@ -58,6 +58,11 @@ impl Menu {
         })
     }
 
+    /// Those of `wanted` that the next boot would not have.
+    pub fn lacking<'a>(&self, wanted: &'a [String]) -> Vec<&'a str> {
+        missing(&self.entry, wanted)
+    }
+
     pub fn update(&self, plan: &mut Plan, wanted: &[String]) {
         let entry: Vec<&str> = self.entry.split_whitespace().collect();
         let is_wanted = |argument: &str| wanted.iter().any(|it| it == argument);
@@ -77,7 +82,7 @@ impl Menu {
         // An argument enters the record before the menu, and leaves it after.
         save(plan, &mut record, &added);
 
-        let is_lacking = !missing(&self.entry, wanted).is_empty();
+        let is_lacking = !self.lacking(wanted).is_empty();
         match self.tool {
             BootLoader::UpdateGrub => {
                 let mut line = format!(
@@ -139,7 +144,7 @@ fn save(plan: &mut Plan, record: &mut FileState, arguments: &[&str]) {
 }
 
 /// Runs the tool. `/boot` may be a file system of its own, which nothing else would flush before the reboot counts as done.
-struct Edit(Command);
+pub struct Edit(pub Command);
 
 display!(Edit, |Self(command)| "run {command}");
 

@@ -1,10 +1,12 @@
 //! Boots the kernel with the manifest's arguments. Only `/proc/cmdline` proves that it has them.
 
 mod boot_loader;
+mod fips;
 
 use boot_loader::Menu;
+pub use fips::Fips;
 use nodeprep_manifest::{
-    Digest, Phase,
+    Digest, Manifest, Phase,
     layout::paths,
     report::Code,
     section::Section,
@@ -19,6 +21,16 @@ use crate::{
     },
     platform::Host,
 };
+
+fn reboots_in(manifest: &Manifest, phase: Phase) -> bool {
+    let mut scripts = manifest.scripts.iter();
+    scripts.any(|script| script.reboot && script.phase == phase)
+}
+
+/// If a main script reboots anyway, the arguments and FIPS mode wait for that.
+fn waits_for_scripts(manifest: &Manifest) -> bool {
+    (!manifest.kernel_args.is_empty() || manifest.fips_mode) && reboots_in(manifest, Phase::Main)
+}
 
 pub struct KernelArgs<'a> {
     pub spec: Spec<'a>,
@@ -35,20 +47,11 @@ impl Step for KernelArgs<'_> {
     /// `None` if the node has, and wants, no arguments of ours.
     type Facts = Option<Facts>;
 
-    /// A package may bring a new kernel. If a main script reboots anyway, the arguments wait for that.
+    /// A package may bring a new kernel. FIPS mode edits the same menu, and waits for any scripts that this must wait for.
     fn declare(&self) -> Declaration {
-        let manifest = self.spec.manifest;
-        let waits_for_scripts = !self.section.0.is_empty()
-            && manifest
-                .scripts
-                .iter()
-                .any(|script| script.reboot && script.phase == Phase::Main);
+        let waits_for_scripts = waits_for_scripts(self.spec.manifest);
         Declaration {
-            needs: if waits_for_scripts {
-                &[Resource::Packages, Resource::Scripts]
-            } else {
-                &[Resource::Packages]
-            },
+            needs: &[Resource::Packages, Resource::Fips],
             provides: if waits_for_scripts {
                 &[Resource::KernelArgs]
             } else {
@@ -97,12 +100,18 @@ impl Step for KernelArgs<'_> {
             plan.summary = format!("boot with {}", wanted.join(" "));
         }
         menu.update(&mut plan, wanted);
+        for argument in menu.lacking(wanted) {
+            plan.differs(argument, "the next boot would lack it");
+        }
         let Some((line, reboot)) = running else {
             return Ok(plan);
         };
         let lacking = missing(&line, wanted).join(" ");
         if lacking.is_empty() {
             return Ok(plan);
+        }
+        for argument in missing(&line, wanted) {
+            plan.differs(argument, "the running kernel lacks it");
         }
         if reboot.state == RebootState::Done {
             let remedy = "the image does not boot from the GRUB entry that was changed, or overrides it; bake them into the image";
@@ -118,7 +127,12 @@ impl Step for KernelArgs<'_> {
             let message = format!(
                 "the kernel lacks {lacking}, and kubelet is running; drain and reboot the node, or replace it"
             );
-            return Err(Failure::new(Code::NotProven, message));
+            let failure = Failure::new(Code::NotProven, message);
+            if !self.spec.is_serving {
+                return Err(failure);
+            }
+            plan.unmet = Some(failure);
+            return Ok(plan);
         }
         for mark in reboot.marks()? {
             plan.push(mark);

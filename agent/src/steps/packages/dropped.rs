@@ -18,7 +18,7 @@ use crate::{
         Host, packages,
         state::{self, InstalledFiles},
     },
-    sys::Command,
+    sys::{Command, Finished},
 };
 
 /// The names that were not installed before the agent was asked for them.
@@ -99,7 +99,7 @@ impl Step for Dropped<'_> {
     fn declare(&self) -> Declaration {
         Declaration {
             needs: &[Resource::PackageFiles],
-            provides: &[Resource::Packages],
+            provides: &[Resource::Packages, Resource::DroppedPackages],
             under_pods: UnderPods::Repair,
             ..Declaration::named("dropped-packages")
         }
@@ -191,7 +191,7 @@ impl Dropped<'_> {
 }
 
 /// Neither takes another package with it. dpkg's option is for one whose installation was cut off.
-fn remover(manager: PackageManager) -> Command {
+pub fn remover(manager: PackageManager) -> Command {
     match manager {
         PackageManager::Dnf => Command::new(["rpm", "--erase", "--allmatches"]),
         PackageManager::Apt => Command::new(["dpkg", "--remove", "--force-remove-reinstreq"]),
@@ -200,11 +200,16 @@ fn remover(manager: PackageManager) -> Command {
 
 /// Only a dependency is a reason to keep them. Any other failure shows when they are removed.
 fn can_remove(host: &Host, names: &[String]) -> Result<bool> {
+    Ok(dependency_problems(host, names)?.is_none())
+}
+
+/// What the manager says, if another package needs one of `names`.
+pub fn dependency_problems(host: &Host, names: &[String]) -> Result<Option<Finished>> {
     let manager = packages::manager(host);
     let (option, refusal) = match manager {
         PackageManager::Dnf => ("--test", "Failed dependencies"),
         PackageManager::Apt => ("--dry-run", "dependency problems"),
     };
     let tried = dry_run(host, &remover(manager).args(names), option)?;
-    Ok(!tried.output.contains(refusal))
+    Ok(tried.output.contains(refusal).then_some(tried))
 }

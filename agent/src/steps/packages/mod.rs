@@ -1,11 +1,13 @@
 //! Installs packages with the image's own manager, and removes those of its own that an update drops.
 
+mod absent;
 mod dropped;
 mod files;
 mod guard;
 mod install;
 mod listed;
 
+pub use absent::Absent;
 use nodeprep_manifest::sections::{package_files::PackageFiles, packages::Packages};
 
 use crate::engine::{Spec, Task};

@@ -13,7 +13,10 @@ use crate::{
     Failure, Result,
     engine::{Action, Context, Effect, Subject, actions::display},
     platform::Host,
-    sys::{Command, Finished},
+    sys::{
+        Command, Finished,
+        script::{prepare, working_file},
+    },
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -25,10 +28,6 @@ pub struct Invocation {
     pub env: Vec<(String, String)>,
     /// Where its labels are kept.
     pub labels: String,
-}
-
-fn working_file(name: &str) -> String {
-    format!("{}/{name}", paths::SCRIPTS)
 }
 
 /// Where the script writes its labels.
@@ -181,16 +180,13 @@ impl Invocation {
     }
 
     fn execute(&self, host: &Host, step: &str, file_name: &str, text: &str) -> Result<Finished> {
-        let path = working_file(file_name);
         let timeout = Duration::from_secs(self.script.timeout_seconds.into());
-        host.root.write(&path, text.as_bytes(), 0o700)?;
         host.execute(
             &Command {
                 env: self.env.clone(),
                 timeout,
-                ..Command::interpreter(text)
-            }
-            .args([path]),
+                ..prepare(host, file_name, text)?
+            },
             Some(step),
         )
     }

@@ -55,10 +55,20 @@ impl Step for Services<'_> {
     type Facts = Facts;
 
     fn declare(&self) -> Declaration {
-        use Resource::{Daemons, Hugepages, KernelArgs, Labels, Packages, Scripts, Sysctl};
+        use Resource::{
+            Daemons, Hugepages, KernelArgs, Labels, Masks, MountOptions, Packages, Scripts, Sysctl,
+        };
         Declaration {
             needs: &[
-                Daemons, Packages, KernelArgs, Hugepages, Sysctl, Scripts, Labels,
+                Daemons,
+                Packages,
+                KernelArgs,
+                Hugepages,
+                Sysctl,
+                Scripts,
+                Labels,
+                Masks,
+                MountOptions,
             ],
             provides: &[Resource::Services],
             bake: Bake::Run,

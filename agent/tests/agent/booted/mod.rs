@@ -1,5 +1,6 @@
 //! Whole runs on a node that has booted, with a recording system in the place of the real one.
 
+mod checks;
 mod cluster;
 mod containerd;
 mod disks;
@@ -7,12 +8,16 @@ mod drift_by_item;
 mod early;
 mod every_step;
 mod files;
+mod fips;
 mod fitness;
+mod hardening_programs;
 mod hugepages;
 mod join;
 mod kernel_args;
 mod kubelet_settings;
 mod live_sections;
+mod masked;
+mod mount_options;
 mod network;
 mod packages;
 mod programs;

@@ -4,7 +4,7 @@ use std::{fs, os::unix::process::ExitStatusExt, process};
 
 use nodeprep_agent::sys::{Command, Finished};
 
-use super::{CMDLINE, recording::Recording, rpm};
+use super::{CMDLINE, hardening_programs, recording::Recording, rpm};
 
 const MENU: &str = "/boot/grub/grub.cfg";
 
@@ -36,6 +36,9 @@ fn answer(system: &Recording, command: &Command, words: &[&str]) -> (i32, String
         system.append(path, "");
         fs::write(system.path(path), text).unwrap();
     };
+    if let Some(answer) = hardening_programs::answer(system, words) {
+        return answer;
+    }
     match *words {
         ["bash", ref options @ .., file] => {
             let labels = command

@@ -126,6 +126,10 @@ const REMEDIES: &[(&[&str], &str)] = &[
         "give that change to new nodes: with another image, or a script that is not `live`",
     ),
     (
+        &["still-needed"],
+        "take that entry out of `packages_absent` or `services_masked`, or also list the packages that need it",
+    ),
+    (
         &["script-failed"],
         "fix the script by its output above, and apply again",
     ),
@@ -135,7 +139,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     ),
     (
         &["check-failed"],
-        "the script ran, but its `check` does not hold; fix one of the two",
+        "the node is not as that check asks; fix the check, or the script or setting that should make it pass",
     ),
     (
         &["bad-label"],
