@@ -77,6 +77,8 @@ pub struct Diagnostics {
     origin: Origin,
     /// The files that were read as they are now, although those of a commit were asked for.
     pub unversioned: BTreeSet<PathBuf>,
+    /// Every file that was read: the fleet file, its includes, and those that they name.
+    pub files_read: BTreeSet<PathBuf>,
 }
 
 impl Diagnostics {
@@ -102,6 +104,7 @@ impl Diagnostics {
         if self.origin.is_unversioned(path) {
             self.unversioned.insert(path.into());
         }
+        self.files_read.insert(path.into());
         self.origin.read(path, limit)
     }
 

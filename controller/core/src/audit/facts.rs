@@ -22,7 +22,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Facts {
     #[serde(rename = "facts")]
     pub age: Age,

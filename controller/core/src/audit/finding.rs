@@ -15,6 +15,8 @@ const GRACE_SECONDS: i64 = 300;
 pub struct Finding {
     pub verdict: Verdict,
     pub detail: String,
+    /// Whether the record is a recent check of the file's manifest, and so can prove a control.
+    pub is_evidence: bool,
 }
 
 impl Verdict {
@@ -22,6 +24,14 @@ impl Verdict {
         Finding {
             verdict: self,
             detail: detail.into(),
+            is_evidence: false,
+        }
+    }
+
+    fn by_evidence(self, detail: impl Into<String>) -> Finding {
+        Finding {
+            is_evidence: true,
+            ..self.since(detail)
         }
     }
 }
@@ -43,12 +53,16 @@ fn with_exposure(finding: Finding, record: &Record) -> Finding {
         return finding;
     }
     let exposure = format!("still exposed by the module {}", record.exposed.join(", "));
-    match finding.verdict {
-        Verdict::Proven => Verdict::Drifted.since(exposure),
+    let (verdict, detail) = match finding.verdict {
+        Verdict::Proven => (Verdict::Drifted, exposure),
         Verdict::Drifted | Verdict::Stale | Verdict::OtherManifest | Verdict::WithoutNodeprep => {
-            let detail = format!("{}; {exposure}", finding.detail);
-            finding.verdict.since(detail)
+            (finding.verdict, format!("{}; {exposure}", finding.detail))
         }
+    };
+    Finding {
+        verdict,
+        detail,
+        ..finding
     }
 }
 
@@ -121,7 +135,7 @@ fn by_steps(record: &Record, manifest: &Manifest) -> Finding {
         if record.unfit_by().is_some() {
             reason += "; it is unfit for pods";
         }
-        return Verdict::Drifted.since(reason);
+        return Verdict::Drifted.by_evidence(reason);
     }
     if record.steps.is_empty() {
         return Verdict::Stale.since("its last check names no step");
@@ -133,5 +147,5 @@ fn by_steps(record: &Record, manifest: &Manifest) -> Finding {
     if !lacking.is_empty() {
         return Verdict::Stale.since(format!("its last check lacks {}", lacking.join(", ")));
     }
-    Verdict::Proven.since("")
+    Verdict::Proven.by_evidence("")
 }

@@ -21,7 +21,7 @@ use crate::diagnostics::{Diagnostics, Place};
 pub type Controls = BTreeMap<String, Control>;
 
 /// One control, as one group has it.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Control {
     /// A baseline's control has one.
     pub title: Option<String>,

@@ -2,6 +2,7 @@
 
 mod account;
 mod agreement;
+mod audit;
 mod cases;
 mod costs;
 mod exported_costs;

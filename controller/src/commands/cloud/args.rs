@@ -199,6 +199,9 @@ pub struct AuditArgs {
     /// The form of the report, which goes to stdout
     #[arg(long, default_value = "text")]
     pub format: AuditFormat,
+    /// As text, show every node and control, and not only the first of a long list
+    #[arg(long)]
+    pub all: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -206,5 +209,6 @@ pub enum AuditFormat {
     Text,
     Json,
     Csv,
+    ControlsCsv,
     Html,
 }

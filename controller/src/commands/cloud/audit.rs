@@ -1,23 +1,29 @@
 //! `nodeprep audit`.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use nodeprep_core::{
     Error, Result,
-    audit::{self, Audit, Control, Counts, Expected, Row},
+    audit::{
+        Audit, Expected, FleetFile,
+        formats::{csv, html, text},
+    },
     export,
     fleet::Group,
-    style::{BOLD, not_checked, printable},
+    redact::redacted,
     world::World,
 };
 use nodeprep_manifest::keys::PublicKey;
-use serde_json::json;
+use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::{
     args::{AuditArgs, AuditFormat},
+    commits,
     session::Session,
-    table::table,
 };
 use crate::{
     cloud::{observe, signing::Signer},
@@ -25,7 +31,10 @@ use crate::{
 };
 
 impl Session<'_> {
-    pub async fn audit(&self, args: &AuditArgs) -> Result<Answer> {
+    /// `files_read` are those that the fleet came from.
+    pub async fn audit(&self, args: &AuditArgs, files_read: &BTreeSet<PathBuf>) -> Result<Answer> {
+        // Before any wait, in which the files could change.
+        let fleet_file = self.fleet_file(files_read);
         let world = observe::resources(self.aws, &self.fleet.cluster.name).await?;
         self.check_identity(&world.cluster)?;
         let without = "Without it, no node can be audited.";
@@ -52,7 +61,7 @@ impl Session<'_> {
             .filter(|host| host.is_running() && self.covers(&world, host))
             .map(|host| (host, host.group(&world, self.fleet)));
         let now = OffsetDateTime::now_utc().unix_timestamp();
-        let mut report = Audit::new(&world.cluster.arn, hosts, &expected, now);
+        let mut report = Audit::new(&world.cluster.arn, fleet_file, hosts, &expected, now);
         if signers.is_none() {
             report.unchecked.push(
                 "who signed the manifests, since the fleet file has no `signing.trust` and its key cannot be read here".into(),
@@ -64,13 +73,23 @@ impl Session<'_> {
                 .unchecked
                 .push(format!("the nodes of any group but {scope}"));
         }
-        let text = match args.format {
-            AuditFormat::Text => text(&report),
-            AuditFormat::Json => format!("{:#}\n", json!(report)),
-            AuditFormat::Csv => audit::csv::write(&report),
-            AuditFormat::Html => audit::html::write(&report),
+        // Only the form that is printed is made, since each is megabytes for a large cluster.
+        let answer = if self.common.json {
+            Answer::new(String::new(), json!(report))
+        } else {
+            Answer::new(formatted(&report, args), Value::Null)
         };
-        Ok(Answer::new(text, json!(report)).differs_if(!report.passes()))
+        Ok(answer.differs_if(!report.passes()))
+    }
+
+    fn fleet_file(&self, files_read: &BTreeSet<PathBuf>) -> FleetFile {
+        let vars = self.common.vars.iter();
+        FleetFile {
+            vars: vars
+                .map(|(name, value)| redacted(&format!("{name}={value}")))
+                .collect(),
+            ..commits::of_fleet_file(&self.common.file, files_read)
+        }
     }
 
     /// What the group's nodes should have: one of its manifests, with that one's latest update.
@@ -104,43 +123,15 @@ impl Session<'_> {
     }
 }
 
-fn text(report: &Audit) -> String {
-    let mut text = format!("{BOLD}{}{BOLD:#}, at {}\n\n", report.cluster, report.made);
-    let nodes = report.nodes.iter().map(|row| {
-        let cells = row.all_cells();
-        cells.iter().map(|cell| one_line(cell)).collect()
-    });
-    text += &section(&Row::all_headings(), nodes);
-    if !report.controls.is_empty() {
-        let controls = report.controls.iter();
-        let rows = controls.map(|(name, control)| control.cells(name).into());
-        text += &section(&Control::HEADINGS, rows);
-    }
-    let lines = report.counts.lines();
-    if !lines.is_empty() {
-        let rows = lines
-            .iter()
-            .map(|line| line.cells.iter().map(|cell| one_line(cell)).collect());
-        text += &section(&Counts::HEADINGS, rows);
-    }
-    text += &format!("{BOLD}{}{BOLD:#}\n", report.headline());
-    for what in &report.unchecked {
-        text += &not_checked(printable(&one_line(what)));
-    }
-    text + report.caveat + "\n"
-}
-
-fn section(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let capitals: Vec<String> = headings.iter().map(|it| it.to_uppercase()).collect();
-    let capitals: Vec<&str> = capitals.iter().map(String::as_str).collect();
-    table(&capitals, rows) + "\n"
-}
-
-/// A node's text must not be able to start a line of its own.
-fn one_line(text: &str) -> String {
-    if text.is_empty() {
-        "-".into()
-    } else {
-        text.replace('\n', " ")
+fn formatted(report: &Audit, args: &AuditArgs) -> String {
+    match args.format {
+        AuditFormat::Text if args.all => text::write(report, text::Length::Whole),
+        AuditFormat::Text => text::write(report, text::Length::Brief),
+        AuditFormat::Json => {
+            serde_json::to_string_pretty(report).expect("every key is text") + "\n"
+        }
+        AuditFormat::Csv => csv::nodes(report),
+        AuditFormat::ControlsCsv => csv::controls(report),
+        AuditFormat::Html => html::write(report),
     }
 }

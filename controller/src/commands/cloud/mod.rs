@@ -4,6 +4,7 @@ mod agents;
 mod args;
 mod audit;
 mod change;
+mod commits;
 mod diagnose;
 pub mod discover;
 mod exported;
@@ -23,7 +24,7 @@ mod unlock;
 pub use args::Cloud;
 use args::Consent;
 use invocation::Invocation;
-use nodeprep_core::{Result, fleet::Group, planner::Flags};
+use nodeprep_core::{Result, diagnostics::Diagnostics, fleet::Group, planner::Flags};
 use nodeprep_manifest::text::count;
 use session::Session;
 
@@ -64,7 +65,7 @@ impl Cloud {
                 groups: &groups,
                 common,
             };
-            self.dispatch(&session).await
+            self.dispatch(&session, &diagnostics).await
         }))
     }
 
@@ -85,7 +86,7 @@ impl Cloud {
         }
     }
 
-    async fn dispatch(&self, session: &Session<'_>) -> Result<Answer> {
+    async fn dispatch(&self, session: &Session<'_>, diagnostics: &Diagnostics) -> Result<Answer> {
         match self {
             Self::Apply {
                 args,
@@ -147,7 +148,7 @@ impl Cloud {
                 };
                 session.change(Invocation::Push(key, flags), consent).await
             }
-            Self::Audit(args) => session.audit(args).await,
+            Self::Audit(args) => session.audit(args, &diagnostics.files_read).await,
             Self::Plan { args, exit_code } => session.plan(args, *exit_code).await,
             Self::Status(key) => session.status(key).await,
             Self::History { limit } => session.history(limit.get()).await,
