@@ -21,12 +21,18 @@ pub const STEP: &str = "mount-options";
 pub const FSTAB: &str = "/etc/fstab";
 
 /// The node's programs, the pods' volumes, the images and the devices are under these.
-const NEED_EVERYTHING: [&str; 8] = [
+const NEED_EVERYTHING: [&str; 14] = [
     "/dev/pts",
     "/etc/eks",
     "/opt/cni",
     "/run/containerd",
+    "/snap",
     "/usr/bin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/usr/local/bin",
+    "/usr/sbin",
     "/var/lib/containerd",
     "/var/lib/kubelet",
     "/var/lib/nodeprep",
@@ -110,9 +116,9 @@ pub fn mount_point(path: &str) -> Verdict {
 ///
 /// A bind mount keeps the options of its source, so they would reach the pods' volumes too. Source: mount(2).
 pub fn is_safe(path: &str, option: MountOption) -> Verdict {
-    let needed = NEED_EVERYTHING
-        .iter()
-        .find(|needed| Path::new(needed).starts_with(path));
+    let overlaps =
+        |needed: &&&str| Path::new(needed).starts_with(path) || Path::new(path).starts_with(needed);
+    let needed = NEED_EVERYTHING.iter().find(overlaps);
     let breaks = match (option, needed) {
         (MountOption::Noexec, Some(needed)) if !needed.starts_with("/dev") => Some(needed),
         (MountOption::Nodev, Some(needed)) if needed.starts_with("/dev") => Some(needed),
@@ -124,5 +130,25 @@ pub fn is_safe(path: &str, option: MountOption) -> Verdict {
             "leave it out; hardening guides exempt Kubernetes nodes",
         )),
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{MountOption::Noexec, is_safe};
+
+    #[test]
+    fn noexec_is_refused_above_and_below_what_pods_need() {
+        for path in [
+            "/var",
+            "/opt/cni/bin",
+            "/usr/lib64",
+            "/var/lib/kubelet/pods",
+        ] {
+            assert!(is_safe(path, Noexec).is_err(), "{path}");
+        }
+        for path in ["/dev/shm", "/var/log", "/var/lib/kubelet-notes"] {
+            assert!(is_safe(path, Noexec).is_ok(), "{path}");
+        }
     }
 }
