@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use nodeprep_manifest::{Manifest, layout::units, proof::State, report::Code, update::Checked};
+use nodeprep_manifest::{
+    Manifest, layout::units, proof::State, report::Code, sections::checks, update::Checked,
+};
 
 use super::survey::{Survey, drifted, repair, survey};
 use crate::{
@@ -99,11 +101,15 @@ fn change_manifest(host: &Host, from: &Manifest, to: &Accepted) -> Result<()> {
 /// What had drifted before, and no update has to put back, is not this update's doing.
 ///
 /// Nor does a blocked module that is in use fail it. The block is still worth having, and the record names the module.
+/// The same holds for a check that is not required.
 fn check_no_new_drift(before: &Survey, after: &Survey) -> Result<()> {
-    for finding in drifted(after) {
-        let had_drifted = before
-            .get(&finding.report.name)
-            .is_some_and(|earlier| earlier.state == State::Drifted);
+    for finding in drifted(after).filter(|it| it.report.name != checks::OPTIONAL_STEP) {
+        let had_drifted = before.get(&finding.report.name).is_some_and(|earlier| {
+            // A step that names no item may have drifted in any.
+            let is_known = |item| earlier.differences.contains_key(item);
+            earlier.state == State::Drifted
+                && (earlier.differences.is_empty() || finding.differences.keys().all(is_known))
+        });
         let must_hold = finding.can_repair && finding.importance == Importance::Required;
         let is_exposed = finding.report.code == Some(Code::StillExposed);
         if (must_hold || !had_drifted) && !is_exposed {

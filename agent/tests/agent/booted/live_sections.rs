@@ -54,7 +54,7 @@ fn live_script(word: &str, more: Value) -> Value {
     json!([script("fix", &run, fields)])
 }
 
-struct LiveNode {
+pub struct LiveNode {
     node: Booted,
     serial: u64,
 }
@@ -68,7 +68,7 @@ impl std::ops::Deref for LiveNode {
 }
 
 impl LiveNode {
-    fn joined_with(sections: Value) -> Self {
+    pub fn joined_with(sections: Value) -> Self {
         let node = Booted::with(json!({})).in_cluster();
         let base = manifest(&sections).base();
         let envelope = Envelope::sign(base.payload(), &node.key).unwrap();
@@ -91,19 +91,19 @@ impl LiveNode {
         self.system.state().store.insert(place, package.to_text());
     }
 
-    fn request(&mut self, sections: &Value) {
+    pub fn request(&mut self, sections: &Value) {
         self.serial += 1;
         self.store(Some(self.serial), sections);
         let annotations = &mut self.node.system.state().cluster.node["metadata"]["annotations"];
         annotations[REQUEST] = self.serial.to_string().into();
     }
 
-    fn poll(&self) {
+    pub fn poll(&self) {
         running::poll(&self.host(), TODAY).unwrap();
     }
 
     #[track_caller]
-    fn takes(&mut self, sections: Value) {
+    pub fn takes(&mut self, sections: Value) {
         self.request(&sections);
         self.poll();
         let record = self.record();
@@ -112,7 +112,7 @@ impl LiveNode {
 
     /// Returns its reason. Nothing may have drifted on the way back.
     #[track_caller]
-    fn refuses(&mut self, sections: Value, code: Code) -> String {
+    pub fn refuses(&mut self, sections: Value, code: Code) -> String {
         self.request(&sections);
         self.poll();
         let record = self.record();
@@ -127,7 +127,7 @@ impl LiveNode {
         refused.detail
     }
 
-    fn version(&self, package: &str) -> Option<String> {
+    pub fn version(&self, package: &str) -> Option<String> {
         self.system.state().packages.get(package).cloned()
     }
 

@@ -15,6 +15,7 @@ mod hugepages;
 mod join;
 mod kernel_args;
 mod kubelet_settings;
+mod live_hardening;
 mod live_sections;
 mod masked;
 mod mount_options;

@@ -18,7 +18,12 @@ const TABLE: &str = "\
 ";
 
 impl Booted {
-    pub fn with_mounts(self) -> Self {
+    fn with_mounts(self) -> Self {
+        self.add_mounts();
+        self
+    }
+
+    pub fn add_mounts(&self) {
         for dir in ["/dev/shm", "/tmp", "/home", "/var/tmp"] {
             self.write(&format!("{dir}/file"), "");
         }
@@ -26,7 +31,6 @@ impl Booted {
         self.write("/usr/lib/systemd/system/tmp.mount", unit);
         self.write(FSTAB, IMAGES_LINES);
         self.write(MOUNTS, TABLE);
-        self
     }
 
     /// Those of the last mount at `path`.
