@@ -167,6 +167,25 @@ impl Action for Reload {
     }
 }
 
+/// Ends a run with what no action can put right. A check passes over it, and reports the same from the plan.
+pub struct Fail(pub Failure);
+
+display!(Fail, |Self(failure)| "fail, since {failure}");
+
+impl Action for Fail {
+    fn perform(&self, _: &mut Context) -> Result<()> {
+        Err(self.0.clone())
+    }
+
+    fn access(&self) -> Access {
+        Access::Files
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Bookkeeping
+    }
+}
+
 /// Waits for the image's own boot.
 pub struct Await(pub Stage);
 

@@ -26,6 +26,8 @@ pub enum Resource {
     ListedPackages,
     /// Those of `package_files` are installed.
     PackageFiles,
+    /// The image's own files have the manifest's modes, owners and settings.
+    FileEdits,
     /// Those that an update has dropped are removed.
     DroppedPackages,
     /// The units of `services_masked` are masked, and those that it has dropped are not.

@@ -4,7 +4,7 @@ use nodeprep_manifest::layout::units;
 
 use super::{
     action::{Action, Differences, Effect},
-    actions::{Defer, Remove, Write},
+    actions::{Defer, Fail, Remove, Write},
     declaration::Resource,
 };
 use crate::{
@@ -70,6 +70,15 @@ impl Plan {
     /// count as proven. Anyone who may list Nodes reads `observed`.
     pub(crate) fn differs(&mut self, item: impl Into<String>, observed: impl Into<String>) {
         self.differences.insert(item.into(), observed.into());
+    }
+
+    /// Notes what no action can put right, and keeps the differences. Under pods a repair goes on to the other steps.
+    /// Elsewhere the step fails, once it has seen all of its work.
+    pub(crate) fn cannot_meet(&mut self, failure: Failure, is_serving: bool) {
+        if !is_serving && !self.partial {
+            self.push(Fail(failure.clone()));
+        }
+        self.unmet = Some(failure);
     }
 
     /// Adds the actions of `other`, and what it found in place.

@@ -1,6 +1,7 @@
 //! What the node runs on: its identity, its credentials, the services that it may ask, and its local disks. That is EC2, or a local VM that answers as it does.
 
 mod aws;
+pub(crate) mod config_test;
 pub(crate) mod cri;
 pub(crate) mod disks;
 pub(crate) mod download;

@@ -4,6 +4,7 @@ mod certs;
 mod checks;
 mod containerd;
 mod disks;
+mod file_edits;
 mod files;
 mod fitness;
 mod forwarding;
@@ -57,7 +58,7 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
         packages_absent,
         services_masked,
         mount_options,
-        file_edits: _,
+        file_edits,
         checks,
         fips_mode,
     } = spec.manifest.sections();
@@ -95,6 +96,10 @@ pub fn before_the_gate(spec: Spec<'_>) -> Vec<Task<'_>> {
     tasks.push(Task::new(packages::Absent(packages_absent)));
     tasks.extend([
         Task::new(files::Files::again(spec, files)),
+        Task::new(file_edits::FileEdits {
+            spec,
+            section: file_edits,
+        }),
         Task::new(masked::Masked {
             spec,
             section: services_masked,
@@ -185,6 +190,7 @@ mod tests {
             "proxy": { "https": "http://proxy:3128" },
             "containerd": "oom_score = -9",
             "files": { "/etc/motd": { "source": { "text": "hello" }, "mode": 0o644 } },
+            "file_edits": { "/etc/crontab": { "mode": 0o600 } },
             "packages": ["aide"],
             "modules": { "sctp": { "blocked": true } },
             "sysctl": { "vm.max_map_count": "262144" },

@@ -45,7 +45,7 @@ impl Step for Sysctl<'_> {
 
     fn declare(&self) -> Declaration {
         Declaration {
-            needs: &[Resource::Modules],
+            needs: &[Resource::Modules, Resource::FileEdits],
             provides: &[Resource::Sysctl],
             bake: Bake::Run,
             under_pods: UnderPods::Repair,

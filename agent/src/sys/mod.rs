@@ -3,6 +3,7 @@
 //! Whatever a directory cannot stand for goes through [`System`]. There are three: the real one, a
 //! scratch one for `--root`, and the tests' recording one.
 
+pub(crate) mod accounts;
 pub(crate) mod backup;
 mod command;
 pub(crate) mod console;

@@ -75,6 +75,10 @@ pub const MIRRORS_HOOK_DATA: &str = "/var/lib/nodeprep/hooks/containerd.json";
 pub const ADDED_KERNEL_ARGS: &str = "/var/lib/nodeprep/kernel-args";
 /// The digest of each file that the agent has written, by path.
 pub const FILES_LEDGER: &str = "/var/lib/nodeprep/files.json";
+/// What each file was like before the agent edited it, by path.
+pub const FILE_EDITS_LEDGER: &str = "/var/lib/nodeprep/file-edits.json";
+/// The content of the files that the agent has removed, by the hashes of their paths.
+pub const REMOVED_FILES: &str = "/var/lib/nodeprep/removed";
 /// How each unit stood before the agent masked it.
 pub const MASKS_LEDGER: &str = "/var/lib/nodeprep/masks.json";
 /// How each directory was mounted before the agent restricted it.
@@ -119,6 +123,10 @@ pub const KUBELET_ENV: &str = "/run/nodeprep/kubelet.env";
 pub const KUBELET_SEEN: &str = "/run/nodeprep/kubelet-seen.json";
 /// When each stage of the image's own boot was reached.
 pub const STAGES: &str = "/run/nodeprep/stages";
+/// Where sshd and visudo are given a configuration that is only tried.
+pub const CONFIG_TRIALS: &str = "/run/nodeprep/trials";
+/// The key with which sshd tests its configuration on a node that has no host key yet.
+pub const TRIAL_HOST_KEY: &str = "/run/nodeprep/trials/host-key";
 /// Where a new file system is mounted while it gets the files that it will cover.
 pub const STAGING: &str = "/run/nodeprep/staging";
 /// The text of each script that runs, and the labels that it writes.

@@ -67,6 +67,74 @@ crate::string_enum! {
     }
 }
 
+/// The syntax of a file's settings, which its path tells.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// A name, a separator and a value on each line, with or without `[sections]`.
+    Plain,
+    /// sshd's: names in any case, `Include`, and `Match` blocks.
+    Sshd,
+    /// The same for `ssh`, which also has `Host` blocks.
+    SshClient,
+    /// Its settings are the parameters of `Defaults` lines.
+    Sudoers,
+    /// Every setting is under a section, and has `=`.
+    Systemd,
+}
+
+impl Dialect {
+    /// That of the file at `path`.
+    pub fn of(path: &str) -> Self {
+        const BY_START: [(&str, Dialect); 5] = [
+            ("/etc/ssh/sshd_config", Dialect::Sshd),
+            ("/etc/ssh/ssh_config", Dialect::SshClient),
+            ("/etc/sudoers", Dialect::Sudoers),
+            ("/etc/systemd/", Dialect::Systemd),
+            ("/usr/lib/systemd/", Dialect::Systemd),
+        ];
+        let found = BY_START.iter().find(|(start, _)| path.starts_with(start));
+        found.map_or(Self::Plain, |(_, dialect)| *dialect)
+    }
+
+    /// Whether its program takes the two for one setting.
+    pub fn is_same_name(self, one: &str, other: &str) -> bool {
+        match self {
+            Self::Sshd | Self::SshClient => one.eq_ignore_ascii_case(other),
+            Self::Plain | Self::Sudoers | Self::Systemd => one == other,
+        }
+    }
+
+    /// Why its program would not read `setting`, and the remedy.
+    fn objection(self, setting: Setting) -> Option<(&'static str, &'static str)> {
+        let is_one_of = |words: &[&str]| words.iter().any(|it| self.is_same_name(it, setting.name));
+        match (self, setting.section) {
+            _ if setting.name.ends_with(':') => Some((
+                "has a setting whose name ends in a colon",
+                "leave the colon to `separator`",
+            )),
+            (Self::Sshd | Self::SshClient | Self::Sudoers, Some(_)) => Some((
+                "cannot have `[sections]`",
+                "give its settings directly, or a drop-in with `content`",
+            )),
+            (Self::Sshd | Self::SshClient, None) if is_one_of(&["Match", "Host", "Include"]) => {
+                Some((
+                    "has `Match`, `Host` or `Include` as a setting",
+                    "put those in a drop-in with `content`",
+                ))
+            }
+            (Self::Sudoers, None) if is_one_of(&["Defaults"]) => Some((
+                "has `Defaults` as a setting",
+                "name the parameter, like `use_pty = \"\"`",
+            )),
+            (Self::Systemd, None) => Some((
+                "has a setting outside any section, which systemd ignores",
+                "write it like `settings.Journal.Storage = \"persistent\"`",
+            )),
+            _ => None,
+        }
+    }
+}
+
 /// One of a file's settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Setting<'a> {
@@ -225,6 +293,7 @@ fn matches_name(pattern: &str, name: &str) -> bool {
 /// Fails if the parts of an edit rule each other out.
 pub fn is_coherent(path: &str, edit: &FileEdit) -> Verdict {
     let has_settings = !edit.all_settings().is_empty();
+    let mut settings = edit.all_settings().into_iter();
     let only_absent = FileEdit {
         absent: true,
         ..FileEdit::default()
@@ -249,6 +318,8 @@ pub fn is_coherent(path: &str, edit: &FileEdit) -> Verdict {
             "has no `settings`, so `separator` and `restart` mean nothing",
             "remove them",
         )
+    } else if let Some(objection) = settings.find_map(|it| Dialect::of(path).objection(it)) {
+        objection
     } else {
         return Ok(());
     };

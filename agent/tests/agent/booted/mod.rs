@@ -7,6 +7,7 @@ mod disks;
 mod drift_by_item;
 mod early;
 mod every_step;
+mod file_edits;
 mod files;
 mod fips;
 mod fitness;
