@@ -145,6 +145,22 @@ delivery.certs = ['a'] | .agent = 'pulled' | .node.certs.a.file = 'ca.pem'
 .node.kernel_args = ['audit=1']
 .node.hugepages.2Mi = 1
 .node.services = ['chronyd']
+.node.files.'/a'.mode = '0600'
+.node.files.'/a'.max_mode = '0600'
+.node.files.'/a'.settings.a = 1
+.node.files.'/a'.separator = '=' | .node.files.'/a'.settings.a = 1
+.node.files.'/a'.if_missing = 'skip' | .node.files.'/a'.mode = '0600'
+.node.files.'/a'.absent = true
+.node.packages_absent = ['telnet']
+.node.services_masked = ['rpcbind']
+.node.mount_options.'/dev/shm' = ['nodev']
+.node.checks.a.run = 'true'
+.node.checks.a.timeout = '1m' | .node.checks.a.run = 'true'
+.node.checks.a.required = false | .node.checks.a.run = 'true'
+.node.checks.a.show_output = true | .node.checks.a.run = 'true'
+.node.fips = true
+.node.baselines.a = { title = 'A', controls.1 = { title = 'One', sysctl.'vm.swappiness' = 1 } }
+.node.exceptions.'a:1' = 'we swap here' | .node.baselines.a = { title = 'A', controls.1 = { title = 'One', sysctl.'vm.swappiness' = 1 } }
 "#;
 
 /// Keys that describe no node: they lay the file out, or steer nodeprep's own commands, as `controls` does. `node` and `groups` repeat `defaults`.
@@ -188,6 +204,8 @@ fn is_for_others(format: &str, key: &str) -> bool {
         {
             true
         }
+        // It names the keys of the baseline's entries.
+        "auto-mode" if is_under(&["node.baselines"]) => true,
         // A pool is neither kind of group.
         "karpenter" | "auto-mode" => is_under(&["kind", "cluster.capa_name"]),
         "capa" => is_under(&["raw.karpenter"]),
@@ -350,6 +368,8 @@ fn every_key_changes_each_export_or_is_named_by_it() {
     let is_of_nodes = |key: &&String| {
         !key.is_empty()
             && !key.contains(".controls")
+            // A baseline's entries become those of `node`.
+            && !key.contains(".baselines.")
             && !NOT_OF_NODES
                 .iter()
                 .any(|it| format!("{key}.").starts_with(&format!("{it}.")))

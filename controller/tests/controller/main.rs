@@ -1,7 +1,9 @@
 //! The controller's offline commands, through its command line.
 
 mod agent_version;
+mod baselines;
 mod bottlerocket;
+mod breakage;
 mod build;
 mod commands;
 mod compute;
@@ -16,6 +18,7 @@ mod export_formats;
 mod export_keys;
 mod export_rules;
 mod folder;
+mod hardening;
 mod import;
 mod import_bash;
 mod import_karpenter;

@@ -29,6 +29,8 @@ fn everything() -> Value {
         "modules": { "sctp": { "blocked": true } }, "packages": ["aide"], "services": ["aide"],
         "package_files": { "sensor": {} }, "images": { "r.test/a:1": {} },
         "watch": { "every_seconds": 60, "on_drift": "repair" },
+        "packages_absent": ["telnet"], "services_masked": ["rpcbind"], "mount_options": { "/dev/shm": ["nodev"] },
+        "file_edits": { "/etc/crontab": { "mode": 0o600 } }, "checks": { "a": { "run": "true", "timeout_seconds": 5 } },
     })
 }
 

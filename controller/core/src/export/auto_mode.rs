@@ -2,6 +2,8 @@
 //!
 //! Source: the EKS user guide, and a dump of the CRD from February 2025.
 
+use std::collections::BTreeSet;
+
 use nodeprep_manifest::{Filesystem, KNOWN_BINDS, Problem, text};
 use serde_json::{Value, json};
 
@@ -92,13 +94,23 @@ fn objects(job: &Job, group: &Group, findings: &mut Findings) -> Vec<super::Obje
     pool::objects(ObjectKind::AutoNodeClass, &class, &pool, &raw)
 }
 
+/// The key under `node` from which a manifest's section comes.
+fn key_of(section: &str) -> &str {
+    match section {
+        "file_edits" => "files",
+        "fips_mode" => "fips",
+        same => same,
+    }
+}
+
 fn refuse(group: &Group, findings: &mut Findings) {
     support::check(group, findings);
     let manifest = &group.manifest;
     // A manifest's JSON has only the sections that are used, so a new one is refused with no line here.
     if let Value::Object(sections) = json!(manifest) {
-        for key in sections.keys() {
-            if !HANDLED.contains(&key.as_str()) {
+        let keys: BTreeSet<&str> = sections.keys().map(|name| key_of(name)).collect();
+        for key in keys {
+            if !HANDLED.contains(&key) {
                 findings.cannot_carry(group, &format!("node.{key}"), "no agent can run there");
             }
         }

@@ -173,6 +173,23 @@ const OF_GROUP: &[(&str, &[&str])] = &[
     ("node.kernel_args", &["['audit=1']"]),
     ("node.hugepages.2Mi", &["4"]),
     ("node.services", &["['auditd']"]),
+    ("node.packages_absent", &["['telnet']"]),
+    ("node.services_masked", &["['rpcbind']"]),
+    (
+        "node.mount_options.'/dev/shm'",
+        &["['nodev']", "['nosuid']"],
+    ),
+    (
+        "node.files.'/etc/login.defs'.settings.UMASK",
+        &["'027'", "'077'"],
+    ),
+    ("node.checks.hosts.run", &["'test -e /etc/hosts'"]),
+    ("node.fips", &["true", "false"]),
+    (
+        "node.baselines.corp",
+        &["{ title = 'Ours', controls.1 = { title = 'No dumps', sysctl.'fs.suid_dumpable' = 0 } }"],
+    ),
+    ("node.exceptions.'corp:1'", &["'we debug here'"]),
     ("node.images.'registry.example/a:1'", &["{}"]),
     ("node.watch.every", &["'15m'", "'1h'"]),
     ("node.live", &["true", "false"]),
