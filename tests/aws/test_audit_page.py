@@ -64,7 +64,7 @@ def name(node):
 
 
 def mishap(node):
-    """Most nodes are sound, some share a difference, and more than the page describes are unique."""
+    """Most are sound, some share a difference, and more than the page describes are unique."""
     if node < 300:
         return {"differs": {"files": {path(1): f"content with the hash {node:064x}"}}}
     if node < 340:

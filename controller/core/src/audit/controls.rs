@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     Difference, Expected, Row, Set,
-    drift::{Gap, Outcome},
+    drift::{Gap, Outcome, masked},
 };
 use crate::fleet::{self, Claimant, Exception};
 
@@ -172,7 +172,7 @@ impl Variant {
             }
         }
         let evidence = |(item, claimant): (&Item, &Claimant)| Evidence {
-            item: item.clone(),
+            item: masked(item.clone()),
             claimed_by: claimant.clone(),
             difference: Difference::of(&item.step, &item.name, &failing, rows),
         };

@@ -81,6 +81,14 @@ pub(super) enum Outcome {
     Holds,
 }
 
+/// A manifest holds no secret, but a report travels further, and the query of a URL may be a signature.
+pub(super) fn masked(item: Item) -> Item {
+    Item {
+        expected: redacted(&item.expected),
+        ..item
+    }
+}
+
 /// The items of one group's manifest.
 pub(super) struct Items<'a> {
     manifest: &'a Manifest,
@@ -92,7 +100,7 @@ pub(super) struct Items<'a> {
 impl<'a> Items<'a> {
     pub fn of(manifest: &'a Manifest) -> Self {
         let mut expected: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
-        for item in manifest.items() {
+        for item in manifest.items().into_iter().map(masked) {
             let of_step = expected.entry(item.step).or_default();
             of_step.insert(item.name, item.expected);
         }

@@ -348,6 +348,25 @@ fn what_a_node_says_of_a_secret_is_in_no_form() {
     }
 }
 
+#[test]
+fn the_signature_of_a_url_is_in_no_form() {
+    let source = format!(
+        "url = 'https://files.example/a?sig=hunter2', sha256 = '{}'",
+        "1".repeat(64)
+    );
+    let file = FLEET
+        .replace(r#"content = "a""#, &source)
+        .replace(r#"content = "b""#, &source);
+    let mut cluster = Cluster::new(&file);
+    cluster.add("web", |record| {
+        differ(record, "files", "/etc/plain", "gone")
+    });
+    for form in forms(&cluster.audit()) {
+        assert!(form.contains("https://files.example/a?***"), "{form}");
+        assert!(!form.contains("hunter2"), "{form}");
+    }
+}
+
 const CONTROLS: usize = 250;
 
 /// One in which the control `big:N` has the one parameter `vm.pN`.

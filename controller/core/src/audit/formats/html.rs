@@ -8,8 +8,8 @@ use nodeprep_manifest::text::count;
 use super::words;
 use crate::{
     audit::{
-        Audit, Control, Counts, Difference, Few, Row, Set, Status, Variant, Verdict,
-        facts::Standing, sets::leading,
+        Audit, Control, Counts, Difference, Few, Set, Status, Variant, Verdict, facts::Standing,
+        sets::leading,
     },
     style::printable,
 };
@@ -279,14 +279,16 @@ fn names(audit: &Audit) -> String {
     let mut html = String::new();
     for set in described {
         let title = format!("Set {}", set.number);
-        let names: Vec<String> = set.members(&audit.nodes).map(name).collect();
+        let members = set.members(&audit.nodes);
+        let names: Vec<String> = members.map(words::name_and_instance).collect();
         html += &name_list(&title, set.verdict, set.group.as_deref(), &names);
     }
     let mut rest: BTreeMap<_, Vec<String>> = BTreeMap::new();
     for set in others {
         let names = rest.entry((set.verdict, set.group.as_deref())).or_default();
         for row in set.members(&audit.nodes) {
-            names.push(format!("{} (set {})", name(row), set.number));
+            let name = words::name_and_instance(row);
+            names.push(format!("{name} (set {})", set.number));
         }
     }
     for ((verdict, group), names) in rest {
@@ -296,10 +298,6 @@ fn names(audit: &Audit) -> String {
         return html;
     }
     format!("<h2>The nodes of each set</h2>\n{html}")
-}
-
-fn name(row: &Row) -> String {
-    format!("{} {}", row.node, row.instance.as_deref().unwrap_or(""))
 }
 
 fn name_list(title: &str, verdict: Verdict, group: Option<&str>, names: &[String]) -> String {

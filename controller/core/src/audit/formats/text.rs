@@ -30,10 +30,10 @@ impl Length {
         }
     }
 
-    /// How many nodes of one set are named.
+    /// How many of a list of nodes or controls are named.
     fn names(self) -> usize {
         match self {
-            Self::Brief => 5,
+            Self::Brief => 3,
             Self::Whole => usize::MAX,
         }
     }
@@ -104,14 +104,16 @@ impl Writer<'_> {
         if let Some(items) = words::differing_items(row) {
             self.line(4, format!("differs in {items}"));
         }
-        let names = set.members(rows).map(|row| match &row.instance {
-            Some(id) if !row.node.is_empty() => format!("{} ({id})", row.node),
-            Some(_) | None => row.name().into(),
-        });
-        self.line(4, Few::of(self.length.names(), names));
         let traits = words::traits(self.audit, set).into_iter();
         let traits: Vec<String> = traits.map(|(noun, it)| format!("{noun}: {it}")).collect();
         self.styled(4, DIM, traits.join("; "));
+        let members = Few::of(self.length.names(), set.members(rows));
+        for row in &members.first {
+            self.line(6, words::name_and_instance(row));
+        }
+        if members.left_out() > 0 {
+            self.line(6, format!("and {} more", members.left_out()));
+        }
     }
 
     fn counts(&mut self) {
@@ -144,7 +146,7 @@ impl Writer<'_> {
         if controls.is_empty() {
             return;
         }
-        self.heading(&format!("Controls that are {}", status.label()));
+        self.heading(&format!("{} controls", status.label()));
         let most = self.length.paragraphs();
         if controls.len() > most && status != Status::Drifted {
             self.line(

@@ -175,6 +175,12 @@ pub fn extent(Difference { nodes, sets, .. }: &Difference) -> String {
     format!("differs on {}, in {noun} {sets}", count(*nodes, "node"))
 }
 
+/// A machine may lack either.
+pub fn name_and_instance(row: &Row) -> String {
+    let instance = row.instance.as_deref().unwrap_or("");
+    format!("{} {instance}", row.node).trim().into()
+}
+
 /// "group web".
 pub fn group_of(group: Option<&str>) -> String {
     group.map_or("no group".into(), |name| format!("group {name}"))
