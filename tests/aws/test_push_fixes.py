@@ -79,6 +79,24 @@ def test_if_every_node_is_exposed_new_nodes_get_it_only_after_a_canary(
     assert (result.json["unreached"], len(launched.waves)) == (exposed(*nodes), 5)
 
 
+def test_a_fix_reaches_both_halves_of_a_roll(project, web, aws, kubelets, karpenter):
+    pool = Pool(project, aws, kubelets, karpenter)
+    earlier = pool.launch(3)
+    web["node"] = motd("one") | {"kernel_args": ["audit=1"]}
+    pool.ship()
+    pool.launch(2)
+
+    pool.agents.in_use[earlier[-1]] = {"sctp"}
+    web["node"] |= BLOCK
+    assert pool.push("two", "--json", expect=4).json["unreached"] == exposed(earlier[-1])
+    assert pool.on_nodes() == ["two"] * 5
+    sent = [manifest(live.read(aws, key)) for key in live.keys(aws, "latest.jsonl")]
+    assert sorted((it.get("kernel_args", []), list(it["modules"])) for it in sent) == [
+        ([], ["sctp"]),
+        (["audit=1"], ["sctp"]),
+    ]
+
+
 def test_apply_and_rollback_name_exposed_nodes_too(project, web, aws, kubelets, agents):
     last = list(kubelets.nodes())[-1]
     agents.in_use[last] = {"sctp"}
