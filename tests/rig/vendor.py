@@ -17,12 +17,15 @@ AutoReqProv: no
 # Debian's shell belongs to no rpm.
 Provides: /bin/sh
 {requires}
+{replaces}
 %description
 {name}
 %install
 cp -a /build/files/. %{{buildroot}}
 %post
 {after}
+%preun
+{before_removal}
 %files
 {paths}
 """
@@ -36,6 +39,9 @@ class Package:
     #: The shell that runs once its files are in place.
     after: str = "true"
     needs: str = ""
+    before_removal: str = "true"
+    #: Only an rpm has it.
+    obsoletes: str = ""
 
     def _lay_out(self, tree):
         shutil.rmtree(tree, ignore_errors=True)
@@ -44,15 +50,19 @@ class Package:
             write(tree / path[1:], text, 0o755 if text.startswith("#!") else 0o644)
         return files
 
-    def deb(self, folder):
-        """Its version is `VERSION-1`, as the rpm's is."""
-        tree, deb = folder / "vendor", folder / "vendor.deb"
-        self._lay_out(tree)
+    def control(self):
+        """The deb's fields. Its version is `VERSION-1`, as the rpm's is."""
         control = f"Package: {self.name}\nVersion: {self.version}-1\nArchitecture: all\n"
         control += f"Maintainer: none\nDescription: {self.name}\n"
         if self.needs:
             control += f"Depends: {self.needs}\n"
-        write(tree / "DEBIAN/control", control)
+        return control
+
+    def deb(self, folder):
+        tree, deb = folder / "vendor", folder / "vendor.deb"
+        self._lay_out(tree)
+        write(tree / "DEBIAN/control", self.control())
+        write(tree / "DEBIAN/prerm", f"#!/bin/sh\n{self.before_removal}\n", 0o755)
         write(tree / "DEBIAN/postinst", f"#!/bin/sh\n{self.after}\n", 0o755)
         run("dpkg-deb", "--root-owner-group", "--build", tree, deb)
         return deb.read_bytes()
@@ -62,7 +72,8 @@ class Package:
         shutil.rmtree(root / "build", ignore_errors=True)
         paths = "\n".join(self._lay_out(root / "build/files"))
         requires = f"Requires: {self.needs}" if self.needs else ""
-        spec = SPEC.format(paths=paths, requires=requires, **vars(self))
+        replaces = f"Obsoletes: {self.obsoletes}" if self.obsoletes else ""
+        spec = SPEC.format(paths=paths, requires=requires, replaces=replaces, **vars(self))
         write(root / "build/spec", spec)
         sh("rpmbuild --define '_topdir /build' --define '__os_install_post :' -bb /build/spec")
         [built] = (root / "build/RPMS").rglob("*.rpm")

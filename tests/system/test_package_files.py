@@ -1,8 +1,10 @@
 """Package files under real dpkg and rpm, and what a repair under pods may install."""
 
+import hashlib
+
 import pytest
 from rig import repository, vendor
-from rig.host import setting, write
+from rig.host import run, setting, write
 from rig.outside import FILES_URL
 from rig.vendor import Package
 
@@ -19,12 +21,43 @@ class Manager:
     def __init__(self, node, outside, is_rpm):
         self.node, self._outside, self.is_rpm = node, outside, is_rpm
 
+    def _build(self, package):
+        if self.is_rpm:
+            return package.rpm(self.node.path("/"), self.node.sh)
+        return package.deb(self._outside.files)
+
+    def _file_name(self, package):
+        return f"{package.name}-{package.version}.{'rpm' if self.is_rpm else 'deb'}"
+
+    def publish(self, *packages, folder=None):
+        """Makes these the image's sources: behind the proxy, or in a `folder` of the node."""
+        place = folder or "/published"
+        index = ""
+        for package in packages:
+            content, name = self._build(package), self._file_name(package)
+            write(self.node.path(f"{place}/{name}"), content)
+            index += f"{package.control()}Filename: ./{name}\nSize: {len(content)}\n"
+            index += f"SHA256: {hashlib.sha256(content).hexdigest()}\n\n"
+        if self.is_rpm:
+            self.node.sh(f"createrepo_c {place}")
+        else:
+            self.node.write(f"{place}/Packages", index)
+        if folder is None:
+            served = self._outside.files / ("dnf" if self.is_rpm else "apt")
+            run("cp", "--recursive", "--no-target-directory", self.node.path(place), served)
+        elif self.is_rpm:
+            self.node.write("/etc/yum.repos.d/a.repo", f"[a]\nbaseurl=file://{place}\ngpgcheck=0\n")
+        else:
+            self.node.write("/etc/apt/sources.list", f"deb [trusted=yes] file:{place} ./\n")
+
+    def install(self, package):
+        """Makes one that is published a package of the image."""
+        command = "rpm --install" if self.is_rpm else "dpkg --install"
+        self.node.sh(f"{command} /published/{self._file_name(package)}")
+
     def serve(self, package, content=None):
         """Gives the settings that ask for it as `sensor`."""
-        if content is None and self.is_rpm:
-            content = package.rpm(self.node.path("/"), self.node.sh)
-        elif content is None:
-            content = package.deb(self._outside.files)
+        content = content or self._build(package)
         name = f"{package.name}-{package.version}"
         write(self._outside.files / name, content)
         keys = vendor.source(f"{FILES_URL}/{name}", content)

@@ -1,6 +1,6 @@
 //! Asks the image's package database what is installed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_manifest::{image::PackageManager, report::Code};
 
@@ -9,6 +9,9 @@ use crate::{Failure, Result, sys::Command};
 
 /// One line for each package: its name, and its version with any epoch.
 pub const RPM_FORMAT: &str = "%{NAME} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\n";
+
+/// One line for each of a package's paths.
+pub const RPM_PATHS: &str = "[%{FILENAMES}\n]";
 
 /// It is not empty after a dpkg that was cut off.
 pub const DPKG_JOURNAL: &str = "/var/lib/dpkg/updates";
@@ -34,6 +37,28 @@ impl Package {
             is_whole: true,
         })
     }
+
+    /// Its name and version, as rpm and dnf take them.
+    pub fn for_rpm(&self) -> String {
+        format!("{}-{}", self.name, self.version)
+    }
+}
+
+/// For a record of drift, as in "openssl 3.0.8-1".
+pub fn describe(found: &[Package]) -> String {
+    let mut parts = Vec::new();
+    for package in found {
+        let state = if package.is_whole {
+            ""
+        } else {
+            ", half installed"
+        };
+        parts.push(format!("{} {}{state}", package.name, package.version));
+    }
+    if parts.is_empty() {
+        return "not installed".into();
+    }
+    parts.join("; ")
 }
 
 /// An image of no known family is taken for one of Amazon's.
@@ -98,6 +123,35 @@ pub fn all(host: &Host) -> Result<Vec<Package>> {
         return Err(Failure::new(Code::ToolFailed, message));
     }
     Ok(found)
+}
+
+/// The paths of the installed package of this name, if there is one.
+pub fn installed_paths(host: &Host, name: &str) -> Result<BTreeSet<String>> {
+    if named(host, name)?.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let command = match manager(host) {
+        PackageManager::Dnf => Command::new(["rpm", "--query", "--queryformat", RPM_PATHS, name]),
+        PackageManager::Apt => Command::new(["dpkg", "--listfiles", name]),
+    };
+    Ok(listed_paths(host, &command)?.into_iter().collect())
+}
+
+/// The lines of a program's output that are absolute paths.
+pub fn listed_paths(host: &Host, command: &Command) -> Result<Vec<String>> {
+    let output = whole_output(host, command)?;
+    let paths = output.lines().filter(|line| line.starts_with('/'));
+    Ok(paths.map(String::from).collect())
+}
+
+/// Fails if the program does, or if the start of its output is lost.
+pub fn whole_output(host: &Host, command: &Command) -> Result<String> {
+    let finished = host.succeed(command, None)?;
+    if finished.is_cut() {
+        let message = format!("`{command}` prints more than can be examined; split the package");
+        return Err(Failure::new(Code::ToolFailed, message));
+    }
+    Ok(finished.output)
 }
 
 /// rpm exits with 1 both for a package that it lacks and for a database that it cannot read.

@@ -4,7 +4,10 @@ use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus, time::Dura
 
 use nodeprep_manifest::{report::Code, rules};
 
-use super::redact;
+use super::{
+    output::{KEPT_BYTES, PARSED_BYTES},
+    redact,
+};
 use crate::Failure;
 
 /// Ample for any system tool, and a fifth of the 15 minutes that EKS gives a node.
@@ -23,6 +26,8 @@ pub struct Command {
     pub timeout: Duration,
     /// Whether it is a script, which may start anything. The next run ends one that outlives its agent.
     pub is_script: bool,
+    /// Whether its output is parsed even if it is logged, so that more than its end is kept.
+    pub is_parsed: bool,
 }
 
 impl Command {
@@ -32,6 +37,7 @@ impl Command {
             env: Vec::new(),
             timeout: TOOL_TIMEOUT,
             is_script: false,
+            is_parsed: false,
         }
         .args(words)
     }
@@ -110,10 +116,17 @@ impl Finished {
         self.status.is_err()
     }
 
+    /// Whether output that is parsed may have lost its start.
+    pub(crate) fn is_cut(&self) -> bool {
+        self.output.len() >= PARSED_BYTES
+    }
+
     /// Its last lines, fit to be quoted.
     pub(crate) fn tail(&self) -> String {
         let lines: Vec<&str> = self.output.trim_end().lines().collect();
-        redact::clean(&lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+        let tail = redact::clean(&lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"));
+        let start = tail.ceil_char_boundary(tail.len().saturating_sub(KEPT_BYTES));
+        tail[start..].into()
     }
 
     /// How it ended, such as "exited with code 1".

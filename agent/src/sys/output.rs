@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use super::redact::Filter;
 
 /// How much is kept, tail first.
-const KEPT_BYTES: usize = 8 << 10;
+pub const KEPT_BYTES: usize = 8 << 10;
 /// The same for output that is parsed. The longest is the list of a package's files.
-const PARSED_BYTES: usize = 16 << 20;
+pub const PARSED_BYTES: usize = 16 << 20;
 /// How much is logged. journald would drop a flood anyway, and our own messages with it.
 const LOGGED_BYTES: usize = 1 << 20;
 const LOGGED_LINES: usize = 5000;
@@ -20,6 +20,8 @@ pub struct Output<'a> {
     log_as: Option<&'a str>,
     /// Output that is not logged is parsed, so it stays as it is until it is quoted.
     filter: Option<Filter>,
+    /// How many bytes are kept.
+    limit: usize,
     kept: VecDeque<u8>,
     line: Vec<u8>,
     logged_lines: usize,
@@ -27,8 +29,10 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn new(log_as: Option<&'a str>) -> Self {
+    pub fn new(log_as: Option<&'a str>, is_parsed: bool) -> Self {
+        let is_parsed = is_parsed || log_as.is_none();
         Self {
+            limit: if is_parsed { PARSED_BYTES } else { KEPT_BYTES },
             log_as,
             filter: log_as.map(|_| Filter::default()),
             ..Self::default()
@@ -41,10 +45,7 @@ impl<'a> Output<'a> {
             .filter
             .as_mut()
             .map_or_else(|| chunk.to_vec(), |filter| filter.pass(chunk));
-        let most = match self.filter {
-            Some(_) => KEPT_BYTES,
-            None => PARSED_BYTES,
-        };
+        let most = self.limit;
         self.kept.extend(&clean[clean.len().saturating_sub(most)..]);
         self.kept.drain(..self.kept.len().saturating_sub(most));
         for byte in clean {

@@ -88,7 +88,7 @@ pub async fn run(command: &Command, log_as: Option<&str>) -> io::Result<Finished
     let mut reader = Reader {
         pipe: Some(pipe),
         chunk: vec![0; 32 << 10],
-        output: Output::new(log_as),
+        output: Output::new(log_as, command.is_parsed),
     };
     let status = match timeout(command.timeout, reader.until_exit(&mut child)).await {
         Ok(status) => Ok(status?),

@@ -87,6 +87,10 @@ pub const MOUNT_OPTIONS_LEDGER: &str = "/var/lib/nodeprep/mount-options.json";
 pub const PACKAGE_FILES_LEDGER: &str = "/var/lib/nodeprep/package-files.json";
 /// Package files by their hashes: while one is installed, and those that are kept for going back.
 pub const PACKAGE_FILES: &str = "/var/lib/nodeprep/package-files";
+/// Packages of the image's sources, between their download and their installation.
+pub const PACKAGE_DOWNLOADS: &str = "/var/lib/nodeprep/package-downloads";
+/// The rpms of each installation that has not ended well.
+pub const UNFINISHED_PACKAGES: &str = "/var/lib/nodeprep/unfinished-packages.json";
 /// Present from before the anchors change until the bundle has been rebuilt from them.
 pub const CERTS_PENDING: &str = "/var/lib/nodeprep/certs.pending";
 /// The mirrors' CAs, and the certificates and keys that containerd shows them.
@@ -154,6 +158,8 @@ pub mod names {
     pub const SYSCTL_ORIGINALS: &str = "sysctl.json";
     /// In an instance's folder: the packages that the agent has added, and removes when an update drops them.
     pub const OWN_PACKAGES: &str = "packages.json";
+    /// In an instance's folder: the files that those packages have written over.
+    pub const OVERWRITTEN_FILES: &str = "overwritten-files";
     /// In an instance's folder: how each service stood before the agent acted on it.
     pub const SERVICE_ORIGINALS: &str = "services.json";
     /// In the folder of an image, an instance or a boot: a mark for each script that has run.

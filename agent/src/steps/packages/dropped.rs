@@ -1,4 +1,4 @@
-//! Removes a package that the agent has installed, once the manifest no longer has it.
+//! Removes a package that the agent has installed, once the manifest no longer has it, and puts back what it wrote over.
 //!
 //! A package that the image had is never removed, nor one that another needs, nor a dependency.
 
@@ -7,12 +7,15 @@ use std::collections::BTreeSet;
 use nodeprep_manifest::{LiveSection, image::PackageManager, layout::paths};
 use serde_json::json;
 
-use super::install::{Install, Installer, dry_run};
+use super::{
+    install::{Install, Installer, dry_run},
+    overwritten::{self, PutBack},
+};
 use crate::{
     Result,
     engine::{
-        Action, Context, Declaration, Effect, Plan, Resource, Spec, Step, UnderPods,
-        actions::{Mark, display},
+        Action, Context, Declaration, Importance, Plan, Resource, Spec, Step, UnderPods,
+        actions::Mark,
     },
     platform::{
         Host, packages,
@@ -35,7 +38,7 @@ fn ledger_path(host: &Host) -> Result<String> {
 }
 
 /// The names that `entry` may stand for. Only the sources know whether `a-1` is a name, or `a` with a version.
-fn possible_names(manager: PackageManager, entry: &str) -> Vec<&str> {
+pub fn possible_names(manager: PackageManager, entry: &str) -> Vec<&str> {
     match manager {
         PackageManager::Apt => entry.split(['=', ':']).take(1).collect(),
         PackageManager::Dnf => {
@@ -54,29 +57,17 @@ fn possible_names(manager: PackageManager, entry: &str) -> Vec<&str> {
     }
 }
 
-/// Notes which of these entries are new to the node. It comes before their installation, which may be cut off.
-pub struct Claim(pub Vec<String>);
-
-display!(Claim, |_| "note which packages are new");
-
-impl Action for Claim {
-    fn perform(&self, context: &mut Context) -> Result<()> {
-        let host = context.host;
-        let path = ledger_path(host)?;
-        let mut ledger: Ledger = state::read_ledger(host, &path)?;
-        for entry in &self.0 {
-            for name in possible_names(packages::manager(host), entry) {
-                if packages::named(host, name)?.is_empty() {
-                    ledger.insert(name.into());
-                }
-            }
-        }
-        Mark::Note(path, json!(ledger).to_string()).perform(context)
+/// Notes the package as the agent's if it is new to the node, and says whether it is the agent's.
+///
+/// It comes before the installation, which may be cut off.
+pub fn claim(context: &mut Context, name: &str) -> Result<bool> {
+    let host = context.host;
+    let path = ledger_path(host)?;
+    let mut ledger: Ledger = state::read_ledger(host, &path)?;
+    if packages::named(host, name)?.is_empty() && ledger.insert(name.into()) {
+        Mark::Note(path, json!(ledger).to_string()).perform(context)?;
     }
-
-    fn effect(&self) -> Effect {
-        Effect::Bookkeeping
-    }
+    Ok(ledger.contains(name))
 }
 
 pub struct Dropped<'a>(pub Spec<'a>);
@@ -90,6 +81,7 @@ pub struct Facts {
     removable: Vec<String>,
     /// Those that the manifest lacks, and that another package needs.
     needed: Vec<String>,
+    put_back: Vec<PutBack>,
     installer: Installer,
 }
 
@@ -97,7 +89,14 @@ impl Step for Dropped<'_> {
     type Facts = Option<Facts>;
 
     fn declare(&self) -> Declaration {
+        // A package that will not go is drift, and fails the update that drops it. It must not block later fixes, or a boot.
+        let importance = if can_undo(self.0) {
+            Importance::Optional
+        } else {
+            Importance::Required
+        };
         Declaration {
+            importance,
             needs: &[Resource::PackageFiles],
             provides: &[Resource::Packages, Resource::DroppedPackages],
             under_pods: UnderPods::Repair,
@@ -137,6 +136,7 @@ impl Step for Dropped<'_> {
             installed,
             removable,
             needed,
+            put_back: overwritten::due(host)?,
             installer: Installer::of(host),
         }))
     }
@@ -151,11 +151,14 @@ impl Step for Dropped<'_> {
             plan.summary = format!("keep {names}, which another package needs");
             plan.in_place = true;
         }
+        for file in facts.put_back {
+            plan.push(file);
+        }
         if !facts.removable.is_empty() {
             plan.summary = format!("remove {}", facts.removable.join(", "));
             let command = remover(facts.installer.manager()).args(facts.removable);
             plan.push(Install::of_local(facts.installer, command));
-            // The ledger then forgets them.
+            // What they wrote over is then put back, and the ledger forgets them.
             plan.partial = true;
         } else if facts.installed != facts.ledger {
             plan.push(Mark::Note(facts.path, json!(facts.installed).to_string()));

@@ -1,6 +1,6 @@
 //! Installs the entries of `package_files`. Each is proven by the installed version of the package that it held.
 
-use std::env::consts::ARCH;
+use std::{collections::BTreeMap, env::consts::ARCH, slice};
 
 use nodeprep_manifest::{
     Digest, LiveSection,
@@ -15,9 +15,10 @@ use nodeprep_manifest::{
 use serde_json::json;
 
 use super::{
-    dropped::{self, Claim},
-    guard,
+    archive::Archive,
     install::{Install, Installer, apt_would_install, dry_run},
+    transaction::Conditions,
+    unfinished,
 };
 use crate::{
     Failure, Result,
@@ -45,6 +46,8 @@ pub struct Files<'a> {
 pub struct Facts {
     /// The entries whose package is installed at the version that their file had.
     installed: InstalledFiles,
+    /// What the node has for each entry that has been installed before.
+    observed: BTreeMap<String, String>,
     installer: Installer,
     proxy: ProxyEnvironment,
 }
@@ -68,13 +71,24 @@ impl Step for Files<'_> {
         }
         let ledger: InstalledFiles = state::read_ledger(host, paths::PACKAGE_FILES_LEDGER)?;
         let mut installed = InstalledFiles::new();
+        let mut observed = BTreeMap::new();
         for (key, file) in ledger {
-            if self.section.0.contains_key(&key) && has_version(host, &file)? {
+            if !self.section.0.contains_key(&key) {
+                continue;
+            }
+            let found = packages::named(host, &file.name)?;
+            let state = match file.sha256 {
+                Some(_) => packages::describe(&found),
+                None => unfinished::OBSERVED.into(),
+            };
+            observed.insert(key.clone(), state);
+            if has_version(&found, &file) {
                 installed.insert(key, file);
             }
         }
         Ok(Some(Facts {
             installed,
+            observed,
             installer: Installer::of(host),
             proxy: ProxyEnvironment::observe(host, self.spec)?,
         }))
@@ -101,14 +115,16 @@ impl Step for Files<'_> {
                 continue;
             }
             about.push(key.clone());
+            let observed = facts.observed.get(key);
+            plan.differs(
+                key,
+                observed.map_or("not installed from a file", String::as_str),
+            );
             let env = facts.proxy.variables(&mut plan)?;
             plan.push(InstallFile {
                 key: key.clone(),
                 download: download.clone(),
-                installer: facts.installer,
-                env,
-                is_under_pods: self.spec.is_serving,
-                can_undo: dropped::can_undo(self.spec),
+                conditions: Conditions::new(self.spec, facts.installer, env),
                 is_live: self.spec.manifest.is_live(LiveSection::PackageFiles),
             });
         }
@@ -117,19 +133,15 @@ impl Step for Files<'_> {
     }
 }
 
-fn has_version(host: &Host, file: &InstalledFile) -> Result<bool> {
-    let found = packages::named(host, &file.name)?;
+fn has_version(found: &[Package], file: &InstalledFile) -> bool {
     let is_it = |package: &Package| package.is_whole && package.version == file.version;
-    Ok(found.iter().any(is_it))
+    found.iter().any(is_it)
 }
 
 struct InstallFile {
     key: String,
     download: Download,
-    installer: Installer,
-    env: Vec<(String, String)>,
-    is_under_pods: bool,
-    can_undo: bool,
+    conditions: Conditions,
     is_live: bool,
 }
 
@@ -167,7 +179,7 @@ impl InstallFile {
         let Context { host, route, .. } = *context;
         let Download { url, sha256 } = &self.download;
         // Each manager tells a file from a name by its ending.
-        let ending = match self.installer.manager() {
+        let ending = match self.conditions.installer.manager() {
             PackageManager::Dnf => "rpm",
             PackageManager::Apt => "deb",
         };
@@ -190,26 +202,26 @@ impl InstallFile {
 
     fn install_and_record(&self, context: &mut Context, path: &str) -> Result<()> {
         let host = context.host;
-        let Package { name, version, .. } = self.identify(host, path)?;
+        let archive = Archive::read(host, path, &self.download.url)?;
+        let Package { name, version, .. } = archive.package.clone();
         let ledger: InstalledFiles = state::read_ledger(host, paths::PACKAGE_FILES_LEDGER)?;
         let earlier = ledger.values().find(|earlier| earlier.name == name);
+        // The entry may have held a package of another name, whose file is then the way back.
+        let renamed = ledger.get(&self.key).filter(|it| it.name != name);
+        let kept = earlier.into_iter().chain(renamed);
         let mut file = InstalledFile {
             sha256: None,
             name,
             version,
-            kept: earlier.iter().flat_map(|it| it.kept.clone()).collect(),
+            kept: kept.flat_map(|it| it.kept.clone()).collect(),
         };
         // Once the agent has installed a package, that version may be another build's, or have failed half way.
-        if earlier.is_some() || !has_version(host, &file)? {
-            if self.is_under_pods {
-                guard::check([&*file.name].into_iter())?;
-                guard::check(self.contents(host, path)?.split_whitespace())?;
-            }
-            if self.can_undo {
-                Claim(vec![file.name.clone()]).perform(context)?;
-            }
+        if earlier.is_some() || !has_version(&packages::named(host, &file.name)?, &file) {
+            let (install, archives) = self.prepare(context, archive)?;
+            let conditions = &self.conditions;
+            conditions.admit(context, &archives, slice::from_ref(&file.name))?;
             self.record(context, &file)?;
-            self.install(context, path, &file.name)?;
+            conditions.commit(context, &install, &archives, &[path.into()])?;
         }
         let sha256 = self.download.sha256;
         file.sha256 = Some(sha256);
@@ -233,48 +245,19 @@ impl InstallFile {
         Mark::Note(path.into(), json!(ledger).to_string()).perform(context)
     }
 
-    /// The name and the version that the file states.
-    fn identify(&self, host: &Host, path: &str) -> Result<Package> {
-        let (command, kind) = match self.installer.manager() {
-            PackageManager::Dnf => (query_rpm_file(packages::RPM_FORMAT, path), "an rpm"),
-            PackageManager::Apt => {
-                let format = "--showformat=${Package} ${Version}\n";
-                (Command::new(["dpkg-deb", "--show", format, path]), "a deb")
-            }
-        };
-        let finished = host.execute(&command, None)?;
-        let stated = finished.output.lines().find_map(Package::from_line);
-        match stated {
-            Some(package) if finished.succeeded() => Ok(package),
-            _ => {
-                let url = &self.download.url;
-                let message = format!("{url} is not {kind}, which this image needs");
-                Err(Failure::new(Code::WrongImage, message).with_output(&finished.tail()))
-            }
-        }
-    }
-
-    /// Its paths, and for an rpm the packages whose place it takes. apt removes none.
-    fn contents(&self, host: &Host, path: &str) -> Result<String> {
-        let command = match self.installer.manager() {
-            PackageManager::Dnf => query_rpm_file("[%{FILENAMES}\n][%{OBSOLETENAME}\n]", path),
-            PackageManager::Apt => Command::new(["dpkg-deb", "--contents", path]),
-        };
-        let listing = host.succeed(&command, None)?.output;
-        // dpkg-deb also shows where each link leads, which the package does not replace.
-        let lines = listing.lines().filter_map(|line| line.split(" -> ").next());
-        Ok(lines.collect::<Vec<_>>().join("\n"))
-    }
-
-    /// The sources are asked only if it needs another package, since an air-gapped node may reach none.
-    fn install(&self, context: &mut Context, path: &str, name: &str) -> Result<()> {
-        let installer = self.installer;
+    /// Gives the installation, and all that it brings.
+    ///
+    /// The sources are asked only if the package needs another, since an air-gapped node may reach none.
+    fn prepare(&self, context: &mut Context, archive: Archive) -> Result<(Install, Vec<Archive>)> {
+        let Conditions { installer, env, .. } = &self.conditions;
+        let path = &*archive.path;
+        let name = &*archive.package.name;
         let with_sources = installer
-            .command(self.env.clone())
+            .command(env.clone())
             .args(installer.to_downgrade())
             .args([path]);
         let alone = Command {
-            env: self.env.clone(),
+            env: env.clone(),
             ..match installer.manager() {
                 PackageManager::Dnf => {
                     Command::new(["rpm", "--upgrade", "--oldpackage", "--replacepkgs", path])
@@ -295,17 +278,13 @@ impl InstallFile {
                 tried.succeeded() && apt_would_install(&tried).all(|other| other == name)
             }
         };
-        let install = if is_enough {
-            Install::of_local(installer, alone)
-        } else {
-            Install::new(installer, with_sources, self.is_under_pods).strict()
-        };
-        install.perform(context)
+        if is_enough {
+            return Ok((Install::of_local(*installer, alone), vec![archive]));
+        }
+        let mut archives = self.conditions.download(context, &with_sources)?;
+        archives.retain(|other| other.package != archive.package);
+        archives.push(archive);
+        let install = self.conditions.install_downloads(&with_sources);
+        Ok((install.strict(), archives))
     }
-}
-
-/// The file's hash is signed, so it does not matter whether the image knows the vendor's key.
-fn query_rpm_file(format: &str, path: &str) -> Command {
-    Command::new(["rpm", "--query", "--nosignature", "--queryformat", format])
-        .args(["--package", path])
 }

@@ -57,6 +57,8 @@ const SCRIPT_FAILED: [&str; 3] = [
     "lua script failed",
     "Non-critical error in",
 ];
+/// Enough of such a line to name the package.
+const QUOTED_CHARS: usize = 200;
 /// How dnf and dnf5 say that an exclusion is in the way.
 const EXCLUDED: [&str; 2] = ["exclude filtering", "matches only excluded"];
 
@@ -111,6 +113,21 @@ impl Installer {
         }
     }
 
+    /// The same for rpms that are installed already, whose scripts then run again.
+    pub fn reinstall(self, env: Vec<(String, String)>) -> Command {
+        let mut command = self.command(env);
+        command.words[1] = "reinstall".into();
+        command
+    }
+
+    /// Whether its packages are downloaded and examined first. Amazon Linux 2 takes none in an update.
+    pub fn can_download_first(self) -> bool {
+        match self {
+            Self::Apt | Self::Dnf => true,
+            Self::Yum => false,
+        }
+    }
+
     /// The option with which it installs an earlier version that is named. dnf needs none.
     pub fn to_downgrade(self) -> Option<&'static str> {
         match self {
@@ -124,7 +141,7 @@ pub struct Install {
     installer: Installer,
     command: Command,
     reads_sources: bool,
-    /// Whether it must leave the kernel, kubelet and containerd as they are.
+    /// Whether dnf is kept from the packages of the kernel, kubelet and containerd.
     is_guarded: bool,
     /// Whether it fails with a package's own script.
     is_strict: bool,
@@ -144,6 +161,7 @@ impl Install {
             .env
             .extend(quiet.map(|(name, value)| (name.into(), value.into())));
         command.timeout = TIMEOUT;
+        command.is_parsed = true;
         Self {
             installer,
             command,
@@ -158,6 +176,14 @@ impl Install {
         Self {
             reads_sources: false,
             ..Self::new(installer, command, false).strict()
+        }
+    }
+
+    /// The same once its packages are downloaded. apt must not then learn of others, while dnf may have lost its cache.
+    pub fn after_download(self) -> Self {
+        Self {
+            reads_sources: self.installer.manager() == PackageManager::Dnf,
+            ..self
         }
     }
 
@@ -180,9 +206,8 @@ impl Install {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
         let mut name = format!("`{}`", self.command);
         // Another attempt would find it installed, and pass.
-        if self.is_strict && says(&SCRIPT_FAILED) {
-            let message = format!("a package's own script failed in {name}");
-            return Err(Failure::new(Code::ToolFailed, message).with_output(&finished.tail()));
+        if self.is_strict {
+            check_scripts(&finished, &name)?;
         }
         if finished.succeeded() {
             return Ok(());
@@ -218,21 +243,28 @@ impl Install {
     }
 
     fn run_guarded(&self, context: &Context) -> Result<Finished> {
-        let host = context.host;
         let mut command = self.command.clone();
-        match self.installer {
-            _ if !self.is_guarded => {}
-            Installer::Dnf | Installer::Yum => command.words.push(guard::dnf_exclusion()),
-            Installer::Apt => {
-                let tried = dry_run(host, &command, "--simulate")?;
-                if !tried.succeeded() {
-                    return Ok(tried);
-                }
-                guard::check(apt_would_install(&tried))?;
-            }
+        if self.is_guarded && self.installer.manager() == PackageManager::Dnf {
+            command.words.push(guard::dnf_exclusion());
         }
-        host.execute(&command, Some(context.step))
+        context.host.execute(&command, Some(context.step))
     }
+}
+
+/// Fails unless the output of the command called `name` shows that no package's own script has failed.
+fn check_scripts(finished: &Finished, name: &str) -> Result<()> {
+    let is_failure = |line: &&str| SCRIPT_FAILED.iter().any(|phrase| line.contains(phrase));
+    let message = match finished.output.lines().find(is_failure) {
+        Some(line) => {
+            let start: String = line.chars().take(QUOTED_CHARS).collect();
+            format!("a package's own script failed in {name}\n{start}")
+        }
+        None if finished.is_cut() => {
+            format!("{name} printed too much to tell whether a package's own script failed")
+        }
+        None => return Ok(()),
+    };
+    Err(Failure::new(Code::ToolFailed, message).with_output(&finished.tail()))
 }
 
 /// Runs `command` with the `option` by which it changes nothing.

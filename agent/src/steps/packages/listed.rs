@@ -3,13 +3,19 @@
 use nodeprep_manifest::sections::packages;
 
 use super::{
-    dropped::{self, Claim},
+    dropped::possible_names,
     install::{Install, Installer},
+    transaction::Conditions,
+    unfinished,
 };
 use crate::{
     Result,
-    engine::{Bake, Declaration, Plan, ProxyEnvironment, Resource, Spec, Step, UnderPods},
+    engine::{
+        Action, Bake, Context, Declaration, Plan, ProxyEnvironment, Resource, Spec, Step, Subject,
+        UnderPods, actions::display,
+    },
     platform::{self, Host},
+    sys::Command,
 };
 
 pub struct Listed<'a> {
@@ -18,7 +24,8 @@ pub struct Listed<'a> {
 }
 
 pub struct Facts {
-    missing: Vec<String>,
+    /// The entries that are still to be installed, each with what the node has for it.
+    missing: Vec<(String, String)>,
     installer: Installer,
     proxy: ProxyEnvironment,
 }
@@ -42,8 +49,17 @@ impl Step for Listed<'_> {
         if wanted.is_empty() {
             return Ok(None);
         }
+        let absent = platform::packages::missing(host, wanted)?;
+        let mut missing = Vec::new();
+        for entry in wanted {
+            if absent.contains(entry) {
+                missing.push((entry.clone(), found_instead(host, entry)?));
+            } else if !unfinished::left_by(host, entry)?.is_empty() {
+                missing.push((entry.clone(), unfinished::OBSERVED.into()));
+            }
+        }
         Ok(Some(Facts {
-            missing: platform::packages::missing(host, wanted)?,
+            missing,
             installer: Installer::of(host),
             proxy: ProxyEnvironment::observe(host, self.spec)?,
         }))
@@ -59,17 +75,59 @@ impl Step for Listed<'_> {
         if facts.missing.is_empty() {
             return Ok(plan);
         }
-        let env = facts.proxy.variables(&mut plan)?;
-        let mut command = facts.installer.command(env);
-        if dropped::can_undo(self.spec) {
-            plan.push(Claim(facts.missing.clone()));
-            command = command.args(facts.installer.to_downgrade());
+        let mut entries = Vec::new();
+        for (entry, observed) in facts.missing {
+            plan.differs(&entry, observed);
+            entries.push(entry);
         }
-        plan.push(Install::new(
-            facts.installer,
-            command.args(facts.missing),
-            self.spec.is_serving,
-        ));
+        let installer = facts.installer;
+        let conditions = Conditions::new(self.spec, installer, facts.proxy.variables(&mut plan)?);
+        let mut command = installer.command(conditions.env.clone());
+        if conditions.can_undo {
+            command = command.args(installer.to_downgrade());
+        }
+        let command = command.args(&entries);
+        if installer.can_download_first() && (conditions.is_under_pods || conditions.can_undo) {
+            plan.push(InstallExamined {
+                conditions,
+                command,
+                entries,
+            });
+        } else {
+            plan.push(Install::new(installer, command, conditions.is_under_pods));
+        }
         Ok(plan)
+    }
+}
+
+/// What the node has of an entry that it lacks: another version, as a rule, or nothing.
+fn found_instead(host: &Host, entry: &str) -> Result<String> {
+    let mut found = Vec::new();
+    for name in possible_names(platform::packages::manager(host), entry) {
+        found.extend(platform::packages::named(host, name)?);
+    }
+    Ok(platform::packages::describe(&found))
+}
+
+/// Installs them where it matters what they hold: under pods, or if an update may remove them.
+struct InstallExamined {
+    conditions: Conditions,
+    command: Command,
+    entries: Vec<String>,
+}
+
+display!(InstallExamined, |it| "run {}", it.command);
+
+impl Action for InstallExamined {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        let conditions = &self.conditions;
+        let archives = conditions.download(context, &self.command)?;
+        conditions.admit(context, &archives, &self.entries)?;
+        let install = conditions.install_downloads(&self.command);
+        conditions.commit(context, &install, &archives, &self.entries)
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        Subject::Run(&self.command)
     }
 }

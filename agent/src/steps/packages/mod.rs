@@ -1,11 +1,15 @@
 //! Installs packages with the image's own manager, and removes those of its own that an update drops.
 
 mod absent;
+mod archive;
 mod dropped;
 mod files;
 mod guard;
 mod install;
 mod listed;
+mod overwritten;
+mod transaction;
+mod unfinished;
 
 pub use absent::Absent;
 use nodeprep_manifest::sections::{package_files::PackageFiles, packages::Packages};

@@ -304,6 +304,52 @@ fn a_package_that_fails_half_way_is_not_proven_and_the_earlier_one_returns() {
 }
 
 #[test]
+fn a_package_that_will_not_go_fails_the_update_that_drops_it_and_no_later_one() {
+    let refusals = vec![("rpm --erase", 1, "error: %preun(aide) scriptlet failed"); 9];
+    let listed = json!({ "packages": ["aide"] });
+    let mut node = LiveNode::joined_with(listed.clone());
+    node.system.state().answers.extend(refusals.clone());
+    let why = node.refuses(json!({}), Code::Differs);
+    assert!(why.contains("rpm --erase"), "{why}");
+
+    // Here it is left by the way back from an update that has failed.
+    let mut node = LiveNode::joined_with(json!({}));
+    node.system.state().answers.extend(refusals);
+    let mut failing = listed;
+    failing["scripts"] = live_script("new", json!({ "check": "false" }));
+    node.request(&failing);
+    node.poll();
+    node.takes(json!({ "modules": { "rxrpc": { "blocked": true } } }));
+    assert_eq!(node.record().steps_in(State::Drifted), ["dropped-packages"]);
+}
+
+#[test]
+fn dnf_is_tried_again_also_after_the_download() {
+    let mut node = LiveNode::joined_with(json!({}));
+    let lost = "[Errno 2] No such file or directory: '/var/cache/dnf/amazonlinux'";
+    let answers = [("dnf", 0, ""), ("dnf", 1, lost)];
+    node.system.state().answers.extend(answers);
+    node.takes(json!({ "packages": ["aide"] }));
+    assert_eq!(node.calls("dnf install"), 3);
+}
+
+#[test]
+fn the_record_names_each_package_that_differs_and_what_the_node_has() {
+    let sections = json!({ "packages": ["aide-2", "jq", "zip"], "package_files": sensor(FIRST) });
+    let node = LiveNode::joined_with(sections);
+    let mut state = node.system.state();
+    state.packages.insert("aide".into(), "1".into());
+    state.packages.insert("sensor".into(), "7".into());
+    state.packages.remove("zip");
+    drop(state);
+    let expected = json!({
+        "packages": { "aide-2": "aide 1", "zip": "not installed" },
+        "package-files": { "sensor": "sensor 7" },
+    });
+    assert_eq!(json!(node.watch().differs), expected);
+}
+
+#[test]
 fn no_update_replaces_the_kernel_or_kubelet_or_ends_the_boot() {
     let mut node = LiveNode::joined_with(json!({}));
     for sections in [
@@ -316,7 +362,10 @@ fn no_update_replaces_the_kernel_or_kubelet_or_ends_the_boot() {
     assert!(node.system.state().packages.is_empty());
     assert_eq!(node.service("reboot.target"), (false, false));
     node.takes(json!({ "packages": ["runc"] }));
-    assert_eq!(node.calls("dnf install -y runc --exclude=kernel,"), 1);
+    let mut calls = node.system.state().calls.clone();
+    calls.retain(|call| call.starts_with("dnf install -y runc"));
+    assert_eq!(calls.len(), 2, "one downloads, and one installs");
+    assert!(calls.iter().all(|call| call.contains("--exclude=kernel,")));
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use nodeprep_manifest::layout::paths::PACKAGE_DOWNLOADS;
+
 use super::recording::Recording;
 
 pub fn answer(system: &Recording, words: &[&str]) -> (i32, String) {
@@ -19,6 +21,9 @@ pub fn answer(system: &Recording, words: &[&str]) -> (i32, String) {
                 identity
             };
             (0, format!("{shown}\n"))
+        }
+        ["rpm", "--query", "--queryformat", format, _] if format.contains("FILENAMES") => {
+            (0, String::new())
         }
         ["rpm", "--query", .., entry] => match find(system, entry) {
             Some(line) => (0, line),
@@ -42,10 +47,16 @@ pub fn answer(system: &Recording, words: &[&str]) -> (i32, String) {
             }
             (0, String::new())
         }
-        ["dnf", "install", "-y", ref entries @ ..] => {
+        ["dnf", "install" | "reinstall", "-y", ref entries @ ..] => {
             for entry in entries.iter().filter(|word| !word.starts_with("--")) {
                 let (name, version) = split(entry);
-                install(system, name, version.unwrap_or("1"));
+                let version = version.unwrap_or("1");
+                if entries.contains(&"--downloadonly") {
+                    let path = format!("{PACKAGE_DOWNLOADS}/{entry}.rpm");
+                    system.append(&path, &format!("{name} {version}\n"));
+                } else {
+                    install(system, name, version);
+                }
             }
             (0, String::new())
         }
