@@ -52,6 +52,22 @@ fn each_entry_is_marked_as_live_or_not() {
 }
 
 #[test]
+fn a_live_script_cannot_run_before_a_file_that_it_names() {
+    let body = |run: &str, phase: &str| {
+        let script = script(run, true).replace("when", &format!("phase = '{phase}', when"));
+        format!("node.files.'/etc/rules'.content = 'a'\n{script}")
+    };
+    let mistakes = change("", &body("cat /etc/rules", "early")).mistakes();
+    says(
+        &mistakes.concat(),
+        &["would run before a new /etc/rules is written"],
+    );
+    for (run, phase) in [("cat /etc/rules", "main"), ("cat /etc/other", "early")] {
+        change("", &body(run, phase)).run("validate").exits(0);
+    }
+}
+
+#[test]
 fn it_warns_of_a_file_that_changes_under_a_script_which_does_not_run_again() {
     let body = |text: &str, run: &str, is_live: bool| {
         let file = format!("node.files.'/opt/vendor/sensor.rpm'.content = '{text}'");

@@ -133,6 +133,7 @@ impl NodeReader {
             if let Some(problem) = calls.problem(&script.name, manifest.os, script.phase) {
                 found.warn(entry.run().place().unwrap_or(entry.file().at()), problem);
             }
+            found.check(entry.phase().at(), scripts::sees_files(script, manifest));
             manifest.scripts.push(script.clone());
         }
         if let Some(last) = node.scripts().items().last() {

@@ -1,6 +1,8 @@
 //! Reads one `[[node.scripts]]` entry, and warns of the ways in which scripts fail unseen.
 
-use nodeprep_manifest::{MAX_MANIFEST_BYTES, Phase, Problem, Script, When, sections, text};
+use nodeprep_manifest::{
+    MAX_MANIFEST_BYTES, Manifest, Phase, Problem, Script, When, sections, text,
+};
 
 use super::{field::Field, keys::ScriptKeys, secrets, shell, shell::Calls, values};
 use crate::{
@@ -87,6 +89,25 @@ pub fn read(entry: Field<ScriptKeys>, found: &mut Diagnostics) -> Option<(Script
         sections::scripts::timing(&script),
     );
     Some((script, calls))
+}
+
+/// A live script counts as having run with the files that it names, so it must run after they are written.
+pub fn sees_files(script: &Script, manifest: &Manifest) -> Result<(), Problem> {
+    let runs_before_files = match script.phase {
+        Phase::Early => true,
+        Phase::Bake | Phase::Main | Phase::Joined => false,
+    };
+    let named = manifest.files.keys().find(|path| script.names_file(path));
+    match named {
+        Some(path) if script.live && runs_before_files => Err(Problem::new(
+            format!(
+                "the live script `{}` is `early`, so it would run before a new {path} is written",
+                script.name
+            ),
+            "use the `main` phase, or remove `live`",
+        )),
+        Some(_) | None => Ok(()),
+    }
 }
 
 fn script_text(bytes: &[u8]) -> Result<String, Problem> {
