@@ -68,6 +68,9 @@ def test_if_every_node_is_exposed_new_nodes_get_it_only_after_a_canary(
     result = project.run("push", "--yes", expect=4)
     assert "has a canary prove it: every new one" in result.stdout
     assert (len(launched.waves), new_nodes_block(aws)) == (5, [])
+    audited = project.run("audit", "--json", expect=4).json["nodes"]
+    assert [it["exposed"] for it in audited] == [["sctp"]] * 5
+    assert "proven" not in [it["verdict"] for it in audited]
     assert "only exposed nodes have run it" in project.run("status").stdout
 
     web["rollout"] = {"soak": "0s", "judge": "false"}
@@ -95,6 +98,17 @@ def test_a_fix_reaches_both_halves_of_a_roll(project, web, aws, kubelets, karpen
         ([], ["sctp"]),
         (["audit=1"], ["sctp"]),
     ]
+
+
+def test_a_fix_that_is_not_live_is_named_after_the_push(project, web, launched):
+    script = {"name": "patch", "run": "true", "when": "once", "check": "true"}
+    web.update(node=motd("one") | BLOCK | {"scripts": [script], "kernel_args": ["audit=1"]})
+    left = "what only new nodes of group web get, since it is not live: "
+    left += "script patch, the kernel's arguments"
+    plan, _, ending = project.run("push", "--yes").stdout.partition("Done.")
+    assert f"Not checked: {left}." in ending
+    assert plan.count("module sctp added") == 1
+    assert project.run("push", "--yes", "--json").json["unchecked"] == [left]
 
 
 def test_apply_and_rollback_name_exposed_nodes_too(project, web, aws, kubelets, agents):

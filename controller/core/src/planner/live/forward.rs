@@ -1,10 +1,12 @@
 //! The updates that take a live group to what the file has: those of `apply`, `push` and `publish`.
 
+use std::collections::BTreeSet;
+
 use nodeprep_manifest::{Manifest, Problem, text::count, update};
 
 use super::{LiveGroup, canary::for_update, changes::Circumstances, decision::Decision};
 use crate::{
-    change::{Notice, live_part},
+    change::{Notice, difference, live_part},
     expiry,
     fleet::Group,
     plan::{Change, Op, Plan, Verb, Why},
@@ -87,6 +89,7 @@ fn push_group(live: &LiveGroup, plan: &mut Plan) -> Result<(), Problem> {
         );
         plan.note(Some(&live.group.name), note);
     }
+    name_what_needs_new_nodes(live, plan);
 
     plan.changes.extend(decision.restores());
     let mut around = Circumstances {
@@ -100,6 +103,33 @@ fn push_group(live: &LiveGroup, plan: &mut Plan) -> Result<(), Problem> {
     let push = decision.push(&around, plan);
     plan.changes.extend(push);
     Ok(())
+}
+
+/// A fix that is not live, such as a script without `live = true`, must not pass for one that was pushed.
+fn name_what_needs_new_nodes(live: &LiveGroup, plan: &mut Plan) {
+    let mut names = BTreeSet::new();
+    for state in &live.deployed.channels {
+        let is_the_files = live.files.iter().any(|file| live.is_in(file, state));
+        if is_the_files || state.nodes.is_empty() {
+            continue;
+        }
+        let Some(own) = live.own_manifest(state) else {
+            continue;
+        };
+        for difference in difference::manifest(own, &live.files[0]) {
+            if difference.live == Some(false) {
+                names.insert(difference.name);
+            }
+        }
+    }
+    if !names.is_empty() {
+        let names: Vec<String> = names.into_iter().collect();
+        plan.unproven.insert(format!(
+            "what only new nodes of group {} get, since it is not live: {}",
+            live.group.name,
+            names.join(", ")
+        ));
+    }
 }
 
 /// Lets new nodes from each of `manifests` join. No running node is touched.

@@ -54,12 +54,15 @@ pub(super) fn details(decision: &Decision, ledger: &Ledger) -> Vec<String> {
     if let Some(open) = recorded.open.as_ref().filter(|_| decision.reaches_nodes) {
         lines.push(format!("{}; it is taken up from there", open.describe()));
     }
-    let mut earlier_steps: Vec<Vec<String>> = Vec::new();
+    let mut said: Vec<Vec<String>> = Vec::new();
     for step in decision.needed() {
-        let of_step = of_step(decision, step);
-        if !earlier_steps.contains(&of_step) {
-            lines.extend_from_slice(&of_step);
-            earlier_steps.push(of_step);
+        let changes = changes_of(decision, step);
+        let state = state_of(decision, step, !changes.is_empty());
+        for part in [changes, state] {
+            if !said.contains(&part) {
+                lines.extend_from_slice(&part);
+                said.push(part);
+            }
         }
     }
     if live.request.flags.secrets {
@@ -78,7 +81,8 @@ pub(super) fn details(decision: &Decision, ledger: &Ledger) -> Vec<String> {
     lines
 }
 
-fn of_step(decision: &Decision, step: &Step) -> Vec<String> {
+/// What a step changes.
+fn changes_of(decision: &Decision, step: &Step) -> Vec<String> {
     let (live, state) = (decision.live, step.state);
     let inputs = live.inputs;
     if step.is_idle {
@@ -92,10 +96,19 @@ fn of_step(decision: &Decision, step: &Step) -> Vec<String> {
         Some(good) if !state.nodes.is_empty() => Some(good),
         good => serving.or(good),
     };
-    let mut lines = match old {
+    match old {
         Some(old) => since(old, &step.manifest, &inputs.trust, &inputs.signer.id()),
         None => Vec::new(),
-    };
+    }
+}
+
+/// What else is to be said of its channel.
+fn state_of(decision: &Decision, step: &Step, has_changes: bool) -> Vec<String> {
+    let (live, state) = (decision.live, step.state);
+    let mut lines = Vec::new();
+    if step.is_idle {
+        return lines;
+    }
     let digest = step.manifest.digest().short();
     match &state.good {
         None if state.is_unused() => {
@@ -109,7 +122,7 @@ fn of_step(decision: &Decision, step: &Step) -> Vec<String> {
         Some(good) if !live.is_genuine(state, good) => {
             lines.push("the store's update is not signed by a key of `signing.trust`".into());
         }
-        Some(good) if lines.is_empty() && step.changes_content() => lines.push(format!(
+        Some(good) if !has_changes && step.changes_content() => lines.push(format!(
             "the store has manifest {} for this user data, from when it last served",
             good.update.manifest.short()
         )),
