@@ -12,6 +12,10 @@ use crate::{
     sys::{Access, mounts},
 };
 
+/// The options that bind a directory onto itself. The bind leaves the peer group of what it covers, which would
+/// otherwise get a copy of each later mount, without its options. Source: mount_namespaces(7), "Shared subtrees".
+pub const BIND: &str = "rbind,rslave,rshared";
+
 pub fn place(host: &Host, path: &str) -> Result<Place> {
     Place::of(&mounts::table(&host.root)?, path).ok_or_else(|| {
         let message = format!("/proc/self/mountinfo shows no mount that holds {path}");
@@ -57,7 +61,7 @@ impl Action for Restrict {
         let host = context.host;
         let mut found = place(host, &self.path)?;
         if !found.is_mount_point {
-            mounts::run_tool(host, "rbind", &self.path, &self.path)?;
+            mounts::run_tool(host, BIND, &self.path, &self.path)?;
             found = place(host, &self.path)?;
         }
         if !found.is_mount_point {
@@ -95,8 +99,8 @@ impl Action for Release {
     }
 }
 
-/// Removes the bind of a directory onto itself. One that is in use, or has mounts below it, stays until the next boot:
-/// to detach it would also unmount the originals of those. Source: mount_namespaces(7), "Shared subtrees".
+/// Removes the bind of a directory onto itself. One that is in use, or has mounts below it, stays until the next boot,
+/// since those would go with it.
 pub struct Unbind(pub String);
 
 display!(Unbind, |Self(path)| "unmount {path}, unless it is in use");

@@ -9,7 +9,11 @@ use nodeprep_manifest::{
     sections::{disks::CONTAINERD_DIR, mount_options::FSTAB},
 };
 
-use super::{actions::place, fstab::Fstab, table::Place};
+use super::{
+    actions::{BIND, place},
+    fstab::Fstab,
+    table::Place,
+};
 use crate::{Failure, Result, engine::Spec, platform::Host};
 
 /// systemd mounts these itself, and then remounts them with the options of their lines.
@@ -101,7 +105,7 @@ impl Directory {
         let mut words: Vec<&str> = Vec::new();
         let is_tmpfs = place.mount.kind == "tmpfs";
         let (source, kind) = if !place.is_mount_point || place.is_bound_to_itself {
-            words.push("rbind");
+            words.push(BIND);
             (path, "none")
         } else if is_tmpfs && MOUNTED_BY_SYSTEMD.contains(&path) {
             ("tmpfs", "tmpfs")

@@ -23,7 +23,7 @@ pub fn answer(system: &Recording, words: &[&str]) -> Option<(i32, String)> {
             }
         }
         ["rpm", "--query", "--list", ..] => {}
-        ["mount", "-o", "rbind", _, target] => bind(system, target),
+        ["mount", "-o", "rbind,rslave,rshared", _, target] => bind(system, target),
         ["mount", "-o", options, "none", target] => remount(system, options, target),
         ["fips-mode-setup", "--enable"] => {
             write(system, POLICY, "FIPS\n");

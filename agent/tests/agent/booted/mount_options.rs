@@ -53,7 +53,7 @@ UUID=1 / xfs defaults 1 1
 UUID=2\t/home  xfs nodev,nosuid 0 2
 tmpfs /dev/shm tmpfs rw,nofail,x-nodeprep,nodev,nosuid,noexec 0 0
 tmpfs /tmp tmpfs mode=1777,nosuid,size=50%,x-systemd.before=local-fs.target,rw,nofail,x-nodeprep,noexec 0 0
-/var/tmp /var/tmp none rbind,rw,nofail,x-nodeprep,noexec 0 0
+/var/tmp /var/tmp none rbind,rslave,rshared,rw,nofail,x-nodeprep,noexec 0 0
 ";
 
 #[test]
