@@ -6,6 +6,7 @@ goes through all of it, so the tests of the class depend on their order.
 
 import copy
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -33,6 +34,13 @@ SENSOR = {"/opt/sensor/sensorctl": SENSORCTL, "/etc/systemd/system/sensor.servic
 #: It notes each call, and leaves the work to runc's shim.
 SHIM = '#!/bin/sh\necho "$@" >>/run/runsc-calls\nexec containerd-shim-runc-v2 "$@"\n'
 MODULE = "nbd"
+JOURNAL = "journalctl --unit nodeprep-updates --output cat"
+#: The agent logs each action as it begins it.
+KILLER = f"""
+grep --quiet --line-regexp --fixed-strings --file /root/action \\
+    <({JOURNAL} --follow --after-cursor "$1")
+systemctl kill --signal KILL nodeprep-updates
+"""
 
 
 def example(name):
@@ -85,6 +93,10 @@ class Fix(Running):
         source = vendor.source(f"s3://{self.aws.world.bucket}/{key}", content)
         self.settings["package_files"][package.name] = {"x86_64": source}
 
+    def use(self, settings):
+        self.settings = self.project.web["node"] = settings
+        return self
+
     def push(self, *words, expect=0):
         self.services.policy = self.project.run("iam", "--json").json["node"]
         return self.run("push", "--yes", *words, expect=expect)
@@ -129,14 +141,21 @@ def guest(site, aws, fix):
         yield guest
 
 
-@pytest.fixture(autouse=True)
-def undisturbed(guest, pod):
-    """No test restarts the node, kubelet or the pod."""
+@pytest.fixture(scope="class")
+def at_first(guest, pod):
+    """The boot, kubelet, and the pod's two processes."""
     boot, kubelet, tasks = alive(guest)
+    running = {line for line in tasks if "RUNNING" in line}
+    assert len(running) == 2, tasks
+    return boot, kubelet, running
+
+
+@pytest.fixture(autouse=True)
+def undisturbed(guest, at_first):
+    """No test restarts the node, kubelet or the pod."""
     yield
-    after = alive(guest)
-    assert after[:2] == (boot, kubelet)
-    assert tasks & after[2] - {"TASK PID STATUS"}
+    boot, kubelet, tasks = alive(guest)
+    assert (boot, kubelet, tasks & at_first[2]) == at_first
 
 
 def pinned(guest):
@@ -145,6 +164,35 @@ def pinned(guest):
 
 def installed(guest, name):
     return guest.sh(f"cat /usr/share/{name}/installed 2>/dev/null || true")
+
+
+def journal_cursor(guest):
+    return guest.sh("journalctl --lines 0 --show-cursor").rpartition("cursor: ")[2]
+
+
+def actions_since(guest, cursor):
+    """The lines with which the agent began them. A check changes nothing."""
+    log = guest.sh(f"{JOURNAL} --after-cursor '{cursor}'")
+    return re.findall(r"^\S+: (?:write|run|install|enable|start|pull) .*", log, re.MULTILINE)
+
+
+def writing(word):
+    """A live script."""
+    run, check = f"echo {word} >/etc/patched", f"grep {word} /etc/patched"
+    return {"name": "patch", "live": True, "when": "once", "run": run, "check": check}
+
+
+def looks(guest):
+    """What an update of every section would change."""
+    return {
+        "loaded": guest.exists(f"/sys/module/{MODULE}"),
+        "blocked": guest.exists("/etc/modprobe.d/nodeprep.conf"),
+        "sensor": installed(guest, "sensor"),
+        "runs": guest.sh("systemctl is-active helper || true") == "active",
+        "enabled": guest.sh("find /etc/systemd/system/*.wants -name helper.service") != "",
+        "pinned": "plain.rig.test" in pinned(guest),
+        "patched": guest.sh("cat /etc/patched"),
+    }
 
 
 class TestUnderAPod:
@@ -188,7 +236,6 @@ class TestUnderAPod:
 
     def test_a_module_in_use_is_named_until_it_is_free(self, fix, guest):
         guest.sh("systemd-run --unit holder sh -c 'exec sleep infinity </dev/nbd0'")
-        # A second user would prove the update for new nodes. With none, only this one gets it.
         said = fix.push("--json", expect=4).json
         assert {"node": fix.name, "why": "still-exposed"}.items() <= said["unreached"][0].items()
         assert fix.audit(expect=4)["exposed"] == [MODULE]
@@ -237,6 +284,40 @@ class TestUnderAPod:
         assert "past kubelet's threshold" in said and free_share() > 0.15
         wait_for("its layers to go", lambda: free_share() > before - (8 << 20) / total)
         guest.sh("rm /var/lib/ballast")
+
+    def test_an_agent_that_is_killed_at_any_action_goes_back_by_itself(self, fix, guest):
+        del fix.settings["modules"]
+        old = copy.deepcopy(fix.settings)
+        old["scripts"].append(writing("old"))
+        fix.offer(Package("sensor", 5, SENSOR | {"/etc/systemd/system/helper.service": UNIT}))
+        new = copy.deepcopy(fix.settings)
+        new["scripts"].append(writing("new"))
+        new["services"].append("helper")
+        new["modules"] = {MODULE: {"blocked": True}}
+        new["images"] = {"plain.rig.test/needed:1": {"required": True}}
+
+        # One whole update shows which actions there are.
+        fix.use(old).push()
+        before, cursor = looks(guest), journal_cursor(guest)
+        fix.use(new).push()
+        after, actions = looks(guest), actions_since(guest, cursor)
+        assert [key for key in before if before[key] == after[key]] == []
+        steps = {action.split(": ")[0] for action in actions}
+        assert steps == {"modules", "package-files", "services", "images", "script:patch"}
+        fix.use(old).push()
+
+        fix.use(new)
+        guest.put("/root/killer", KILLER)
+        for action in actions:
+            print(action)
+            guest.put("/root/action", action)
+            guest.sh(f"systemd-run bash /root/killer '{journal_cursor(guest)}'")
+            assert "interrupted" in fix.push("--no-rollback", expect=1).stderr, action
+            assert looks(guest) == before, action
+            assert fix.condition()["status"] == "True", action
+        fix.push()
+        assert looks(guest) == after
+        fix.audit()
 
     def test_what_leaves_the_file_leaves_the_node(self, fix, guest):
         for key in "services", "scripts":
