@@ -34,6 +34,7 @@ mod network;
 mod node;
 mod parsers;
 mod pitfalls;
+mod profiles;
 mod programs;
 mod rehearse;
 mod secrets;

@@ -265,6 +265,7 @@ tables! {
         title: String = TITLE => "What it is";
         os: Vec<Os> = List(&Os::SHAPE) => "The images that it is for; by default all";
         controls: Map<ControlEntryKeys> = Named(rules::entry_name, &ControlEntryKeys::SHAPE) => "Its controls, by number";
+        checks: Map<CheckKeys> = CHECKS => "Checks that run if an applied control names them";
         files: Map<NodeFileKeys> = FILES => "Keys that a file gets if an applied control names it";
         scripts: Vec<ScriptKeys> = SCRIPTS => "Scripts that run if an applied control names them";
     }

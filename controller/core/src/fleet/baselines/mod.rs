@@ -29,16 +29,19 @@ impl BaselineControl<'_> {
         self.entries.at
     }
 
-    /// Its entries, each over what the baseline has for a file or a script of that name.
+    /// Its entries, each over what the baseline has for a check, a file or a script of that name.
     fn whole_entries(&self) -> Setting {
         let own = Field::<NodeKeys>::of(&self.entries);
         let mut whole = self.entries.clone();
-        for (path, shared) in self.baseline.files().entries() {
-            let files = whole.raw_mut(own.files().spelling);
-            if let Some(file) = files.and_then(|files| files.raw_mut(path))
-                && let Some(shared) = shared.given()
-            {
-                unite(file, shared);
+        let tables = [
+            (own.checks().spelling, self.baseline.checks().given()),
+            (own.files().spelling, self.baseline.files().given()),
+        ];
+        for (key, table) in tables {
+            for (name, shared) in table.into_iter().flat_map(Setting::raw_entries) {
+                if let Some(entry) = whole.raw_mut(key).and_then(|all| all.raw_mut(name)) {
+                    unite(entry, shared);
+                }
             }
         }
         if let Some(Value::Sequence(scripts)) = whole
