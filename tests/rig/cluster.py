@@ -11,6 +11,7 @@ from rig.host import background, run, wait_for
 from rig.pki import Authority
 
 PODS = "/api/v1/namespaces/default/pods"
+REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 
 
 class Cluster:
@@ -79,7 +80,7 @@ class Cluster:
         return wait_for(f"node {guest.name} to be Ready", ready)
 
     @contextmanager
-    def pod(self, guest, image, script="true", pull_policy="IfNotPresent", runtime=None):
+    def pod(self, guest, image, script="true", pull_policy="IfNotPresent", runtime=None, user=None):
         """A pod that runs `script`, with an emptyDir at /scratch, and then idles."""
         container = {
             "name": "main",
@@ -87,6 +88,7 @@ class Cluster:
             "imagePullPolicy": pull_policy,
             "command": ["/bin/sh", "-ec", f"{script}; {oci.IDLE}"],
             "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+            "securityContext": {"runAsUser": user},
         }
         spec = {
             "nodeName": guest.name,
@@ -115,6 +117,16 @@ class Cluster:
                     return waiting["message"]
 
         return wait_for(f"pod {pod['metadata']['name']} to run or fail", outcome)
+
+    def certify_kubelet(self):
+        """Signs the serving certificate that a kubelet with `serverTLSBootstrap` asks for."""
+        [request] = wait_for("kubelet's request", lambda: self.call("GET", REQUESTS)["items"])
+        path = f"{REQUESTS}/{request['metadata']['name']}"
+        approval = {"conditions": [{"type": "Approved", "status": "True"}]}
+        self.call("PATCH", f"{path}/approval", {"status": approval})
+        signed = self.authority.sign(base64.b64decode(request["spec"]["request"]).decode())
+        certificate = base64.b64encode(signed.encode()).decode()
+        self.call("PATCH", f"{path}/status", {"status": {"certificate": certificate}})
 
     def _serving(self):
         try:

@@ -38,8 +38,11 @@ class Fleet:
         """Runs a command on the fleet file of an earlier build."""
         return run(self._controller, *words, "-f", self.folder / f"{name}.toml")
 
-    def build(self, name, settings, delivery='agent = "baked"'):
-        """Builds a fleet of one group, "workers", from TOML for `[node]` and that group."""
+    def build(self, name, settings, delivery='agent = "baked"', top=""):
+        """Builds a fleet of one group, "workers", from TOML for `[node]` and that group.
+
+        `top` is TOML that must stand before any table, such as `include`.
+        """
         cluster = self._cluster
         header = f"""
             version = 1
@@ -53,7 +56,7 @@ class Fleet:
             certificate_authority = "{cluster.certificate_authority}"
             service_cidr = "{cluster.service_cidr}"
         """
-        write(self.folder / f"{name}.toml", header + settings)
+        write(self.folder / f"{name}.toml", top + header + settings)
         self.nodeprep(name, "build", "--out", self.folder / name)
         out = self.folder / name / GROUP
         return Build((out / "user-data").read_bytes(), (out / "manifest.json").read_text())

@@ -41,6 +41,12 @@ def add_layer(tree, name):
             write(tree / source.relative_to(LAYERS / name), content, mode)
 
 
+def add_missing_files(tree, layer):
+    """Copies unpacked packages. They have /bin and /lib as folders, and the tree as links."""
+    unpack = 'tar -C "$1" -x --skip-old-files --keep-directory-symlink'
+    run("bash", "-o", "pipefail", "-c", f'tar -C "$2" -c . | {unpack}', "-", tree, layer)
+
+
 def _common(tree):
     add_layer(tree, "common")
     shutil.copy(tool("kubelet"), tree / "usr/bin/kubelet")

@@ -38,5 +38,10 @@ class Authority:
             *("-addext", "basicConstraints=CA:FALSE", "-addext", f"subjectAltName={names}"),
         )
 
+    def sign(self, request):
+        """The certificate for someone else's request. Both are PEM."""
+        signer = ("-CA", self.certificate, "-CAkey", self.key, "-copy_extensions", "copy")
+        return run("openssl", "x509", "-req", "-days", "30", *signer, input=request).stdout
+
     def client_context(self):
         return ssl.create_default_context(cafile=self.certificate)
