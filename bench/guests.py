@@ -17,10 +17,10 @@ from rig.image import Image, agent_copied
 UBUNTU = f'[groups.{GROUP}]\nos = "ubuntu"\n'
 
 
-def timed(guest: Guest, command: str) -> tuple[float, str]:
+def timed(guest: Guest, command: str, timeout: int = 600) -> tuple[float, str]:
     """Seconds by the guest's own clock, and what the command printed."""
     *lines, start, end = guest.sh(
-        f"s=$EPOCHREALTIME; {command}; echo; echo $s; echo $EPOCHREALTIME"
+        f"s=$EPOCHREALTIME; {command}; echo; echo $s; echo $EPOCHREALTIME", timeout=timeout
     ).split("\n")
     return float(end) - float(start), "\n".join(lines)
 

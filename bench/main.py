@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cloud
 import guests
+import hardening
 import power_on
 import programs
 import push
@@ -22,6 +23,7 @@ PARTS = {
     "trust-tool": power_on.trust_tool,
     "baked-layers": power_on.baked_layers,
     "running": power_on.running,
+    "cis": hardening.cis,
     "rehearse": rehearsal.rehearse,
     "verify": programs.verify,
     "memory": programs.memory,

@@ -26,6 +26,26 @@ IMAGE_BYTES = 16 << 20
 BAKED_BYTES = 1 << 30
 
 
+def wait_ready(site: Any, guest: Guest, earlier: str = "") -> str:
+    """Waits until the Node is Ready in another boot than `earlier`, and gives its id."""
+
+    def boot_id() -> str | None:
+        status = (site.cluster.node(guest.name) or {}).get("status", {})
+        states = {one["type"]: one["status"] for one in status.get("conditions", [])}
+        found = status.get("nodeInfo", {}).get("bootID")
+        return found if states.get("Ready") == "True" and found != earlier else None
+
+    return str(wait_for(guest.name, boot_id, 400))
+
+
+def publish(fleet: Fleet, name: str, aws: FakeAws, folder: Path) -> None:
+    """Puts what that build's nodes fetch in the account's bucket."""
+    fleet.nodeprep(name, "publish", "--out", folder)
+    for file in filter(Path.is_file, folder.rglob("*")):
+        key = str(file.relative_to(folder))
+        aws.call("s3", "PutObject", Bucket=aws.world.bucket, Key=key, Body=file.read_bytes())
+
+
 class Boots:
     """Launches guests of one flavour, with the same workload done in each way."""
 
@@ -49,10 +69,7 @@ class Boots:
             ).user_data,
             "pulled": fleet.build("pulled", steps, store).user_data,
         }
-        fleet.nodeprep("pulled", "publish", "--out", folder / "store")
-        for file in (folder / "store").glob("*/*"):
-            key = str(file.relative_to(folder / "store"))
-            aws.call("s3", "PutObject", Bucket=aws.world.bucket, Key=key, Body=file.read_bytes())
+        publish(fleet, "pulled", aws, folder / "store")
         self.policy = json.loads(fleet.nodeprep("pulled", "iam", "--json").stdout)["node"]
 
     def _shell(self, with_steps: bool) -> bytes:
@@ -73,17 +90,6 @@ class Boots:
         if self.flavour == "ubuntu":
             write(tree / "etc/pki/tls/certs/ecr.pem", self._pems["registry"])
 
-    def ready(self, guest: Guest, earlier: str = "") -> str:
-        """Waits until the Node is Ready in another boot than `earlier`, and gives its id."""
-
-        def boot_id() -> str | None:
-            status = (self.site.cluster.node(guest.name) or {}).get("status", {})
-            states = {one["type"]: one["status"] for one in status.get("conditions", [])}
-            found = status.get("nodeInfo", {}).get("bootID")
-            return found if states.get("Ready") == "True" and found != earlier else None
-
-        return str(wait_for(guest.name, boot_id, 400))
-
     @contextmanager
     def launch(self, way: str, *changes: Any) -> Iterator[tuple[Guest, float]]:
         """Gives the guest and the moment of its power-on."""
@@ -96,7 +102,7 @@ class Boots:
     def measure(self, way: str, link: Any, times: dict[str, list[float]]) -> None:
         """`link` is the rate-limited registry. Without one, only the time to Ready is taken."""
         with self.launch(way) as (guest, start):
-            boot_id = self.ready(guest)
+            boot_id = wait_ready(self.site, guest)
             times[way].append(time.perf_counter() - start)
             if link and way == "baseline":
                 link.rate = IMAGE_BYTES / (times[way][-1] / 2)
@@ -113,7 +119,7 @@ class Boots:
                 guest.shut_down()
                 guest.start()
                 start = time.perf_counter()
-                self.ready(guest, boot_id)
+                wait_ready(self.site, guest, boot_id)
                 times[f"reboot, {way}"].append(time.perf_counter() - start)
             guest.cut_power()
 
@@ -172,7 +178,7 @@ def trust_tool(folder: Path, rounds: int) -> Iterator[Figure]:
 
     def until_ready(of: Boots, *changes: Any) -> float:
         with of.launch("baked", *changes) as (guest, start):
-            of.ready(guest)
+            wait_ready(of.site, guest)
             taken = time.perf_counter() - start
             guest.cut_power()
             return taken
@@ -191,7 +197,7 @@ def baked_layers(folder: Path, rounds: int) -> Iterator[Figure]:
 
     def mebibytes_read(of: Boots, way: str) -> float:
         with of.launch(way, large_layer) as (guest, _):
-            of.ready(guest)
+            wait_ready(of.site, guest)
             return int(guest.sh("cat /sys/dev/block/$(stat -c %Hd:%Ld /)/stat").split()[2]) / 2048
 
     with boots(folder, "al2023") as of:
@@ -213,7 +219,7 @@ def running(folder: Path, rounds: int) -> Iterator[Figure]:
     with boots(folder, "al2023") as of, front.serve(of.site.registry):
         of.site.registry.push("large", padding=IMAGE_BYTES)
         with of.launch("baked, with images") as (guest, _):
-            of.ready(guest)
+            wait_ready(of.site, guest)
             node.wait_joined(guest)
             guest.settle()
             first = node.report(guest)["duration_ms"] / 1000
