@@ -17,7 +17,7 @@ from rig import network, node, openscap, profiles, stock
 from rig.fleet import AMI, GROUP, Fleet
 from rig.guest import Guest
 from rig.host import setting
-from rig.image import Image, agent_installed, reaches_aws
+from rig.image import Image, agent_installed
 
 #: Neither side's time has it: the profile leaves it until after the join.
 AIDE_RECORD = "aide_build_database"
@@ -68,8 +68,7 @@ def cis(folder: Path, rounds: int) -> Iterator[Figure]:
         publish(fleet, "hardened", aws, folder / "store")
         policy = json.loads(fleet.nodeprep("hardened", "iam", "--json").stdout)["node"]
         agent = agent_installed(setting("NODEPREP_AGENT"), fleet.public_key)
-        parts = (stock.like_stock, stock.with_aide_and_cronie, openscap.installed)
-        image = Image("al2023", (reaches_aws, *parts, agent))
+        image = stock.like_stock(stock.with_aide_and_cronie, openscap.installed, agent)
         with InstanceServices(aws, policy, network.AWS_PORT):
             for number in range(rounds):
                 with joined(site, f"plain-{number}", image, plain) as (guest, plain_boot):

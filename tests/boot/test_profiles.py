@@ -9,7 +9,6 @@ from fake_aws.instance import ROLE
 from rig import base, node, openscap, profiles, stock
 from rig.fleet import AMI, GROUP
 from rig.host import wait_for
-from rig.image import Image, reaches_aws
 from rig.outside import S3_STORE
 from rig.stock import SSH_PORT, USER
 
@@ -58,7 +57,7 @@ def guest(site, fleet, outside):
     build = fleet.build("profiles", group, delivery, top=profiles.BOTH)
     outside.publish(partial(fleet.nodeprep, "profiles"), S3_STORE)
     outside.authorize(partial(fleet.nodeprep, "profiles"))
-    image = Image("al2023", (reaches_aws, stock.like_stock, openscap.installed))
+    image = stock.like_stock(openscap.installed)
     with site.launch("profiles", image, build.user_data, credentials=ROLE) as guest:
         yield guest
 

@@ -1,8 +1,8 @@
 """The parts of the stock AL2023 image that a benchmark is about, as changes to an AL2023 guest.
 
-The programs are Debian's: dnf, rpm, PAM, sudo, chrony, rpcbind, logrotate, AIDE and cron. Their
-settings, in layers/stock, imitate Amazon's. The RPM database has empty packages of Amazon's names,
-by which OpenSCAP tells whether a rule applies.
+The SELinux policy and the programs are Debian's: dnf, rpm, PAM, sudo, chrony, rpcbind, logrotate,
+AIDE and cron. Their settings, in layers/stock, imitate Amazon's. The RPM database has empty
+packages of Amazon's names, by which OpenSCAP tells whether a rule applies.
 """
 
 import os
@@ -123,10 +123,14 @@ def rpm_file(name):
     return f"{RPMS}/{name}-1-1.noarch.rpm"
 
 
-def like_stock(tree):
-    """It must follow any change that calls `image.environment`."""
-    for change in (_programs, _settings, _own_sshd, _packages):
-        change(tree)
+def _label(tree):
+    _in_tree(tree, "setfiles -F /etc/selinux/targeted/contexts/files/file_contexts /")
+
+
+def like_stock(*changes):
+    """The image, with `changes` last. Its guests reach the `InstanceServices` on AWS_PORT."""
+    parts = (_programs, _settings, _own_sshd, _packages)
+    return image.Image("al2023", (image.reaches_aws, *parts, *changes, _label))
 
 
 def with_aide_and_cronie(tree):

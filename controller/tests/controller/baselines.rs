@@ -176,12 +176,15 @@ fn a_printed_profile_is_an_ordinary_fleet_file_that_gives_the_same_nodes() {
     for name in names {
         let body = |include: &str| format!("include = ['{include}']\n[groups.web]\nami = '{AMI}'");
         let folder = Folder::with(&body(&format!("builtin:{name}")));
+        let with_store = || folder.edit("[delivery]", "[delivery]\nstore = 'https://store.corp'");
+        with_store();
         let built_in = payload(&folder);
         folder.write(
             "copy.toml",
             folder.run(&format!("profile {name}")).exits(0).stdout,
         );
         folder.set(&body("copy.toml"));
+        with_store();
         assert_eq!(payload(&folder), built_in);
     }
     let misspelt = Folder::with("include = ['builtin:cis-al2023']");

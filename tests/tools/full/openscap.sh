@@ -11,10 +11,20 @@ with_dependencies() {
     unpack "$1" "${packages[@]}"
 }
 
+# Compiles Debian's SELinux policy, under the name that Amazon's has.
+compile_policy() {
+    local modules=("$1"/usr/share/selinux/default/*.pp.bz2)
+    as_root chroot "$1" /usr/sbin/semodule --noreload --store targeted --install "${modules[@]#"$1"}"
+    as_root rm -r "$1/var/lib/selinux" "$1/usr/share/selinux"
+    cp -rn "$1/etc/selinux/default/." "$1/etc/selinux/targeted"
+}
+
 install_tool() {
     local content=ssg-al2023-ds.xml
     update_lists
-    with_dependencies "$1/programs" aide chrony cron libpam-pwquality logrotate rpcbind sudo
+    with_dependencies "$1/programs" aide chrony cron libpam-pwquality logrotate rpcbind sudo \
+        selinux-policy-default
+    compile_policy "$1/programs"
     with_dependencies "$1/scanner" openscap-scanner
     update_lists forky
     unpack "$1/all-content" ssg-nondebian/forky
