@@ -76,6 +76,7 @@ def _settings(tree):
         ln -sf ../usr/lib/issue /etc/issue
         ln -sf /var/lib/update-motd/motd /etc/motd
         rm /etc/ssh/ssh_host_*
+        chmod -R go+rX /etc/selinux
         chmod 0440 /etc/sudoers /etc/sudoers.d/*
         mv /etc/skel/.profile /etc/skel/.bash_profile
         groupadd --system wheel
@@ -124,7 +125,10 @@ def rpm_file(name):
 
 
 def _label(tree):
-    _in_tree(tree, "setfiles -F /etc/selinux/targeted/contexts/files/file_contexts /")
+    """Debian 12's setfiles reaches each file through /proc."""
+    contexts = "/etc/selinux/targeted/contexts/files/file_contexts"
+    script = f"mount -t proc proc /proc; setfiles -F -m -e /proc {contexts} /"
+    run("unshare", "--mount", "chroot", tree, "sh", "-ec", script)
 
 
 def like_stock(*changes):
