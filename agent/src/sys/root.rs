@@ -295,11 +295,6 @@ impl Attributes {
             owner: Some((found.uid(), found.gid())),
         }
     }
-
-    /// Whether a file that was `found` has them.
-    pub fn are_met_by(self, found: Self) -> bool {
-        self.mode == found.mode && (self.owner.is_none() || self.owner == found.owner)
-    }
 }
 
 /// Nobody else can open the file before it is whole, and its mode is final.

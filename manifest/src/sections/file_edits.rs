@@ -357,3 +357,30 @@ pub fn separator(text: &str) -> Verdict {
         "write \" \", \"\\t\", \"=\", \" = \" or \": \"",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_setting_that_its_program_would_not_read_is_refused() {
+        let plain = |name: &str| json!({ "settings": { name: "1" } });
+        let in_section = json!({ "sections": { "Main": { "a": "1" } } });
+        for (path, edit, is_refused) in [
+            ("/etc/ssh/sshd_config", plain("MaxSessions"), false),
+            ("/etc/ssh/sshd_config.d/a.conf", plain("match"), true),
+            ("/etc/ssh/ssh_config", in_section.clone(), true),
+            ("/etc/sudoers.d/a", plain("passwd_tries"), false),
+            ("/etc/sudoers", plain("Defaults"), true),
+            ("/etc/systemd/journald.conf", in_section, false),
+            ("/etc/systemd/journald.conf", plain("Storage"), true),
+            ("/etc/nsswitch.conf", plain("hosts:"), true),
+            ("/etc/other.conf", plain("Match"), false),
+        ] {
+            let verdict = is_coherent(path, &serde_json::from_value(edit).unwrap());
+            assert_eq!(verdict.is_err(), is_refused, "{path}: {verdict:?}");
+        }
+    }
+}

@@ -253,7 +253,7 @@ impl<'a> Decision<'a> {
         }
     }
 
-    pub fn compare_attributes(&mut self, key: &str, target: &Target, found: &Found) {
+    fn compare_attributes(&mut self, key: &str, target: &Target, found: &Found) {
         for entry in &target.entries {
             let words = entry.rule.differences(found.attributes);
             if !words.is_empty() {

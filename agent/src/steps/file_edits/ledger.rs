@@ -15,7 +15,11 @@ use super::{
     attributes::{self, Attributes},
     editor,
 };
-use crate::{Result, engine::actions::Write, sys::Root};
+use crate::{
+    Result,
+    engine::{Action, Context, Effect, actions::display},
+    sys::{Access, Root},
+};
 
 /// By the [`key`] of a path that has no link in it, so that two names of one file share a record.
 pub type Ledger = BTreeMap<String, Record>;
@@ -79,11 +83,26 @@ pub fn read(root: &Root) -> Result<Ledger> {
     }))
 }
 
-/// An earlier value may be a secret, so only root reads the ledger.
-pub fn write(ledger: &Ledger) -> Write {
-    Write {
-        path: paths::FILE_EDITS_LEDGER.into(),
-        content: serde_json::to_vec(ledger).expect("its keys are text"),
-        mode: 0o600,
+/// Replaces the ledger. That is no change to the node: a new file under a pattern needs a record, even if it is right.
+pub struct Write(pub Ledger);
+
+display!(Write, |_| "write {}", paths::FILE_EDITS_LEDGER);
+
+impl Action for Write {
+    fn perform(&self, context: &mut Context) -> Result<()> {
+        let json = serde_json::to_vec(&self.0).expect("its keys are text");
+        // An earlier value may be a secret.
+        context
+            .host
+            .root
+            .write(paths::FILE_EDITS_LEDGER, &json, 0o600)
+    }
+
+    fn access(&self) -> Access {
+        Access::Files
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Bookkeeping
     }
 }

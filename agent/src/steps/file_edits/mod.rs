@@ -121,7 +121,8 @@ impl<'a> Step for FileEdits<'a> {
         let failure = decision.findings.failure.take();
         plan.in_place = !self.section.0.is_empty();
         // Whether a setting is in effect shows only once it is written. Under pods, the check after the repair sees to that.
-        plan.partial = !decision.changes.is_empty() && !self.spec.is_serving;
+        let acts = !decision.changes.is_empty() || decision.after != facts.ledger;
+        plan.partial = acts && !self.spec.is_serving;
         self.push_actions(&mut plan, decision, &facts.ledger);
         if let Some(failure) = failure {
             plan.cannot_meet(failure, self.spec.is_serving);
@@ -170,13 +171,13 @@ impl FileEdits<'_> {
             decision.during.clone_from(ledger);
         }
         if decision.during != *ledger {
-            plan.push(ledger::write(&decision.during));
+            plan.push(ledger::Write(decision.during.clone()));
         }
         for change in decision.changes {
             plan.push(change);
         }
         if decision.after != decision.during {
-            plan.push(ledger::write(&decision.after));
+            plan.push(ledger::Write(decision.after));
         }
     }
 }
@@ -237,7 +238,7 @@ fn restore_removed(plan: &mut Plan, facts: &Facts) -> bool {
         return false;
     }
     ledger.retain(|_, record| *record != Record::default());
-    plan.push(ledger::write(&ledger));
+    plan.push(ledger::Write(ledger));
     for copy in copies {
         plan.push(Remove(copy));
     }

@@ -11,6 +11,7 @@ use crate::{
     sys::{Access, Attributes, backup},
 };
 
+#[derive(Clone)]
 pub enum Content {
     Bytes(Vec<u8>),
     Download { url: String, sha256: Digest },

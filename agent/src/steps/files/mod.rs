@@ -2,6 +2,7 @@
 
 mod actions;
 mod attributes;
+mod tested;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +10,7 @@ use actions::{Content, Place, Restore};
 use nodeprep_manifest::{
     Digest, File, Source, layout::paths, report::Code, section::Section, sections::files, text,
 };
+use tested::{Next, Test, Verdicts};
 
 use crate::{
     Failure, Result,
@@ -16,8 +18,7 @@ use crate::{
         Bake, Declaration, Plan, Proof, Resource, Secrets, Spec, Step, UnderPods,
         actions::{Backup, Mark, Remove, Write},
     },
-    platform::Host,
-    platform::stages::Stage,
+    platform::{Host, config_test::Program, stages::Stage},
     sys::{
         Attributes,
         backup::{self, Entry},
@@ -43,6 +44,7 @@ pub struct Facts {
     /// For each file that is in the ledger alone: what is at its path, and its backup.
     dropped: Vec<(String, Option<Entry>, Option<Entry>)>,
     secrets: Secrets,
+    verdicts: Verdicts,
 }
 
 impl<'a> Files<'a> {
@@ -75,7 +77,7 @@ impl<'a> Files<'a> {
     }
 
     /// No secret goes into an image.
-    fn wanted(&self) -> impl Iterator<Item = (&'a String, &'a File)> {
+    fn wanted(&self) -> impl Iterator<Item = (&'a String, &'a File)> + Clone {
         self.section
             .0
             .iter()
@@ -167,6 +169,9 @@ impl Step for Files<'_> {
         }
         facts.secrets =
             Secrets::observe(host, self.wanted().filter_map(|(_, file)| file.secret()))?;
+        if host.runs_programs() && !self.is_again {
+            facts.verdicts = Verdicts::observe(host, self.wanted());
+        }
         Ok(Some(facts))
     }
 
@@ -175,71 +180,177 @@ impl Step for Files<'_> {
             return Ok(Plan::default());
         };
         let mut plan = Plan::about(self.summary());
-        let mut ledger = facts.ledger.clone();
-        let mut changes = Plan::default();
-        let mut changed = Vec::new();
-        let mut restarts = BTreeSet::new();
-        for ((path, file), (found, attributes)) in self.wanted().zip(facts.found) {
-            let Some(content) = content(&mut plan, &facts.secrets, file) else {
-                continue;
-            };
-            match found {
-                Some(found) if found.content == backup::Content::Other => {
-                    let message = format!(
-                        "{path} is a directory or a device, and is left alone; give the path of a file"
-                    );
-                    return Err(Failure::new(Code::Io, message));
-                }
-                Some(found)
-                    if found.digest() == Some(content.digest())
-                        && attributes.are_met_by(found.attributes) =>
-                {
-                    plan.in_place = true;
-                    continue;
-                }
-                Some(_) if !facts.ledger.contains_key(path) => plan.push(Backup(path.clone())),
-                _ => {}
-            }
-            ledger.insert(path.clone(), content.digest());
-            restarts.extend(&file.restart);
-            changes.push(Place {
-                path: path.clone(),
-                content,
-                attributes,
-            });
-            changed.push(path);
+        for program in &facts.verdicts.absent {
+            plan.summary += &program.absence();
         }
-        for (path, found, original) in &facts.dropped {
-            // What someone has changed since is theirs now.
-            let is_ours = found.as_ref().and_then(Entry::digest).as_ref() == ledger.get(path);
-            match original {
-                Some(_) if is_ours || found.is_none() => changes.push(Restore(path.clone())),
-                Some(_) if original == found => changes.push(Remove(backup::path(path))),
-                None if is_ours => changes.push(Remove(path.clone())),
-                _ => continue,
-            }
-            changed.push(path);
-        }
+        let mut batches = Batches::default();
+        self.place_wanted(&mut plan, &facts, &mut batches)?;
+        take_back_dropped(&facts, &mut batches);
 
-        if changed.iter().any(|path| path.contains("/systemd/")) {
-            plan.defer_reload();
-        }
-        if !self.spec.is_baking {
-            for unit in restarts {
-                plan.push(Mark::Set(Pending::ServiceRestart(unit.clone()).path()));
-            }
-        }
-        // A file enters the ledger before it is written, and leaves after it is gone.
-        if facts.is_ledger_damaged || ledger != facts.ledger {
+        let mut ledger = facts.ledger;
+        if facts.is_ledger_damaged {
             plan.push(record(&ledger));
         }
-        plan.append(changes);
+        self.push_batch(&mut plan, batches.untested, &mut ledger);
+        // What only goes back to the image's own is not tested, so that nothing stands in a rollback's way.
+        let is_new = |(_, next): &(String, Next)| matches!(next, Next::Content(_));
+        if batches.candidates.iter().any(is_new) {
+            plan.push(Test {
+                files: batches.candidates,
+                has_secret: tested::has_secret(self.wanted()),
+            });
+        }
+        self.push_batch(&mut plan, batches.tested, &mut ledger);
         if !facts.dropped.is_empty() {
             ledger.retain(|path, _| self.section.0.contains_key(path));
             plan.push(record(&ledger));
         }
+        // A later step may yet put the configuration right, so only a check fails with this.
+        let mut rejected = facts.verdicts.rejected.into_iter();
+        plan.unmet = rejected.next().map(|(_, failure)| failure);
         Ok(plan)
     }
+}
+
+/// Changes that are made together.
+#[derive(Default)]
+struct Batch {
+    backups: Plan,
+    changes: Plan,
+    /// The digests of the files that it writes.
+    digests: Ledger,
+    restarts: BTreeSet<String>,
+    changes_units: bool,
+}
+
+/// The files that a program tests come last, since they may name the others, such as a host key.
+#[derive(Default)]
+struct Batches {
+    untested: Batch,
+    tested: Batch,
+    candidates: Vec<(String, Next)>,
+}
+
+impl Batches {
+    /// The one for a change to `path`, after which `next` stands there.
+    fn for_change(&mut self, path: &str, next: impl FnOnce() -> Next) -> &mut Batch {
+        let batch = if Program::of(path).is_some() {
+            self.candidates.push((path.into(), next()));
+            &mut self.tested
+        } else {
+            &mut self.untested
+        };
+        batch.changes_units |= path.contains("/systemd/");
+        batch
+    }
+}
+
+impl Files<'_> {
+    fn place_wanted(&self, plan: &mut Plan, facts: &Facts, batches: &mut Batches) -> Result<()> {
+        for ((path, file), (found, attributes)) in self.wanted().zip(&facts.found) {
+            let Some(content) = content(plan, &facts.secrets, file) else {
+                continue;
+            };
+            if found
+                .as_ref()
+                .is_some_and(|it| it.content == backup::Content::Other)
+            {
+                let message = format!(
+                    "{path} is a directory or a device, and is left alone; give the path of a file"
+                );
+                return Err(Failure::new(Code::Io, message));
+            }
+            let digest = content.digest();
+            let Some(observed) = difference(found.as_ref(), digest, *attributes) else {
+                plan.in_place = true;
+                if let Some(observed) = facts.verdicts.rejection(path) {
+                    plan.differs(path, observed);
+                }
+                continue;
+            };
+            plan.differs(path, observed);
+            let batch = batches.for_change(path, || Next::Content(content.clone()));
+            if found.is_some() && !facts.ledger.contains_key(path) {
+                batch.backups.push(Backup(path.clone()));
+            }
+            batch.digests.insert(path.clone(), digest);
+            batch.restarts.extend(file.restart.clone());
+            batch.changes.push(Place {
+                path: path.clone(),
+                content,
+                attributes: *attributes,
+            });
+        }
+        Ok(())
+    }
+
+    fn push_batch(&self, plan: &mut Plan, batch: Batch, ledger: &mut Ledger) {
+        plan.append(batch.backups);
+        if batch.changes_units {
+            plan.defer_reload();
+        }
+        if !self.spec.is_baking {
+            for unit in batch.restarts {
+                plan.push(Mark::Set(Pending::ServiceRestart(unit).path()));
+            }
+        }
+        // A file enters the ledger before it is written, and leaves after it is gone.
+        let before = ledger.clone();
+        ledger.extend(batch.digests);
+        if *ledger != before {
+            plan.push(record(ledger));
+        }
+        plan.append(batch.changes);
+    }
+}
+
+fn take_back_dropped(facts: &Facts, batches: &mut Batches) {
+    for (path, found, original) in &facts.dropped {
+        // What someone has changed since is theirs now.
+        let is_ours = found.as_ref().and_then(Entry::digest).as_ref() == facts.ledger.get(path);
+        match original {
+            Some(_) if is_ours || found.is_none() => {
+                let batch = batches.for_change(path, || Next::Original);
+                batch.changes.push(Restore(path.clone()));
+            }
+            Some(_) if original == found => {
+                let batch = batches.for_change(path, || Next::Original);
+                batch.changes.push(Remove(backup::path(path)));
+            }
+            None if is_ours => {
+                let batch = batches.for_change(path, || Next::Nothing);
+                batch.changes.push(Remove(path.clone()));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// How what was `found` differs from the wanted file, if it does. That never tells anything of its content.
+fn difference(found: Option<&Entry>, digest: Digest, wanted: Attributes) -> Option<String> {
+    let Some(found) = found else {
+        return Some("missing".into());
+    };
+    let mut words = Vec::new();
+    match found.content {
+        backup::Content::Link(_) | backup::Content::Other => {
+            return Some("not a regular file".into());
+        }
+        backup::Content::File(None) => words.push("cannot be read".into()),
+        backup::Content::File(Some(other)) if other != digest => {
+            words.push("content differs".into())
+        }
+        backup::Content::File(Some(_)) => {}
+    }
+    if found.attributes.mode != wanted.mode {
+        words.push(format!("mode {:04o}", found.attributes.mode));
+    }
+    if let Some(((user, group), owner)) = found.attributes.owner.zip(wanted.owner)
+        && (user, group) != owner
+    {
+        words.push(format!("owner {user}:{group}"));
+    }
+    (!words.is_empty()).then(|| words.join(", "))
 }
 
 /// `None` while the file's secret has not been fetched.

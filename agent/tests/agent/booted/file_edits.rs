@@ -285,6 +285,21 @@ fn a_pattern_takes_any_name_and_takes_directories_only_if_they_stay_usable() {
 }
 
 #[test]
+fn a_new_file_under_a_pattern_is_drift_only_if_it_is_wrong() {
+    let node = node();
+    let created = json!({ "if_missing": "create" });
+    takes(
+        &node,
+        json!({ "/srv/*": { "max_mode": 0o600 }, "/srv/a": created }),
+    );
+    assert_eq!(node.mode("/srv/a"), 0o600);
+    put(&node, "/srv/b", "", 0o400);
+    assert_eq!(node.check().failure(), None);
+    node.set_mode("/srv/b", 0o404);
+    assert_eq!(step(&node.check(), STEP).code, Some(Code::Differs));
+}
+
+#[test]
 fn a_unit_is_restarted_when_a_setting_changes_or_goes_back_and_not_for_a_mode() {
     let node = node();
     let restarts = |edits: Value| {

@@ -8,6 +8,7 @@ mod drift_by_item;
 mod early;
 mod every_step;
 mod file_edits;
+mod file_edits_live;
 mod files;
 mod fips;
 mod fitness;
