@@ -90,13 +90,16 @@ def test_a_rejected_candidate_changes_nothing_and_the_program_says_why(
     assert node.sh(listing).stdout == before
 
 
-def test_files_that_are_right_only_together_are_accepted(node):
+def test_files_that_are_right_only_together_are_accepted(node, project, outside):
     node.sh("rm -f /etc/ssh/ssh_host_*; ssh-keygen -A; ssh-keygen -q -t ed25519 -N '' -f /run/k")
+    outside.services.secrets.parameters["/key"] = node.read("/run/k")
     node.deliver(
-        file(f"{DROP_INS}/a.conf", content="AuthorizedKeysCommand /bin/true\nHostKey /opt/key\n")
+        PROXIED
+        + file(f"{DROP_INS}/a.conf", content="AuthorizedKeysCommand /bin/true\nHostKey /opt/key\n")
         + file(f"{DROP_INS}/b.conf", content="AuthorizedKeysCommandUser nobody\n")
-        + file("/opt/key", content=node.read("/run/k"), mode="0600")
+        + file("/opt/key", secret="ssm:/key")
     )
+    outside.authorize(project.nodeprep)
     node.converge()
     assert in_effect(node, "authorizedkeyscommanduser") == "nobody"
 
@@ -139,8 +142,9 @@ def test_a_value_that_a_drop_in_overrides_is_not_proven(node):
     assert "X11Forwarding is not in effect" in node.fails(STEP, "not-proven")
 
     create = 'if_missing = "create", '
-    node.deliver(settings(f"{DROP_INS}/60-ours.conf", 'X11Forwarding = "no"', create))
-    node.fails(STEP, "not-proven")
+    for name in ("60-ours.conf", "10-unread"):
+        node.deliver(settings(f"{DROP_INS}/{name}", 'X11Forwarding = "no"', create))
+        node.fails(STEP, "not-proven")
     node.deliver(settings(f"{DROP_INS}/10-ours.conf", 'X11Forwarding = "no"', create))
     node.converge()
     assert in_effect(node, "x11forwarding") == "no"
@@ -165,6 +169,8 @@ def test_sudo_gets_its_defaults_unless_a_later_file_overrides_them(node, sudo):
     assert node.check().status == 0
     node.write("/etc/sudoers.d/theirs", "Defaults passwd_tries=9\n", 0o440)
     assert "/etc/sudoers.d/theirs is read later" in node.fails(STEP, "not-proven")
+    node.deliver(settings("/etc/sudoers.d/unread.bak", "passwd_tries = 2"))
+    assert "passes over" in node.fails(STEP, "not-proven")
     node.deliver("")
     node.converge()
     assert node.read("/etc/sudoers") == SUDOERS
@@ -179,19 +185,22 @@ def test_a_bake_tests_the_configuration_and_leaves_no_host_key(node):
     assert node.prepare().statuses[STEP] == "unchanged"
 
 
-def test_an_edited_file_keeps_its_mode_owner_label_and_acl(node):
+def test_a_file_that_is_edited_or_comes_back_keeps_its_mode_owner_label_and_acl(node):
     node.sh("echo a=1 >/etc/a; chown 1:8 /etc/a")
     # The kernel's form of user::rw-, user:5:r--, group::---, mask::r--, other::---.
     nobody = 0xFFFFFFFF
-    entries = [(1, 6, nobody), (2, 4, 5), (4, 0, nobody), (16, 4, nobody), (32, 0, nobody)]
-    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    rights = [(1, 6, nobody), (2, 4, 5), (4, 0, nobody), (16, 4, nobody), (32, 0, nobody)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *right) for right in rights)
     kept = {"security.selinux": b"system_u:object_r:own_t:s0\0", "system.posix_acl_access": acl}
     for name, value in kept.items():
         os.setxattr(node.path("/etc/a"), name, value)
-    node.deliver(settings("/etc/a", "a = 2"))
-    node.prepare(before="umask 077")
-    assert (node.read("/etc/a"), node.mode("/etc/a")) == ("a=2\n", "640 1:8")
-    assert {name: os.getxattr(node.path("/etc/a"), name) for name in kept} == kept
+    absent = edit("/etc/a", "absent = true")
+    for entries, text in [([settings("/etc/a", "a = 2")], "a=2\n"), ([absent, ""], "a=1\n")]:
+        for entry in entries:
+            node.deliver(entry)
+            node.prepare(before="umask 077")
+        assert (node.read("/etc/a"), node.mode("/etc/a")) == (text, "640 1:8")
+        assert {name: os.getxattr(node.path("/etc/a"), name) for name in kept} == kept
 
 
 def test_an_owner_goes_back_and_a_users_program_does_not_become_roots(node):

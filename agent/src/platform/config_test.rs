@@ -73,6 +73,11 @@ impl Program {
         Ok(names.map(|name| format!("{directory}/{name}")).collect())
     }
 
+    /// Whether `path` is its main file, or lies among its drop-ins.
+    pub fn is_home_of(self, path: &str) -> bool {
+        path == self.main_file() || self.drop_in_name(path).is_some()
+    }
+
     /// Whether `path` is its main file, or named as its drop-ins are. Source: sudoers(5), "Including other files".
     pub fn reads(self, path: &str) -> bool {
         match (self, self.drop_in_name(path)) {

@@ -9,6 +9,7 @@ use nodeprep_manifest::layout::paths;
 
 use super::{
     attributes::Attributes,
+    extended_attributes,
     ledger::{self, Removed},
     location::{self, Found, LastLink, Location},
     survey::{self, changed_meanwhile},
@@ -107,8 +108,8 @@ impl Action for Change {
             Work::Restore(Removed::Nothing) => Ok(()),
             Work::Restore(Removed::Link(target)) => location.link(&ledger::path_of(target)),
             Work::Restore(Removed::File(attributes)) => {
-                let mut kept = root.open(&ledger::kept_path(&self.key))?;
-                location.replace(&mut kept, *attributes, None)
+                let kept = root.open(&ledger::kept_path(&self.key))?;
+                location.replace(&mut &kept, *attributes, Some(&kept))
             }
         };
         done.map_err(Failure::io("change", &self.key))
@@ -118,10 +119,12 @@ impl Action for Change {
         Access::Files
     }
 
-    /// What is written gets the policy's SELinux label. A file that is rewritten keeps its own.
+    /// What is written gets the policy's SELinux label. A file that is rewritten or comes back keeps its own.
     fn subject(&self) -> Subject<'_> {
         match (&self.work, self.path.to_str()) {
-            (Work::Create { .. } | Work::Restore(_), Some(path)) => Subject::Write(path, None),
+            (Work::Create { .. } | Work::Restore(Removed::Link(_)), Some(path)) => {
+                Subject::Write(path, None)
+            }
             (Work::Remove, Some(path)) => Subject::Remove(path),
             _ => Subject::Other,
         }
@@ -154,7 +157,8 @@ fn keep(root: &sys::Root, location: &Location, found: &Found, key: &str) -> Resu
     root.make_private_dir(paths::REMOVED_FILES)?;
     root.place(&kept, private, |file| {
         let copied = io::copy(&mut original, file);
-        copied.map(drop).map_err(Failure::io("write", &kept))
+        let copied = copied.and_then(|_| extended_attributes::copy(&original, file));
+        copied.map_err(Failure::io("write", &kept))
     })
 }
 

@@ -45,12 +45,16 @@ pub fn find(host: &Host, survey: &Survey) -> Result<Vec<Override>> {
             continue;
         }
         let later = match target.dialect() {
+            _ if is_passed_over(target) => {
+                overrides.extend(unread(&items));
+                continue;
+            }
             Dialect::Systemd => later_systemd_files(host, &target.named)?,
             Dialect::Sudoers if Program::Sudo.reads(&target.named) => {
                 for_sudo.extend(items.clone());
                 later_sudo_files(host, &target.named)?
             }
-            Dialect::Sshd if Program::Sshd.reads(&target.named) => {
+            Dialect::Sshd if Program::Sshd.is_home_of(&target.named) => {
                 for_sshd.extend(items);
                 continue;
             }
@@ -80,6 +84,30 @@ fn items<'a>(target: &Target<'a>) -> Vec<Item<'a>> {
         }
     }
     items
+}
+
+/// Whether it lies among drop-ins, with a name that its program does not take for one. sshd itself is asked.
+fn is_passed_over(target: &Target) -> bool {
+    let path = &target.named;
+    match target.dialect() {
+        Dialect::Sudoers => Program::Sudo.is_home_of(path) && !Program::Sudo.reads(path),
+        Dialect::Systemd => path.contains(".d/") && !path.ends_with(".conf"),
+        Dialect::Plain | Dialect::Sshd | Dialect::SshClient => false,
+    }
+}
+
+fn unread(items: &[Item]) -> Vec<Override> {
+    let pass_over = |(item, _): &Item| {
+        let message = format!(
+            "{item} is not in effect, since its program passes over a file of that name; end systemd's drop-ins in `.conf`, and put no dot in sudo's"
+        );
+        Override {
+            item: item.clone(),
+            observed: "in a file that is not read".into(),
+            failure: Failure::new(Code::NotProven, message),
+        }
+    };
+    items.iter().map(pass_over).collect()
 }
 
 fn rejected(items: &[Item], program: Program, failure: &Failure) -> Vec<Override> {

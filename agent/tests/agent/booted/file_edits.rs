@@ -6,6 +6,7 @@ use nodeprep_manifest::report::{Code, Status};
 use serde_json::{Value, json};
 
 use super::{Booted, step};
+use crate::node::Node;
 
 const STEP: &str = "file-edits";
 const DEFS: &str = "/etc/login.defs";
@@ -344,6 +345,17 @@ fn a_setting_that_a_drop_in_of_systemds_overrides_is_not_proven() {
     takes(&node, drop_in("60-b"));
     node.link(&format!("{CONF}.d/50-a.conf"), "/dev/null");
     takes(&node, json!({ CONF: { "sections": sections } }));
+}
+
+#[test]
+fn a_scratch_root_gets_the_edits_of_the_files_that_it_has_and_lists_the_others() {
+    let edits = json!({ DEFS: days("90")[DEFS], "/etc/other": { "owner": "chrony" } });
+    let node = Node::with(json!({ "file_edits": edits }));
+    node.write(DEFS, ORIGINAL);
+    let answer = node.prepare();
+    assert_eq!(node.read(DEFS), ORIGINAL.replace("99999", "90"));
+    let detail = answer.step(STEP)["detail"].as_str().unwrap();
+    assert!(detail.ends_with("skipped here: edit the image's /etc/other"));
 }
 
 #[test]

@@ -337,7 +337,8 @@ fn line_length(text: &str, dialect: Dialect) -> usize {
         return first.len();
     }
     // A shell's quoted value may span lines.
-    let opens_quote = first.contains("=\"") && first.matches('"').count() == 1;
+    let opens_quote =
+        dialect == Dialect::Plain && first.contains("=\"") && first.matches('"').count() == 1;
     let mut is_quoted = opens_quote && text[first.len()..].contains('"');
     let mut length = 0;
     for line in text.split_inclusive('\n') {
