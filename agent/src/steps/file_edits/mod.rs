@@ -120,9 +120,10 @@ impl<'a> Step for FileEdits<'a> {
         decision.findings.note_in(&mut plan);
         let failure = decision.findings.failure.take();
         plan.in_place = !self.section.0.is_empty();
-        // Whether a setting is in effect shows only once it is written. Under pods, the check after the repair sees to that.
+        // Whether a setting is in effect shows only once it is written. Under pods, the check after the repair sees
+        // to that. In a scratch root, a further round would list what is skipped twice.
         let acts = !decision.changes.is_empty() || decision.after != facts.ledger;
-        plan.partial = acts && !self.spec.is_serving;
+        plan.partial = acts && !self.spec.is_serving && !facts.is_scratch;
         self.push_actions(&mut plan, decision, &facts.ledger);
         if let Some(failure) = failure {
             plan.cannot_meet(failure, self.spec.is_serving);
