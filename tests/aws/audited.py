@@ -11,6 +11,7 @@ class Audited:
 
     def __init__(self, project, kubelets, steps):
         self._kubelets, self._steps = kubelets, dict.fromkeys(steps, "proven")
+        self._names = []
         project.file["defaults"]["managed_by"] = "karpenter"
         exported = project.run("export", "karpenter", "--out", "out", "--json").json
         self._digests = {group["name"]: group["digest"] for group in exported["groups"]}
@@ -31,3 +32,9 @@ class Audited:
         if instance:
             node["spec"] = {"providerID": f"aws:///zone/{instance}"}
         self._kubelets.api("POST", NODES, node)
+        self._names.append(name)
+
+    def clear(self):
+        """One by one, since a single request for thousands can outlast the API server's limit."""
+        while self._names:
+            self._kubelets.api("DELETE", f"{NODES}/{self._names.pop()}")

@@ -77,11 +77,12 @@ def mishap(node):
 
 
 @pytest.fixture
-def page(project, kubelets, tmp_path):
+def page(project, kubelets, tmp_path, request):
     exceptions = {f"corp:{number(n)}": REASON for n in range(100, 112)}
     project.file["node"] = {"baselines": {"corp": baseline()}, "exceptions": exceptions}
     project.groups["gpu"] = {"node": {"exceptions": {f"corp:{number(5)}": LONG_WORD[:200]}}}
     fleet = Audited(project, kubelets, ["files", "sysctl"])
+    request.addfinalizer(fleet.clear)
     for node in range(NODES - 1):
         group = "gpu" if node % 10 == 0 and node > 470 else "web"
         fleet.add(name(node), group, f"i-{node:017x}", **mishap(node))
