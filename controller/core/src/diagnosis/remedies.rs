@@ -10,7 +10,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     ),
     (
         &["agent-altered"],
-        "find out who changed the agent in the store, delete it there, and apply again",
+        "find out who changed the agent in the store, delete it there, and run `nodeprep publish`",
     ),
     (
         &["fetch-failed"],
@@ -50,7 +50,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     ),
     (
         &["bad-settings"],
-        "the user data or a key in the image is damaged; apply again, or bake the image again",
+        "the user data or a key in the image is damaged; ship the group anew, or bake the image again",
     ),
     (
         &["manifest-invalid"],
@@ -58,7 +58,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     ),
     (
         &["bad-envelope", "bad-signature", "wrong-digest"],
-        "the manifest was damaged or altered after it was signed; find out by whom, and apply again",
+        "the manifest was damaged or altered after it was signed; find out by whom, and ship the group anew",
     ),
     (
         &["no-trusted-key", "untrusted-signer"],
@@ -72,7 +72,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
         &["not-newer", "wrong-base"],
         "that update is old, or for other user data; find out who asked for it, and push again",
     ),
-    (&["expired"], "move `signing.expires`, and apply again"),
+    (&["expired"], "move `signing.expires`, and ship the change"),
     (
         &["wrong-image"],
         "make `os` and `ami` agree, and use an image that is made for EKS",
@@ -131,7 +131,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     ),
     (
         &["script-failed"],
-        "fix the script by its output above, and apply again",
+        "fix the script by its output above, and ship the change",
     ),
     (
         &["script-timeout"],
