@@ -132,6 +132,16 @@ def test_a_canary_runs_the_manifest_that_the_export_ships(project, web, aws, too
     assert aws.state.nodegroups == {}
 
 
+def test_a_pool_that_chooses_its_types_has_a_canary_without_being_narrowed(project, web):
+    web.update(managed_by="karpenter")
+    types = web.pop("instance_types")
+    assert "rollout.canary_instance_types" in project.run("canary", expect=2).stderr
+    project.run("export", "karpenter", "--out", "nodes")
+    web["rollout"] = web.get("rollout", {}) | {"canary_instance_types": types}
+    project.run("export", "karpenter", "--out", "nodes", "--check")
+    assert f"any instance type but {types[0]}" in project.run("canary", "--yes").stdout
+
+
 def test_a_canary_of_an_image_that_karpenter_selects_is_refused(project, web):
     web.update(managed_by="karpenter", raw={"karpenter": {"amiSelectorTerms": [{"name": "a*"}]}})
     assert "would prove another" in project.run("canary", expect=2).stderr

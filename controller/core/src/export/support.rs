@@ -53,6 +53,8 @@ pub(super) fn check(group: &Group, findings: &mut Findings) {
         root_volume: _,
         tags: _,
         raw_karpenter: _,
+        // It is for `nodeprep canary` alone.
+        canary_instance_types: _,
         instance_profile,
         subnets,
         cluster_security_group,
@@ -80,7 +82,8 @@ pub(super) fn check(group: &Group, findings: &mut Findings) {
         ("soak", soak.is_some()),
         ("judge", judge.is_some()),
     ] {
-        if is_set {
+        // `push` goes by them.
+        if is_set && manifest.live.is_none() {
             let what = format!("{tool} starts no canary, so `rollout.{key}` has no effect there");
             findings.warn(group, &what, "try a change on a small group first");
         }

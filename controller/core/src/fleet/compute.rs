@@ -42,6 +42,7 @@ pub struct Compute {
     pub max_unavailable: MaxUnavailable,
     pub strategy: Option<Strategy>,
     pub canary: i32,
+    pub canary_instance_types: Vec<String>,
     pub soak: Option<Duration>,
     pub judge: Option<Judge>,
     pub raw_launch_template: Option<(Value, Place)>,
@@ -238,6 +239,7 @@ pub(super) fn read(
         max_unavailable: rollout.max_unavailable().value(),
         strategy: rollout.strategy().get(),
         canary: rollout.canary().value(),
+        canary_instance_types: rollout.canary_instance_types().distinct(),
         soak: rollout
             .soak()
             .text()

@@ -206,6 +206,8 @@ tables! {
             => "How many nodes are replaced at a time, or a share such as \"25%\"";
         strategy: Strategy => "Whether a new node starts before an old one ends; by default it does, if there is room";
         canary: i32 = Integer(0, 100), default 1 => "How many nodes prove a change before any other gets it";
+        canary_instance_types: Words = List(&Word(values::instance_type))
+            => "What the canary of an exported group runs on; by default its `instance_types`";
         soak: String = Word(values::soak)
             => "How long they must stay Ready; by default 1m, or no time without the Kubernetes API";
         judge: String = Text(scripts::text) => "A shell command, run where nodeprep runs, that must pass for them too";

@@ -68,6 +68,7 @@ pub fn data(group: &Group, known: Known) -> Value {
         max_unavailable: _,
         strategy: _,
         canary: _,
+        canary_instance_types: _,
         soak: _,
         judge: _,
         raw_karpenter: _,

@@ -16,6 +16,11 @@ use crate::{
 pub fn provable(fleet: &Fleet, group: &Group) -> Group {
     let mut provable = group.clone();
     provable.compute.canary = group.compute.canary.max(1);
+    // A group that `apply` launches is proven on its own types.
+    if !group.is_applied() && !group.compute.canary_instance_types.is_empty() {
+        let types = &mut provable.compute.instance_types;
+        types.clone_from(&group.compute.canary_instance_types);
+    }
     provable.is_pinned_by_export =
         export::shipped(fleet, group).is_some_and(|it| it.is_pinned_by_export);
     let is_launched_by_eks = match group.kind {
@@ -77,7 +82,7 @@ pub(super) fn align(
         let why = "the export's manifest is too large for its user data";
         draft.move_to_store(inputs, booting, why)?;
     }
-    let unproven = match group.managed_by {
+    let mut unproven = match group.managed_by {
         ManagedBy::Karpenter => left_to_karpenter(group)?,
         ManagedBy::Eksctl => vec!["eksctl's way of running the user data".into()],
         ManagedBy::Nodeprep
@@ -86,6 +91,10 @@ pub(super) fn align(
         | ManagedBy::Capa
         | ManagedBy::AutoMode => Vec::new(),
     };
+    if !group.compute.canary_instance_types.is_empty() {
+        let types = group.compute.instance_types.join(", ");
+        unproven.push(format!("any instance type but {types}"));
+    }
     for what in unproven {
         let name = &group.name;
         plan.unproven.insert(format!(

@@ -78,10 +78,12 @@ fn required_keys(group: &Group, problems: &mut Vec<Problem>) {
         ("instance_types", compute.instance_types.is_empty()),
     ] {
         if is_missing {
-            problems.push(Problem::new(
-                format!("`{key}` is missing"),
-                "set it for the group, or under [defaults]",
-            ));
+            let remedy = if key == "instance_types" && !group.is_applied() {
+                "set `rollout.canary_instance_types`, which leaves the export as it is"
+            } else {
+                "set it for the group, or under [defaults]"
+            };
+            problems.push(Problem::new(format!("`{key}` is missing"), remedy));
         }
     }
 }
