@@ -1,7 +1,7 @@
 //! `nodeprep validate`.
 
 use nodeprep_core::{
-    Error, Result, fleet,
+    Error, Result, export, fleet,
     release::{BuildInputs, Draft},
     style::{GOOD, not_checked},
 };
@@ -26,8 +26,13 @@ pub fn run(common: &Common) -> Result<Answer> {
     };
     // Only a draft tells whether the user data fits.
     let (inputs, _) = BuildInputs::example(&fleet).map_err(Error::Failed)?;
+    let is_whole = found.errors() == 0;
     for group in &groups {
-        found.check(group.at, Draft::new(&inputs, group));
+        let draft = found.check(group.at, Draft::new(&inputs, group));
+        // What a mistake has left out of the group would be missed once more.
+        if draft.is_some() && is_whole {
+            export::validate(&fleet, group, &inputs, &mut found);
+        }
         #[cfg(feature = "aws")]
         crate::cloud::check_raw(group, &mut found);
     }

@@ -166,11 +166,11 @@ fn a_mistake_in_raw_karpenter_has_its_place_and_remedy() {
         ("userData = 'true'", "[[node.scripts]]"),
         (
             "subnetSelectorTerms = { id = 'a' }",
-            "must be a list of tables",
+            "must be a list",
         ),
         (
             "requirements = [{ key = 'a', operator = 'Gt', values = [2] }]",
-            "`values` as strings",
+            "values[0]` must be a string",
         ),
     ] {
         let errors = export(

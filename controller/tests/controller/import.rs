@@ -27,7 +27,7 @@ impl Imported {
     }
 }
 
-/// Whatever is imported must validate.
+/// Whatever is imported must validate. A group for Karpenter first needs to know how its nodes get the agent.
 #[track_caller]
 pub fn import(format: &str, input: impl AsRef<[u8]>) -> Imported {
     let folder = Folder::empty();
@@ -36,7 +36,8 @@ pub fn import(format: &str, input: impl AsRef<[u8]>) -> Imported {
         .run(&format!("import {format} input"))
         .exits(0)
         .stdout;
-    folder.write(FLEET, &text);
+    let agent = if format == "karpenter" { "\nagent = 'baked'" } else { "" };
+    folder.write(FLEET, text.replace("[delivery]", &format!("[delivery]{agent}")));
     folder.run("validate").exits(0);
     Imported {
         file: toml::from_str(&text).unwrap(),

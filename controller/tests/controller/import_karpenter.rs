@@ -82,7 +82,6 @@ fn each_pool_becomes_a_group_with_its_class_and_the_rest_is_named() {
         "/dev/xvdb",
         "`metadataOptions.httpTokens`",
         "`metadata.annotations`",
-        "annotation `team`",
     ];
     says(&imported.comments(), &named);
 
@@ -102,6 +101,7 @@ fn each_pool_becomes_a_group_with_its_class_and_the_rest_is_named() {
         serde_saphyr::from_multiple::<Value>(OBJECTS).unwrap(),
         objects("batch").try_into().unwrap(),
     );
+    assert_eq!(class["metadata"]["annotations"]["team"], "data");
     for field in [
         "role",
         "amiSelectorTerms",

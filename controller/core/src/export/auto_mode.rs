@@ -184,6 +184,6 @@ fn class(job: &Job, group: &Group, raw: &Raw, findings: &mut Findings) -> Value 
     merge(&mut spec, &own);
     merge(&mut spec, &raw.of(Target::AutoNodeClass));
     pruned(
-        json!({ "apiVersion": "eks.amazonaws.com/v1", "kind": "NodeClass", "metadata": { "name": pool::name(&group.name) }, "spec": spec }),
+        json!({ "apiVersion": "eks.amazonaws.com/v1", "kind": "NodeClass", "metadata": raw.metadata(pool::name(&group.name), Target::ClassMetadata), "spec": spec }),
     )
 }

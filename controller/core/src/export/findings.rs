@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_manifest::Problem;
 
-use super::{Job, folder};
+use super::{Format, Job, folder, karpenter::pool};
 use crate::{
     diagnostics::{Diagnostics, Place},
     fleet::{Group, ManagedBy, Placement, Volume, leaves_out},
@@ -15,10 +15,17 @@ use crate::{
 
 pub struct Findings<'a> {
     pub(super) tool: ManagedBy,
-    agreed: &'a [String],
+    occasion: Occasion<'a>,
     found: &'a mut Diagnostics,
     /// The keys that are left out, each with its group unless it is the cluster's.
     pub left_out: BTreeSet<(Option<String>, String)>,
+}
+
+enum Occasion<'a> {
+    /// An export, with the keys that may be left out.
+    Export { agreed: &'a [String] },
+    /// `validate`, which does not know the flags that the export will get.
+    Beforehand { has_user_data_only: bool },
 }
 
 impl<'a> Findings<'a> {
@@ -26,9 +33,18 @@ impl<'a> Findings<'a> {
     pub fn new(tool: ManagedBy, agreed: &'a [String], found: &'a mut Diagnostics) -> Self {
         Self {
             tool,
-            agreed,
+            occasion: Occasion::Export { agreed },
             found,
             left_out: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn beforehand(format: &Format, found: &'a mut Diagnostics) -> Self {
+        Self {
+            occasion: Occasion::Beforehand {
+                has_user_data_only: format.has_user_data_only,
+            },
+            ..Self::new(format.tool, &[], found)
         }
     }
 
@@ -37,22 +53,17 @@ impl<'a> Findings<'a> {
             .map(|group| format!("group `{}`: ", group.name))
             .unwrap_or_default();
         let what = format!("{whose}{} cannot carry `{key}`: {why}", self.tool);
-        if leaves_out(self.agreed, key) {
-            self.found.warn(
-                at,
-                Problem::new(what, "it is left out, as `--leave-out` asks"),
-            );
-            self.left_out
-                .insert((group.map(|group| group.name.clone()), key.into()));
-        } else {
-            let word = shlex::try_quote(key).unwrap_or_default();
-            self.found.error(
-                at,
-                Problem::new(
-                    what,
-                    format!("remove it, or export without it: `--leave-out {word}`"),
-                ),
-            );
+        let word = shlex::try_quote(key).unwrap_or_default();
+        let remedy = format!("remove it, or export without it: `--leave-out {word}`");
+        match self.occasion {
+            Occasion::Export { agreed } if leaves_out(agreed, key) => {
+                let remedy = "it is left out, as `--leave-out` asks";
+                self.found.warn(at, Problem::new(what, remedy));
+                self.left_out
+                    .insert((group.map(|group| group.name.clone()), key.into()));
+            }
+            Occasion::Export { .. } => self.found.error(at, Problem::new(what, remedy)),
+            Occasion::Beforehand { .. } => self.found.warn(at, Problem::new(what, remedy)),
         }
     }
 
@@ -102,9 +113,17 @@ impl<'a> Findings<'a> {
         );
     }
 
+    /// Advice that goes with the files, so `validate` leaves it out.
     pub(super) fn warn(&mut self, group: &Group, what: &str, remedy: &str) {
+        if let Occasion::Export { .. } = self.occasion {
+            self.warn_at(group.at, group, what, remedy);
+        }
+    }
+
+    /// What may be a mistake.
+    pub(super) fn warn_at(&mut self, at: Place, group: &Group, what: &str, remedy: &str) {
         self.found.warn(
-            group.at,
+            at,
             Problem::new(format!("group `{}`: {what}", group.name), remedy),
         );
     }
@@ -116,7 +135,21 @@ impl<'a> Findings<'a> {
 
     pub(super) fn need(&mut self, group: &Group, key: &str, remedy: &str) {
         let what = format!("{} needs `{key}`", self.tool);
-        self.error(group.at, group, &what, remedy);
+        match self.occasion {
+            // Those who keep their own resources have it there.
+            Occasion::Beforehand {
+                has_user_data_only: true,
+            } => {
+                let group = &group.name;
+                let doubt = format!(
+                    "whether group `{group}` is exported with `--user-data-only`; otherwise {what}"
+                );
+                self.found.unchecked.insert(doubt);
+            }
+            Occasion::Beforehand { .. } | Occasion::Export { .. } => {
+                self.error(group.at, group, &what, remedy);
+            }
+        }
     }
 
     /// What any node group needs. `or` is another way out.
@@ -155,8 +188,12 @@ impl<'a> Findings<'a> {
 
     /// A node fails closed if no agent of its architecture was published.
     pub(super) fn check_agent(&mut self, group: &Group, pull: &Pull) {
-        for name in &group.compute.instance_types {
-            let machine = Processors::named(name).machine();
+        let types = group.compute.instance_types.iter();
+        let mut machines: Vec<&str> = types.map(|it| Processors::named(it).machine()).collect();
+        if machines.is_empty() && self.tool.uses_node_pools() {
+            machines = pool::machines(group);
+        }
+        for machine in machines {
             if !pull.pins.contains_key(machine) {
                 let what = format!(
                     "there is no nodeprep-agent-{machine} for its nodes to pull, so they would not join"

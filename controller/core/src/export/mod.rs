@@ -5,6 +5,7 @@
 
 mod auto_mode;
 mod capa;
+mod cluster_mark;
 mod eksctl;
 mod findings;
 pub mod folder;
@@ -16,6 +17,7 @@ mod pulumi;
 mod shipped;
 mod support;
 mod terraform;
+mod validation;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -30,6 +32,7 @@ use nodeprep_manifest::{Disk, image::Join, layout::paths};
 pub use objects::{Object, ObjectKind, objects};
 pub use provider::{CLUSTER_SECURITY_GROUP, template_arguments};
 pub use shipped::{manifests, needs, shipped, variants};
+pub use validation::validate;
 
 use crate::{
     fleet::{Fleet, Group, Kind, ManagedBy},

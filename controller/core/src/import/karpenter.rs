@@ -305,7 +305,7 @@ fn node_class(
         table.set_in("raw.karpenter", field, spec.take(field));
     }
     spec.leave_rest(table, " of the class");
-    leave_metadata(class, table, "class");
+    carry_metadata(class, table, "class");
     Ok(true)
 }
 
@@ -478,22 +478,25 @@ fn node_pool(mut pool: Fields, table: &mut Table) {
     Fields::of(spec.take("template").unwrap_or_default())
         .leave_rest(table, " of the pool's template");
     spec.leave_rest(table, " of the pool");
-    leave_metadata(pool, table, "pool");
+    carry_metadata(pool, table, "pool");
 }
 
-fn leave_metadata(mut object: Fields, table: &mut Table, noun: &str) {
+fn carry_metadata(mut object: Fields, table: &mut Table, noun: &str) {
+    const KEPT_BY_TOOLS: [&str; 5] = [
+        "kubectl.",
+        "karpenter.",
+        "kustomize.toolkit.",
+        "argocd.argoproj.io/tracking-id",
+        "argocd.argoproj.io/instance",
+    ];
     object.ignore(&BOOKKEEPING);
-    let is_kept_by_tools = |key: &String| {
-        ["kubectl.", "karpenter.", "kustomize.toolkit."]
-            .iter()
-            .any(|start| key.starts_with(start))
-    };
-    for key in object
-        .map("metadata.annotations")
-        .keys()
-        .filter(|key| !is_kept_by_tools(key))
-    {
-        table.leave_out(format!("the annotation `{key}` of the {noun}"));
+    for kind in ["annotations", "labels"] {
+        let path = format!("raw.karpenter.{noun}Metadata.{kind}");
+        for (key, value) in object.map(&format!("metadata.{kind}")) {
+            if !KEPT_BY_TOOLS.iter().any(|start| key.starts_with(start)) {
+                table.set_in(&path, &key, text_of(&value));
+            }
+        }
     }
     object.leave_rest(table, &format!(" of the {noun}"));
 }

@@ -3,9 +3,11 @@
 //! Source: aws/karpenter-provider-aws, its CRDs of v1.14.1 and `pkg/providers/amifamily/bootstrap`.
 
 mod bottlerocket;
+mod definitions;
 pub mod kubelet;
 pub mod pool;
 pub mod raw;
+mod shape;
 
 use std::path::Path;
 
@@ -213,12 +215,36 @@ fn class(job: &Job, group: &Group, patch: &Value, raw: &Raw, findings: &mut Find
         );
     }
     merge(&mut spec, &raw.of(Target::Ec2NodeClass));
+    check_alias(group, &spec, findings);
+    let mut metadata = raw.metadata(pool::name(&group.name), Target::ClassMetadata);
+    metadata["annotations"]["kustomize.toolkit.fluxcd.io/substitute"] = "disabled".into();
     pruned(json!({
         "apiVersion": "karpenter.k8s.aws/v1",
         "kind": "EC2NodeClass",
-        "metadata": { "name": pool::name(&group.name), "annotations": { "kustomize.toolkit.fluxcd.io/substitute": "disabled" } },
+        "metadata": metadata,
         "spec": spec,
     }))
+}
+
+/// An alias decides how Karpenter joins the node, so it must be of the manifest's `os`.
+fn check_alias(group: &Group, spec: &Value, findings: &mut Findings) {
+    let alias = spec["amiSelectorTerms"][0]["alias"].as_str();
+    let os = group.manifest.os;
+    if let Some((family, _)) = alias.and_then(|alias| alias.split_once('@'))
+        && Some(family) != alias_family(os)
+    {
+        let what = format!("`raw.karpenter.amiSelectorTerms` selects {family}, but `os` is {os}");
+        findings.error(group.at, group, &what, "make them agree");
+    }
+}
+
+fn alias_family(os: Os) -> Option<&'static str> {
+    match os {
+        Os::Al2023 => Some("al2023"),
+        Os::Al2 => Some("al2"),
+        Os::Bottlerocket => Some("bottlerocket"),
+        Os::Ubuntu => None,
+    }
 }
 
 fn image(group: &Group, findings: &mut Findings) -> Value {
@@ -243,12 +269,9 @@ fn image(group: &Group, findings: &mut Findings) -> Value {
         Some((version, _commit)) => format!("v{version}"),
         None => "latest".into(),
     };
-    let family = match os {
-        Os::Al2023 => "al2023",
-        Os::Al2 => "al2",
-        Os::Bottlerocket => "bottlerocket",
-        // It has no alias. The lack of `ami` was reported above.
-        Os::Ubuntu => return Value::Null,
+    // The lack of `ami` was reported above.
+    let Some(family) = alias_family(os) else {
+        return Value::Null;
     };
     json!({ "alias": format!("{family}@{version}") })
 }

@@ -1,9 +1,20 @@
 //! `raw.karpenter`: fields under Karpenter's own names, each of which has one object that it belongs to.
 
-use Target::{AutoNodeClass, Ec2NodeClass, NodePool, NodeTemplate};
-use serde_json::{Map, Value};
+use Target::{AutoNodeClass, ClassMetadata, Ec2NodeClass, NodePool, NodeTemplate, PoolMetadata};
+use serde_json::{Map, Value, json};
 
-use crate::{diagnostics::suggest, export::Findings, fleet::Group};
+use super::{
+    definitions::{
+        ANY_TEXT, CONNECTION_TRACKING, COUNT, CPU_OPTIONS, DISRUPTION, DURATION, DURATION_OR_NEVER,
+        IMAGES, INTERFACES, LIMITS, METADATA, NAME, PLACEMENT, REQUIREMENTS, RESERVATIONS,
+        SECURITY_GROUPS, SUBNETS, TAINTS, WEIGHT,
+    },
+    shape::{
+        Flaws,
+        Shape::{self, Flag, Unknown},
+    },
+};
+use crate::{diagnostics::suggest, export::Findings, fleet::Group, json::merge};
 
 /// Where a field goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,68 +25,49 @@ pub enum Target {
     NodePool,
     /// Its `spec.template.spec`.
     NodeTemplate,
+    /// The `metadata` of either class.
+    ClassMetadata,
+    PoolMetadata,
 }
 
-/// What a field must be, in words and as a test.
-type Type = (&'static str, fn(&Value) -> bool);
-
-const TABLES: Type = ("a list of tables", |value| {
-    value
-        .as_array()
-        .is_some_and(|items| !items.is_empty() && items.iter().all(Value::is_object))
-});
-const TABLE: Type = ("a table", Value::is_object);
-const TEXT: Type = ("a string", Value::is_string);
-const NUMBER: Type = ("a whole number", Value::is_u64);
-const FLAG: Type = ("true or false", Value::is_boolean);
-const REQUIREMENTS: Type = (
-    "a list of tables, each with `key`, `operator` and any `values` as strings",
-    |value| {
-        let is_texts = |values: &Value| {
-            values.is_null()
-                || values
-                    .as_array()
-                    .is_some_and(|all| all.iter().all(Value::is_string))
-        };
-        let is_whole = |item: &Value| {
-            item["key"].is_string() && item["operator"].is_string() && is_texts(&item["values"])
-        };
-        value
-            .as_array()
-            .is_some_and(|items| items.iter().all(is_whole))
-    },
-);
-
 const CLASSES: &[Target] = &[Ec2NodeClass, AutoNodeClass];
-const FIELDS: [(&str, &[Target], Type); 28] = [
-    ("subnetSelectorTerms", CLASSES, TABLES),
-    ("securityGroupSelectorTerms", CLASSES, TABLES),
-    ("capacityReservationSelectorTerms", CLASSES, TABLES),
-    ("placementGroupSelector", CLASSES, TABLE),
-    ("role", CLASSES, TEXT),
-    ("amiSelectorTerms", &[Ec2NodeClass], TABLES),
-    ("associatePublicIPAddress", &[Ec2NodeClass], FLAG),
-    ("connectionTracking", &[Ec2NodeClass], TABLE),
-    ("cpuOptions", &[Ec2NodeClass], TABLE),
-    ("detailedMonitoring", &[Ec2NodeClass], FLAG),
-    ("ipPrefixCount", &[Ec2NodeClass], NUMBER),
-    ("networkInterfaces", &[Ec2NodeClass], TABLES),
-    ("advancedCompute", &[AutoNodeClass], TABLE),
-    ("advancedNetworking", &[AutoNodeClass], TABLE),
-    ("advancedSecurity", &[AutoNodeClass], TABLE),
-    ("networkPolicy", &[AutoNodeClass], TEXT),
-    ("podSecurityGroupSelectorTerms", &[AutoNodeClass], TABLES),
-    ("podSubnetSelectorTerms", &[AutoNodeClass], TABLES),
-    ("snatPolicy", &[AutoNodeClass], TEXT),
-    ("disruption", &[NodePool], TABLE),
-    ("limits", &[NodePool], TABLE),
-    ("replicas", &[NodePool], NUMBER),
-    ("weight", &[NodePool], NUMBER),
+/// Of two fields for the same `metadata`, the later wins.
+const FIELDS: [(&str, &[Target], Shape); 31] = [
+    ("subnetSelectorTerms", CLASSES, SUBNETS),
+    ("securityGroupSelectorTerms", CLASSES, SECURITY_GROUPS),
+    ("capacityReservationSelectorTerms", CLASSES, RESERVATIONS),
+    ("placementGroupSelector", CLASSES, PLACEMENT),
+    ("role", CLASSES, NAME),
+    ("amiSelectorTerms", &[Ec2NodeClass], IMAGES),
+    ("associatePublicIPAddress", &[Ec2NodeClass], Flag),
+    ("connectionTracking", &[Ec2NodeClass], CONNECTION_TRACKING),
+    ("cpuOptions", &[Ec2NodeClass], CPU_OPTIONS),
+    ("detailedMonitoring", &[Ec2NodeClass], Flag),
+    ("ipPrefixCount", &[Ec2NodeClass], COUNT),
+    ("networkInterfaces", &[Ec2NodeClass], INTERFACES),
+    ("advancedCompute", &[AutoNodeClass], Unknown),
+    ("advancedNetworking", &[AutoNodeClass], Unknown),
+    ("advancedSecurity", &[AutoNodeClass], Unknown),
+    ("networkPolicy", &[AutoNodeClass], ANY_TEXT),
+    (
+        "podSecurityGroupSelectorTerms",
+        &[AutoNodeClass],
+        SECURITY_GROUPS,
+    ),
+    ("podSubnetSelectorTerms", &[AutoNodeClass], SUBNETS),
+    ("snatPolicy", &[AutoNodeClass], ANY_TEXT),
+    ("disruption", &[NodePool], DISRUPTION),
+    ("limits", &[NodePool], LIMITS),
+    ("replicas", &[NodePool], COUNT),
+    ("weight", &[NodePool], WEIGHT),
     ("requirements", &[NodeTemplate], REQUIREMENTS),
-    ("startupTaints", &[NodeTemplate], TABLES),
-    ("expireAfter", &[NodeTemplate], TEXT),
-    ("terminationGracePeriod", &[NodeTemplate], TEXT),
-    ("context", &[Ec2NodeClass], TEXT),
+    ("startupTaints", &[NodeTemplate], TAINTS),
+    ("expireAfter", &[NodeTemplate], DURATION_OR_NEVER),
+    ("terminationGracePeriod", &[NodeTemplate], DURATION),
+    ("context", &[Ec2NodeClass], ANY_TEXT),
+    ("metadata", &[ClassMetadata, PoolMetadata], METADATA),
+    ("classMetadata", &[ClassMetadata], METADATA),
+    ("poolMetadata", &[PoolMetadata], METADATA),
 ];
 
 /// Karpenter's fields that the fleet file has a key for.
@@ -121,36 +113,40 @@ impl Raw {
                 .iter()
                 .find(|(name, _)| name == key)
                 .map(|(_, instead)| format!("use {instead}"));
-            match FIELDS.iter().find(|(name, ..)| name == key) {
-                None => {
-                    read.refused.insert(key.clone(), value.clone());
-                    let remedy =
-                        ours.unwrap_or_else(|| suggest(key, &FIELDS.map(|(name, ..)| name)));
-                    findings.error(
-                        *at,
-                        group,
-                        &format!("`{path}` is not a field that can be set here"),
-                        &remedy,
-                    )
-                }
-                Some((_, _, (wanted, fits))) if !fits(value) => {
-                    read.refused.insert(key.clone(), value.clone());
-                    findings.error(
-                        *at,
-                        group,
-                        &format!("`{path}` must be {wanted}"),
-                        "write it as Karpenter's API has it",
-                    )
-                }
-                Some((_, targets, _))
-                    if CLASSES.contains(&targets[0]) && !targets.contains(&class) =>
-                {
-                    findings.cannot_carry(group, &path, "its node class has no such field")
-                }
-                Some((_, targets, _)) => read.fields.push((*targets, key.clone(), value.clone())),
+            let Some((_, targets, shape)) = FIELDS.iter().find(|(name, ..)| name == key) else {
+                read.refused.insert(key.clone(), value.clone());
+                let what = format!("`{path}` is not a field that can be set here");
+                let remedy = ours.unwrap_or_else(|| suggest(key, &FIELDS.map(|(name, ..)| name)));
+                findings.error(*at, group, &what, &remedy);
+                continue;
+            };
+            let mut flaws = Flaws::default();
+            shape.check(value, &path, &mut flaws);
+            for problem in &flaws.warnings {
+                findings.warn_at(*at, group, &problem.what, &problem.remedy);
+            }
+            for problem in &flaws.errors {
+                findings.error(*at, group, &problem.what, &problem.remedy);
+            }
+            if !flaws.errors.is_empty() {
+                read.refused.insert(key.clone(), value.clone());
+            } else if CLASSES.contains(&targets[0]) && !targets.contains(&class) {
+                findings.cannot_carry(group, &path, "its node class has no such field");
+            } else {
+                read.fields.push((*targets, key.clone(), value.clone()));
             }
         }
         read
+    }
+
+    /// That of the object which `target` is of, with its name.
+    pub fn metadata(&self, name: String, target: Target) -> Value {
+        let given = self.of(target);
+        let mut metadata = json!({ "name": name });
+        for value in FIELDS.iter().filter_map(|(key, ..)| given.get(key)) {
+            merge(&mut metadata, value);
+        }
+        metadata
     }
 
     pub fn has(&self, field: &str) -> bool {
