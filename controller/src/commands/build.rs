@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     Answer, Common, Trust, load, report_diagnostics,
-    signing::{FolderSigner, PUBLISH_FIRST, Signed},
+    signing::{FolderSigner, KeyChoice, PUBLISH_FIRST, Signed},
 };
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ impl Build {
         let (fleet, mut found) = load(common, Trust::Read)?;
         let groups = fleet.select(&common.groups)?;
         let signer = FolderSigner {
-            key: self.key.as_deref(),
+            key: KeyChoice::Private(self.key.as_deref()),
             out: &self.out,
             needing: &groups,
         };

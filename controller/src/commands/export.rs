@@ -12,8 +12,8 @@ use nodeprep_core::{
 use serde_json::json;
 
 use super::{
-    Answer, Common, Trust, load, one_of, report_diagnostics,
-    signing::{Batch, FolderSigner, PUBLISH_FIRST, Signed},
+    Answer, Common, Trust, export_check, load, one_of, report_diagnostics,
+    signing::{Batch, FolderSigner, KeyChoice, PUBLISH_FIRST, Signed},
 };
 
 #[derive(clap::Args)]
@@ -33,6 +33,9 @@ pub struct Export {
     /// Only what carries the user data, for resources of your own (terraform, karpenter)
     #[arg(long)]
     user_data_only: bool,
+    /// Write nothing, and exit with 4 if the folder is not what the fleet file gives; needs no private key
+    #[arg(long)]
+    check: bool,
 }
 
 impl Export {
@@ -99,6 +102,22 @@ impl Export {
             .map(|(group, key)| json!({ "group": group, "key": key }))
             .collect();
         report_diagnostics(&found)?;
+        if self.check {
+            let differences = folder::compare(format, &job, files)?;
+            let json = json!({
+                "format": format.tool,
+                "is_current": differences.is_empty(),
+                "differences": differences,
+                "notes": [],
+                "unchecked": [],
+                "warnings": found.json()["warnings"],
+            });
+            let mut answer = Answer::new(export_check::text(&self.out, &differences), json);
+            if let Some(batch) = &batch {
+                batch.add_notes(&mut answer);
+            }
+            return Ok(answer.differs_if(!differences.is_empty()));
+        }
         let written = folder::write(format, &job, files)?;
 
         let mut text = String::new();
@@ -159,12 +178,22 @@ impl Export {
         }
         let adapted: Vec<&Group> = adapted.iter().collect();
         let needing: Vec<&Group> = needing.iter().collect();
+        let mut key = KeyChoice::Private(self.key.as_deref());
+        let mut unchecked = None;
+        if self.check {
+            let (public, doubt) =
+                export_check::signer(self.key.as_deref(), fleet, groups, &self.out)?;
+            key = KeyChoice::Public(public);
+            unchecked = doubt;
+        }
         let signer = FolderSigner {
-            key: self.key.as_deref(),
+            key,
             out: &self.out,
             needing: &needing,
         };
-        signer.sign(fleet, &adapted, found).map(Some)
+        let mut batch = signer.sign(fleet, &adapted, found)?;
+        batch.unchecked.extend(unchecked);
+        Ok(Some(batch))
     }
 }
 

@@ -7,6 +7,7 @@ pub mod diff;
 pub mod dry_run;
 mod earlier;
 pub mod export;
+mod export_check;
 mod git;
 pub mod iam;
 pub mod import;

@@ -24,9 +24,15 @@ use crate::cloud::{self, agents::look_up_published, look_up};
 pub const PUBLISH_FIRST: &str =
     "\nThis user data refers to the store: run `nodeprep publish` before a node boots with it.\n";
 
+pub enum KeyChoice<'a> {
+    /// The one that `--key` names, or else `signing.key`.
+    Private(Option<&'a str>),
+    /// What the folder lacks this key's signature of stays unsigned.
+    Public(PublicKey),
+}
+
 pub struct FolderSigner<'a> {
-    /// `--key`.
-    pub key: Option<&'a str>,
+    pub key: KeyChoice<'a>,
     /// Where an earlier GROUP/manifest.json may be, which is reused if it is still right.
     pub out: &'a Path,
     /// The groups whose needs decide whether the cluster is looked up.
@@ -72,6 +78,10 @@ impl Batch {
     /// Once its files are written: keeps the agent's hashes, and adds what there is to say to the `answer`.
     pub fn conclude(&self, fleet: &Fleet, answer: &mut Answer) {
         lock_file::record(fleet, &self.inputs);
+        self.add_notes(answer);
+    }
+
+    pub fn add_notes(&self, answer: &mut Answer) {
         let notes = self.inputs.agent_note.as_slice();
         answer.text.extend(notes.iter().map(style::note));
         for what in &self.unchecked {
@@ -94,7 +104,16 @@ impl FolderSigner<'_> {
     /// Nothing is signed if there is a mistake.
     pub fn sign(&self, fleet: &Fleet, groups: &[&Group], found: &mut Diagnostics) -> Result<Batch> {
         fleet.require_delivery(groups, found);
-        let key = match signer::source(self.key, fleet).and_then(|it| Key::open(fleet, &it)) {
+        let key = match &self.key {
+            KeyChoice::Private(flag) => {
+                signer::source(*flag, fleet).and_then(|source| Key::open(fleet, &source))
+            }
+            KeyChoice::Public(public) => Ok(Key {
+                public: public.clone(),
+                sign: Box::new(|draft| Ok(draft.unsigned())),
+            }),
+        };
+        let key = match key {
             Ok(key) => key,
             Err(error) => {
                 // The file's own mistakes come first.

@@ -14,6 +14,7 @@ mod diff_live;
 mod docs;
 mod dry_run;
 mod export;
+mod export_check;
 mod export_formats;
 mod export_keys;
 mod export_rules;

@@ -6,9 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nodeprep_manifest::{Problem, envelope::Envelope};
+use nodeprep_manifest::{Manifest, Problem, envelope::Envelope, string_enum, text};
+use serde::Serialize;
 
-use super::{Format, Job};
+use super::{
+    Format, Job,
+    cluster_mark::{self, ClusterMark},
+};
 use crate::{
     Error, Result, files,
     fleet::{Group, ManagedBy},
@@ -76,6 +80,14 @@ impl File {
         }
     }
 
+    /// Whether `found` is this file. Only in user data do other line ends make a difference.
+    fn is(&self, found: &[u8]) -> bool {
+        let name = self.path.file_name().unwrap_or_default();
+        let is_user_data = name.to_string_lossy().starts_with(USER_DATA);
+        found == self.content.as_bytes()
+            || (!is_user_data && text::decode(found).is_ok_and(|found| found == self.content))
+    }
+
     /// Git on Windows would change the line ends of user data, and so replace every node.
     pub(super) fn git_attributes() -> Self {
         Self::once(
@@ -101,12 +113,79 @@ fn is_marked(path: &Path, format: ManagedBy) -> bool {
         .is_some_and(|line| line.contains(&mark(format)))
 }
 
-/// Whether `dir` is the folder of the group of its name.
+/// The manifest in `dir`, if that is the folder of the group of its name.
+fn group_folder(dir: &Path) -> Option<Manifest> {
+    let json = fs::read(dir.join(MANIFEST)).ok()?;
+    let manifest = Envelope::parse(&json).ok()?.unverified_manifest().ok()?;
+    dir.ends_with(&manifest.group).then_some(manifest)
+}
+
 fn is_group_folder(dir: &Path, cluster: &str) -> bool {
-    let manifest = fs::read(dir.join(MANIFEST))
-        .ok()
-        .and_then(|json| Envelope::parse(&json).ok()?.unverified_manifest().ok());
-    manifest.is_some_and(|manifest| manifest.cluster == cluster && dir.ends_with(manifest.group))
+    group_folder(dir).is_some_and(|manifest| manifest.cluster == cluster)
+}
+
+/// Fails if the folder has the export of another cluster, whose tool would then sync this one's.
+fn require_own_cluster(job: &Job) -> Result<()> {
+    let own = ClusterMark::of(&job.fleet.cluster);
+    let folders = entries(job.out).map_err(Error::writing(job.out))?;
+    let manifests = folders.iter().filter_map(|path| group_folder(path));
+    let of_groups = manifests.map(|manifest| ClusterMark {
+        name: manifest.cluster,
+        region: manifest.region,
+        account: None,
+    });
+    let mut marks = ClusterMark::read(job.out).into_iter().chain(of_groups);
+    let Some(other) = marks.find(|mark| mark.is_other_than(&own)) else {
+        return Ok(());
+    };
+    let what = format!(
+        "{} holds the export of the cluster {}, and is left as it is",
+        job.out.display(),
+        other.words()
+    );
+    let remedy = "give each cluster a folder of its own, or remove this one";
+    Err(Error::Checks(vec![Problem::new(what, remedy)]))
+}
+
+string_enum! {
+    /// How a file differs from the export.
+    DifferenceKind {
+        Changed = "changed",
+        Missing = "missing",
+        /// An earlier export has left it.
+        Stale = "stale",
+    }
+}
+
+#[derive(Serialize)]
+pub struct Difference {
+    pub path: PathBuf,
+    pub kind: DifferenceKind,
+}
+
+/// What [`write`] would change.
+pub fn compare(of: Format, job: &Job, files: Vec<File>) -> Result<Vec<Difference>> {
+    let (files, stale) = prepare(of, job, files)?;
+    let mut differences = Vec::new();
+    for file in files.iter().filter(|it| it.ownership != Ownership::User) {
+        let path = job.out.join(&file.path);
+        let kind = match fs::read(&path) {
+            Ok(found) if file.is(&found) => continue,
+            Ok(_) => DifferenceKind::Changed,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => DifferenceKind::Missing,
+            Err(error) => {
+                let what = format!("cannot read {}: {error}", path.display());
+                return Err(Error::failed(what, "make it readable"));
+            }
+        };
+        differences.push(Difference { path, kind });
+    }
+    differences.extend(stale.into_iter().map(|path| Difference {
+        path,
+        kind: DifferenceKind::Stale,
+    }));
+    differences.sort_by(|one, other| one.path.cmp(&other.path));
+    Ok(differences)
 }
 
 /// What was done to the folder.
@@ -116,8 +195,9 @@ pub struct Written {
     pub removed: Vec<PathBuf>,
 }
 
-/// Writes `files`, and each group's signed manifest, once it is known that none is in the way.
-pub fn write(of: Format, job: &Job, mut files: Vec<File>) -> Result<Written> {
+/// All that the folder is to hold, with each group's signed manifest, and what is to leave it. Fails if a file is in the way.
+fn prepare(of: Format, job: &Job, mut files: Vec<File>) -> Result<(Vec<File>, Vec<PathBuf>)> {
+    require_own_cluster(job)?;
     let out = job.out;
     let format = of.tool;
     for group in job.groups {
@@ -150,10 +230,17 @@ pub fn write(of: Format, job: &Job, mut files: Vec<File>) -> Result<Written> {
     if !problems.is_empty() {
         return Err(Error::Checks(problems));
     }
+    Ok((files, stale))
+}
 
+/// Writes `files`, and each group's signed manifest, once it is known that none is in the way.
+pub fn write(of: Format, job: &Job, files: Vec<File>) -> Result<Written> {
+    let (files, stale) = prepare(of, job, files)?;
+    let mark = ClusterMark::of(&job.fleet.cluster).text();
+    files::replace(&job.out.join(cluster_mark::FILE), mark)?;
     let mut written = Written::default();
     for file in &files {
-        let path = out.join(&file.path);
+        let path = job.out.join(&file.path);
         if !(file.ownership == Ownership::User && path.exists()) {
             files::replace(&path, &file.content)?;
             written.files.push(path);
