@@ -67,6 +67,15 @@ def test_one_that_another_needs_stays_with_all_the_rest_until_that_is_named_too(
     assert present(node, *names) == []
 
 
+@pytest.mark.parametrize("family", ["rpm"])
+def test_a_name_with_its_version_or_architecture_is_no_pass(node, install, family):
+    install(Package("legacy"))
+    version = node.sh("rpm --query --queryformat '%{VERSION}' legacy").stdout
+    for entry in f"legacy-{version}", "legacy.noarch":
+        node.deliver(f"node.packages_absent = ['{entry}']")
+        assert "write `legacy`" in node.fails(STEP, "not-proven")
+
+
 def test_one_that_holds_kubelet_under_another_name_stays(node, install):
     install(Package("node-tools", files={"/opt/eks/bin/kubelet": "#!/bin/sh"}))
     node.deliver("node.packages_absent = ['node-tools']")

@@ -164,10 +164,7 @@ fn a_mistake_in_raw_karpenter_has_its_place_and_remedy() {
     for (line, remedy) in [
         ("disruptions = {}", "did you mean `disruption`?"),
         ("userData = 'true'", "[[node.scripts]]"),
-        (
-            "subnetSelectorTerms = { id = 'a' }",
-            "must be a list",
-        ),
+        ("subnetSelectorTerms = { id = 'a' }", "must be a list"),
         (
             "requirements = [{ key = 'a', operator = 'Gt', values = [2] }]",
             "values[0]` must be a string",

@@ -36,8 +36,15 @@ pub fn import(format: &str, input: impl AsRef<[u8]>) -> Imported {
         .run(&format!("import {format} input"))
         .exits(0)
         .stdout;
-    let agent = if format == "karpenter" { "\nagent = 'baked'" } else { "" };
-    folder.write(FLEET, text.replace("[delivery]", &format!("[delivery]{agent}")));
+    let agent = if format == "karpenter" {
+        "\nagent = 'baked'"
+    } else {
+        ""
+    };
+    folder.write(
+        FLEET,
+        text.replace("[delivery]", &format!("[delivery]{agent}")),
+    );
     folder.run("validate").exits(0);
     Imported {
         file: toml::from_str(&text).unwrap(),

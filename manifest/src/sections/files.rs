@@ -10,7 +10,7 @@ use crate::{
     image::Image,
     problem::Problems,
     rules::{self, Verdict, expect, made_of},
-    section::{Claim, Entry, Section, is_default, step_if_used},
+    section::{Claim, Entry, Item, Section, is_default, step_if_used},
     store::Location,
     text::{self, count},
 };
@@ -109,6 +109,18 @@ impl Section for Files<'_> {
 
     fn step_names(&self) -> Vec<String> {
         step_if_used("files", !self.0.is_empty())
+    }
+
+    /// The hash of a file's text lets an auditor compare it.
+    fn items(&self) -> Vec<Item> {
+        let item = |(file, entry): (&File, Entry)| {
+            let mut expected = entry.description();
+            if let Source::Text(text) = &file.source {
+                expected += &format!(", hash {}", Digest::of(text.as_bytes()).short());
+            }
+            Item::new("files", entry.name, expected)
+        };
+        self.0.values().zip(self.entries()).map(item).collect()
     }
 
     fn entries(&self) -> Vec<Entry> {

@@ -8,7 +8,7 @@ use crate::{
     image::Image,
     problem::Problems,
     rules::{Verdict, expect, made_of},
-    section::{Claim, Entry, Section, is_default, step_if_used},
+    section::{Claim, Entry, Item, Section, is_default, step_if_used},
 };
 
 /// Lists the modules that every boot loads.
@@ -60,6 +60,18 @@ impl Section for Modules<'_> {
 
     fn step_names(&self) -> Vec<String> {
         step_if_used("modules", !self.0.is_empty())
+    }
+
+    fn items(&self) -> Vec<Item> {
+        let item = |(name, module): (&String, &Module)| {
+            let expected = if module.blocked {
+                format!("the module {name} is blocked, and not loaded")
+            } else {
+                format!("the module {name}{} is loaded", module.option_words())
+            };
+            Item::new("modules", name, expected)
+        };
+        self.0.iter().map(item).collect()
     }
 
     fn entries(&self) -> Vec<Entry> {

@@ -4,7 +4,7 @@ use crate::{
     image::Image,
     problem::Problems,
     rules::{Verdict, expect, made_of},
-    section::{Entry, Section, step_if_used},
+    section::{Entry, Item, Section, step_if_used},
 };
 
 /// Packages, as their manager spells them.
@@ -18,6 +18,11 @@ impl Section for Packages<'_> {
 
     fn step_names(&self) -> Vec<String> {
         step_if_used("packages", !self.0.is_empty())
+    }
+
+    fn items(&self) -> Vec<Item> {
+        let item = |name: &String| Item::new("packages", name, format!("{name} is installed"));
+        self.0.iter().map(item).collect()
     }
 
     fn entries(&self) -> Vec<Entry> {

@@ -4,7 +4,7 @@ use crate::{
     image::Image,
     problem::Problems,
     rules,
-    section::{Entry, Section, step_if_used},
+    section::{Entry, Item, Section, step_if_used},
 };
 
 /// Units, by name.
@@ -23,6 +23,12 @@ impl Section for Services<'_> {
 
     fn step_names(&self) -> Vec<String> {
         step_if_used("services", !self.0.is_empty())
+    }
+
+    fn items(&self) -> Vec<Item> {
+        let item =
+            |name: &String| Item::new("services", name, format!("{name} is enabled, and runs"));
+        self.0.iter().map(item).collect()
     }
 
     fn entries(&self) -> Vec<Entry> {

@@ -78,7 +78,10 @@ impl Step for Absent<'_> {
                     plan.differs(entry, format!("{name} {version} is installed"));
                     names.push(name.clone());
                 }
-                None => plan.in_place = true,
+                None => {
+                    require_bare_name(entry, installed, facts.installer.manager())?;
+                    plan.in_place = true;
+                }
             }
         }
         if !names.is_empty() {
@@ -88,6 +91,35 @@ impl Step for Absent<'_> {
         }
         Ok(plan)
     }
+}
+
+/// dnf would take `telnet-0.17` or `telnet.x86_64` for telnet. No package has such a name, so the entry would always pass.
+fn require_bare_name(entry: &str, installed: &[Package], manager: PackageManager) -> Result<()> {
+    let is_meant = |package: &&Package| {
+        let version = package.version.rsplit(':').next().unwrap_or_default();
+        let rest = entry.strip_prefix(&package.name).unwrap_or_default();
+        let is_version = |start: &str| !start.is_empty() && version.starts_with(start);
+        match manager {
+            PackageManager::Dnf => {
+                let bare = [".x86_64", ".aarch64", ".noarch"].map(|it| rest.strip_suffix(it));
+                match bare.into_iter().flatten().next() {
+                    Some("") => true,
+                    bare => bare
+                        .unwrap_or(rest)
+                        .strip_prefix('-')
+                        .is_some_and(is_version),
+                }
+            }
+            PackageManager::Apt => false,
+        }
+    };
+    let Some(Package { name, .. }) = installed.iter().find(is_meant) else {
+        return Ok(());
+    };
+    let message = format!(
+        "{name} is installed, and `{entry}` in `packages_absent` is not its name alone; write `{name}`"
+    );
+    Err(Failure::new(Code::NotProven, message))
 }
 
 /// Fails, before anything is removed, if the node or another package needs one of these.

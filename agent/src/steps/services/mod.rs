@@ -224,7 +224,9 @@ impl Step for Services<'_> {
 impl Services<'_> {
     fn unknown_restarts(&self, host: &Host) -> Result<Vec<String>> {
         let files = self.spec.manifest.files.values();
+        let edits = self.spec.manifest.file_edits.values();
         let mut names: Vec<&String> = files.flat_map(|file| &file.restart).collect();
+        names.extend(edits.flat_map(|edit| &edit.restart));
         names.sort();
         names.dedup();
         let mut unknown = Vec::new();
