@@ -134,7 +134,7 @@ def test_a_canary_runs_the_manifest_that_the_export_ships(project, web, aws, too
 
 def test_a_pool_that_chooses_its_types_has_a_canary_without_being_narrowed(project, web):
     web.update(managed_by="karpenter")
-    types = web.pop("instance_types")
+    types = project.file["defaults"].pop("instance_types")
     assert "rollout.canary_instance_types" in project.run("canary", expect=2).stderr
     project.run("export", "karpenter", "--out", "nodes")
     web["rollout"] = web.get("rollout", {}) | {"canary_instance_types": types}

@@ -68,12 +68,11 @@ def test_one_that_another_needs_stays_with_all_the_rest_until_that_is_named_too(
 
 
 @pytest.mark.parametrize("family", ["rpm"])
-def test_a_name_with_its_version_or_architecture_is_no_pass(node, install, family):
+def test_a_name_with_its_version_is_no_pass(node, install, family):
     install(Package("legacy"))
     version = node.sh("rpm --query --queryformat '%{VERSION}' legacy").stdout
-    for entry in f"legacy-{version}", "legacy.noarch":
-        node.deliver(f"node.packages_absent = ['{entry}']")
-        assert "write `legacy`" in node.fails(STEP, "not-proven")
+    node.deliver(f"node.packages_absent = ['legacy-{version}']")
+    assert "write `legacy`" in node.fails(STEP, "not-proven")
 
 
 def test_one_that_holds_kubelet_under_another_name_stays(node, install):

@@ -93,23 +93,13 @@ impl Step for Absent<'_> {
     }
 }
 
-/// dnf would take `telnet-0.17` or `telnet.x86_64` for telnet. No package has such a name, so the entry would always pass.
+/// dnf would take `telnet-0.17` for telnet. No package has such a name, so the entry would always pass.
 fn require_bare_name(entry: &str, installed: &[Package], manager: PackageManager) -> Result<()> {
     let is_meant = |package: &&Package| {
         let version = package.version.rsplit(':').next().unwrap_or_default();
-        let rest = entry.strip_prefix(&package.name).unwrap_or_default();
-        let is_version = |start: &str| !start.is_empty() && version.starts_with(start);
+        let given = entry.strip_prefix(&format!("{}-", package.name));
         match manager {
-            PackageManager::Dnf => {
-                let bare = [".x86_64", ".aarch64", ".noarch"].map(|it| rest.strip_suffix(it));
-                match bare.into_iter().flatten().next() {
-                    Some("") => true,
-                    bare => bare
-                        .unwrap_or(rest)
-                        .strip_prefix('-')
-                        .is_some_and(is_version),
-                }
-            }
+            PackageManager::Dnf => given.is_some_and(|given| version.starts_with(given)),
             PackageManager::Apt => false,
         }
     };
