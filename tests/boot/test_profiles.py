@@ -86,6 +86,9 @@ def own_record(cluster, guest):
 
 @pytest.mark.usefixtures("settled")
 class EveryBoot:
+    #: The rules of some exceptions read the whole disk, which is slow.
+    scans_by_all = False
+
     def test_every_item_is_proven(self, guest, cluster):
         guest.run("nodeprep-agent watch")
         record = own_record(cluster, guest)
@@ -93,7 +96,7 @@ class EveryBoot:
         assert {"checks", "optional-checks", "kubelet", "script:cis-aide"} <= set(record["steps"])
 
     def test_openscap_fails_only_the_exceptions(self, guest, profile):
-        results = openscap.scan(guest)
+        results = openscap.scan(guest, () if self.scans_by_all else profile.applied_rules())
         print(
             {result: [it for it in results if results[it] == result] for result in results.values()}
         )
@@ -119,6 +122,8 @@ class EveryBoot:
 
 
 class TestFirstBoot(EveryBoot):
+    scans_by_all = True
+
     def test_dnf_installed_only_the_two_named_packages(self, guest):
         installed = set(guest.sh("rpm --query --all --queryformat '%{NAME} '").split())
         assert installed - set(stock.INSTALLED) == {"aide", "cronie"}
