@@ -153,7 +153,7 @@ impl FileEdits<'_> {
             plan.push(Test(decision.candidates));
         }
         let changes_units = |change: &actions::Change| {
-            change.key.contains("/systemd/") && !matches!(change.work, Work::SetAttributes { .. })
+            needs_reload(&change.key) && !matches!(change.work, Work::SetAttributes { .. })
         };
         if decision.changes.iter().any(changes_units) {
             plan.defer_reload();
@@ -226,7 +226,7 @@ fn restore_removed(plan: &mut Plan, facts: &Facts) -> bool {
         };
         // What someone has put there since is theirs now.
         if target.found.is_none() && removed != Removed::Nothing {
-            if key.contains("/systemd/") {
+            if needs_reload(key) {
                 plan.defer_reload();
             }
             if matches!(removed, Removed::File(_)) {
@@ -244,6 +244,11 @@ fn restore_removed(plan: &mut Plan, facts: &Facts) -> bool {
         plan.push(Remove(copy));
     }
     true
+}
+
+/// Whether systemd itself reads the file: a unit, a generator or `system.conf`. A daemon such as journald reads its own.
+fn needs_reload(path: &str) -> bool {
+    path.contains("/systemd/system")
 }
 
 fn missing(entry: &Entry) -> Failure {

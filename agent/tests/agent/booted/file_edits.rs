@@ -321,6 +321,28 @@ fn a_unit_is_restarted_when_a_setting_changes_or_goes_back_and_not_for_a_mode() 
 }
 
 #[test]
+fn systemd_reloads_only_for_a_file_that_it_reads_itself() {
+    let reloads = |path: &str| {
+        let node = node();
+        deliver(&node, json!({}));
+        node.joins();
+        let edit = json!({ "sections": { "A": { "b": "c" } }, "if_missing": "create" });
+        deliver(&node, json!({ path: edit }));
+        node.reboot();
+        node.system.state().calls.clear();
+        node.joins();
+        node.calls("systemctl daemon-reload")
+    };
+    let without = reloads("/etc/other.conf");
+    assert_eq!(reloads("/etc/systemd/journald.conf"), without);
+    assert_eq!(reloads("/etc/systemd/system.conf"), without + 1);
+    assert_eq!(
+        reloads("/etc/systemd/system/a.service.d/b.conf"),
+        without + 1
+    );
+}
+
+#[test]
 fn a_setting_that_a_drop_in_of_systemds_overrides_is_not_proven() {
     const CONF: &str = "/etc/systemd/journald.conf";
     let node = node();
