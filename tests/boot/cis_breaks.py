@@ -305,6 +305,10 @@ def _packages():
         yield _break(f"package_{name}_installed", f"rpm -e --justdb {name}", name, is_last=True)
 
 
+def _revive(unit):
+    return f"systemctl unmask {unit}; systemctl start {unit}"
+
+
 def _running_system(profile):
     for control in profile.controls.values():
         for name, value in control.get("sysctl", {}).items():
@@ -319,12 +323,13 @@ def _running_system(profile):
             "cis-local-mail",
         ),
         ("service_crond_enabled", "systemctl stop crond", "crond"),
-        ("service_nfs_disabled", "systemctl unmask nfs-server", "nfs-server"),
+        # OpenSCAP sees only the units that systemd has loaded.
+        ("service_nfs_disabled", _revive("nfs-server"), "nfs-server"),
         ("service_rpcbind_disabled", "systemctl unmask rpcbind.socket", "rpcbind.socket"),
         (
             "socket_systemd-journal-remote_disabled",
-            f"printf '[Socket]\\nListenStream=19532\\n' >/run/systemd/system/{remote}; "
-            f"systemctl unmask {remote}",
+            f"printf '[Socket]\\nListenStream=/run/remote\\nService=crond.service' "
+            f">/run/systemd/system/{remote}; {_revive(remote)}",
             remote,
         ),
         (
@@ -363,9 +368,8 @@ def script(batch, *commands):
     for number, path in enumerate(OVERLAID):
         upper, work = f"$scratch/upper{number}", f"$scratch/work{number}"
         lines.append(f"mkdir -m 755 {upper} {work}")
-        lines.append(
-            f"mount -t overlay -o lowerdir={path},upperdir={upper},workdir={work} o {path}"
-        )
+        options = f"nodev,nosuid,lowerdir={path},upperdir={upper},workdir={work}"
+        lines.append(f"mount -t overlay -o {options} overlay {path}")
     lines += [f"{{ {it.shell}; }} >&2" for it in batch]
     lines.append(f"bash --login -ec {shlex.quote('; '.join(commands))}")
     return f"unshare --mount bash -c {shlex.quote(chr(10).join(lines))}"

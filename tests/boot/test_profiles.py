@@ -1,6 +1,7 @@
 """A node with both built-in profiles, on an image like the stock one, judged by OpenSCAP."""
 
 import json
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -97,9 +98,7 @@ class EveryBoot:
 
     def test_openscap_fails_only_the_exceptions(self, guest, profile):
         results = openscap.scan(guest, () if self.scans_by_all else profile.applied_rules())
-        print(
-            {result: [it for it in results if results[it] == result] for result in results.values()}
-        )
+        print(Counter(results.values()))
         expected = dict.fromkeys(profile.applied_rules(), "pass")
         expected[NEEDS_AUTHSELECT] = "fail"
         # The breaks show these: they apply only to a directory that is a mount, or with rsh.
@@ -128,7 +127,7 @@ class TestFirstBoot(EveryBoot):
         installed = set(guest.sh("rpm --query --all --queryformat '%{NAME} '").split())
         assert installed - set(stock.INSTALLED) == {"aide", "cronie"}
 
-    def test_the_user_can_log_in_and_use_sudo_but_not_su_and_root_cannot_log_in(self, guest):
+    def test_the_user_can_log_in_and_use_sudo_and_root_cannot_log_in(self, guest):
         guest.sh(f"""
             ssh-keygen -q -t ed25519 -N '' -f /run/key
             cat /run/key.pub >>/root/.ssh/authorized_keys
