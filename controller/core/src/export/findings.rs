@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodeprep_manifest::Problem;
 
-use super::{Format, Job, folder, karpenter::pool};
+use super::{Format, Job, folder, machines};
 use crate::{
     diagnostics::{Diagnostics, Place},
     fleet::{Group, ManagedBy, Placement, Volume, leaves_out},
@@ -191,7 +191,7 @@ impl<'a> Findings<'a> {
         let types = group.compute.instance_types.iter();
         let mut machines: Vec<&str> = types.map(|it| Processors::named(it).machine()).collect();
         if machines.is_empty() && self.tool.uses_node_pools() {
-            machines = pool::machines(group);
+            machines = machines::of_pool(group);
         }
         for machine in machines {
             if !pull.pins.contains_key(machine) {

@@ -10,6 +10,7 @@ mod eksctl;
 mod findings;
 pub mod folder;
 mod karpenter;
+mod machines;
 mod objects;
 mod placeholders;
 mod provider;
