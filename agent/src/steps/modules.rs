@@ -18,7 +18,7 @@ use crate::{
     },
     platform::Host,
     sys::{
-        Access, Command, FileState, kernel,
+        Access, Command, FileState, kernel, modprobe,
         modules::{Presence, presence},
         pending::Pending,
     },
@@ -42,6 +42,8 @@ pub struct Facts {
     unloaded_by_us: Vec<String>,
     /// Those that were in use when they were to be unloaded.
     owed: Vec<String>,
+    /// The modules that another file can load in spite of a block, each with that file.
+    loadable: BTreeMap<String, String>,
 }
 
 struct Found {
@@ -55,7 +57,7 @@ impl Step for Modules<'_> {
 
     fn declare(&self) -> Declaration {
         Declaration {
-            needs: &[Resource::Packages, Resource::Kernel],
+            needs: &[Resource::Packages, Resource::Kernel, Resource::FileEdits],
             provides: &[Resource::Modules],
             bake: Bake::Run,
             under_pods: UnderPods::Repair,
@@ -83,7 +85,12 @@ impl Step for Modules<'_> {
         for name in Pending::units(root, Pending::ModuleLoaded)? {
             loaded_by_us.insert(name.clone(), presence(root, &name));
         }
+        let mut loadable = BTreeMap::new();
+        if self.section.0.values().any(|module| module.blocked) {
+            loadable = modprobe::installed_before_ours(root)?;
+        }
         Ok(Facts {
+            loadable,
             settings: root.observe(SETTINGS)?,
             loaded_at_boot: root.observe(LOADED_AT_BOOT)?,
             found: self.section.0.iter().map(look).collect(),
@@ -95,6 +102,15 @@ impl Step for Modules<'_> {
 
     fn decide(&self, facts: Facts) -> Result<Plan> {
         let mut plan = self.configure(&facts);
+        for (name, _) in self.section.0.iter().filter(|(_, module)| module.blocked) {
+            if let Some(path) = facts.loadable.get(&name.replace('-', "_")) {
+                plan.differs(name, format!("{path} can load it"));
+                let message = format!(
+                    "{path} has an `install` line for {name}, which comes before the block; remove that file with `absent = true`"
+                );
+                plan.cannot_meet(Failure::new(Code::NotProven, message), self.spec.is_serving);
+            }
+        }
         if self.spec.is_baking {
             return Ok(plan);
         }

@@ -15,6 +15,7 @@ mod http_client;
 pub(crate) mod journal;
 pub(crate) mod kernel;
 mod machine;
+pub(crate) mod modprobe;
 pub(crate) mod modules;
 pub(crate) mod mounts;
 mod nvme;
