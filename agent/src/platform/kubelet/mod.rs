@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// One flag on kubelet's command line.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Flag {
     /// With its dashes.
     pub name: String,
@@ -39,6 +39,12 @@ impl Flag {
             });
         }
         flags
+    }
+
+    /// Those in a bootstrap's file. Each has its own way to quote them, and to assign them to a variable.
+    fn in_file(text: &str) -> Vec<Self> {
+        let text = text.replace(['"', '\''], "").replace("=--", " --");
+        Self::all(text.split_whitespace())
     }
 
     /// The last flag of a name wins.
@@ -98,11 +104,8 @@ impl Setting {
         Ok(None)
     }
 
-    /// Each bootstrap has its own way to quote them, and to assign them to a variable.
     fn in_flags(self, text: &str) -> Option<String> {
-        let text = text.replace(['"', '\''], "").replace("=--", " --");
-        let flags = Flag::all(text.split_whitespace());
-        Flag::last_value(&flags, self.flag).map(Into::into)
+        Flag::last_value(&Flag::in_file(text), self.flag).map(Into::into)
     }
 }
 

@@ -21,6 +21,8 @@ use crate::{
 /// A kubelet that runs.
 pub struct Running {
     pub flags: Vec<Flag>,
+    /// The same, and then those that the bootstrap's file has gained since.
+    pub next_flags: Vec<Flag>,
     /// Its configuration files, merged, as they were when it started.
     pub config: Value,
     /// The same as they are now, for its next start.
@@ -51,16 +53,23 @@ impl Running {
             .peek(paths::KUBELET_SEEN)
             .and_then(|json| serde_json::from_str::<Seen>(&json).ok())
             .filter(|seen| seen.started == started);
+        let start = SystemTime::now() - host.now().saturating_sub(started);
+        let mut next_flags = flags.clone();
+        if !is_older(root, image.kubelet_flags_file, start) {
+            let text = root.read_text(image.kubelet_flags_file)?;
+            let written = Flag::in_file(&text.unwrap_or_default());
+            next_flags.extend(written.into_iter().filter(|flag| !flags.contains(flag)));
+        }
         let config = match seen {
             Some(seen) => seen.config,
             None => {
-                let age = host.now().saturating_sub(started);
-                sources.require_older_than(root, SystemTime::now() - age)?;
+                sources.require_older_than(root, start)?;
                 sources.config.clone()
             }
         };
         Ok(Self {
             flags,
+            next_flags,
             config,
             next_config: sources.config,
             started,
@@ -79,6 +88,14 @@ impl Running {
         }
         root.write(paths::KUBELET_SEEN, note.as_bytes(), 0o600)
     }
+}
+
+/// It goes by the inode's time, since a file that is put back from a copy may keep that of its content.
+fn is_older(root: &Root, path: &str, start: SystemTime) -> bool {
+    root.metadata(path).is_some_and(|found| {
+        let changed = Duration::new(found.ctime() as u64, found.ctime_nsec() as u32);
+        SystemTime::UNIX_EPOCH + changed <= start
+    })
 }
 
 /// That of the unit's main process, or of its child where a wrapper starts kubelet.
@@ -140,15 +157,8 @@ impl Sources {
         Ok(())
     }
 
-    /// It goes by the inode's time, since a file that is put back from a copy may keep that of its content.
     fn require_older_than(&self, root: &Root, start: SystemTime) -> Result<()> {
-        let is_older = |path: &&String| {
-            root.metadata(path).is_some_and(|found| {
-                let changed = Duration::new(found.ctime() as u64, found.ctime_nsec() as u32);
-                SystemTime::UNIX_EPOCH + changed <= start
-            })
-        };
-        match self.paths.iter().find(|path| !is_older(path)) {
+        match self.paths.iter().find(|path| !is_older(root, path, start)) {
             Some(path) => Err(Failure::new(
                 Code::NotProven,
                 format!(

@@ -35,7 +35,9 @@ pub fn compare(plan: &mut Plan, wanted: &Kubelet, running: &Running, worked_out:
     }
     let ours = Flag::all(wanted.flags.iter().map(String::as_str));
     for (item, flag) in wanted.flags.iter().zip(&ours) {
-        if let Some(observed) = flag_difference(&running.flags, flag, &ours) {
+        let now = flag_difference(&running.flags, flag, &ours);
+        let later = || flag_difference(&running.next_flags, flag, &ours).map(after_a_restart);
+        if let Some(observed) = now.or_else(later) {
             plan.differs(item, observed);
         }
     }
@@ -53,17 +55,21 @@ pub fn compare(plan: &mut Plan, wanted: &Kubelet, running: &Running, worked_out:
 }
 
 fn setting_difference(running: &Running, name: &str, wanted: &Value) -> Option<String> {
-    if let Some((flag, text)) = by_flags(&running.flags, name, wanted.is_array()) {
-        let found = text.map(Value::from);
-        return difference(wanted, found.as_ref()).map(|it| format!("{it}, by the flag {flag}"));
-    }
-    let in_config = |config: &Value| {
+    let with = |flags: &[Flag], config: &Value| {
+        if let Some((flag, text)) = by_flags(flags, name, wanted.is_array()) {
+            let observed = difference(wanted, text.map(Value::from).as_ref())?;
+            return Some(format!("{observed}, by the flag {flag}"));
+        }
         let all = config.as_object().map(leaves).unwrap_or_default();
         let found = all.into_iter().find(|(leaf, _)| leaf == name);
         difference(wanted, found.map(|(_, value)| value))
     };
-    in_config(&running.config)
-        .or_else(|| in_config(&running.next_config).map(|it| format!("{it} after a restart")))
+    with(&running.flags, &running.config)
+        .or_else(|| with(&running.next_flags, &running.next_config).map(after_a_restart))
+}
+
+fn after_a_restart(observed: String) -> String {
+    format!("{observed} after a restart")
 }
 
 /// The flag that decides the setting `name`, if one does, and the value that it gives.

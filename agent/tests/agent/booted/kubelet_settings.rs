@@ -161,6 +161,17 @@ fn a_later_drop_in_is_drift_from_when_it_is_written_until_kubelet_has_started_wi
 }
 
 #[test]
+fn a_flag_that_is_added_for_the_next_start_is_drift() {
+    let node = joined();
+    node.kubelet_differs(&[]);
+    node.an_hour_passes();
+    let variable = format!("NODEADM_KUBELET_ARGS=\"{OUR_FLAGS} --anonymous-auth=true\"\n");
+    node.write("/etc/eks/kubelet/environment", &variable);
+    let observed = "true, by the flag --anonymous-auth after a restart";
+    node.kubelet_differs(&[(ANONYMOUS, observed)]);
+}
+
+#[test]
 fn a_new_mode_on_its_files_leaves_a_kubelet_proven_that_was_seen_before() {
     let node = joined();
     node.kubelet_differs(&[]);
