@@ -13,6 +13,7 @@ os = ["al2023"]
 sysctl = { title = "t", sysctl."fs.suid_dumpable" = 0 }
 module = { title = "t", modules.usb-storage.blocked = true }
 setting = { title = "t", files."/etc/ssh/sshd_config".settings.PermitEmptyPasswords = "no" }
+sudo = { title = "t", files."/etc/sudoers".settings.use_pty = "" }
 mode = { title = "t", files."/etc/crontab".max_mode = "0600" }
 content = { title = "t", files."/etc/issue".content = "Authorised use only" }
 absent = { title = "t", packages_absent = ["telnet"] }
@@ -37,6 +38,10 @@ setting: node.files."/etc/ssh/sshd_config".settings.PermitEmptyPasswords = "yes"
 setting: node.files."/etc/ssh/sshd_config".content = "PermitEmptyPasswords yes"
 setting: node.files."/etc/ssh/sshd_config".if_missing = "skip"
 setting: node.files."/etc/ssh/sshd_config" = false
+setting: node.files."/etc/ssh/sshd_config.d/a.conf".content = "Match User a\n  permitemptypasswords=yes"
+setting: node.files."/etc/ssh/sshd_config.d/a.conf".settings.PermitEmptyPasswords = "yes"
+sudo: node.files."/etc/sudoers.d/ops".content = "Defaults:ops env_reset, !use_pty"
+kubelet: node.files."/etc/kubernetes/kubelet/config.json.d/99.conf".content = "authentication: {anonymous: {enabled: true}}"
 mode: node.files."/etc/crontab".mode = "0644"
 mode: node.files."/etc/crontab".max_mode = "0644"
 content: node.files."/etc/issue".content = "Welcome"
@@ -72,7 +77,8 @@ fn payload(folder: &Folder) -> Value {
 #[test]
 fn a_baselines_entries_join_the_groups_own() {
     let folder = with_baseline(
-        "node.packages_absent = ['ftp']\nnode.mount_options.'/dev/shm' = ['nosuid']\n\
+        "node.files.'/etc/ssh/sshd_config.d/a.conf'.content = 'PermitEmptyPasswords no # yes'\n\
+         node.packages_absent = ['ftp']\nnode.mount_options.'/dev/shm' = ['nosuid']\n\
          node.files.'/etc/ssh/sshd_config'.settings.MaxAuthTries = 4\nnode.sysctl.'fs.suid_dumpable' = '0'",
     );
     finds(&folder.warnings(), &[]);

@@ -22,6 +22,7 @@ beyond its `max_mode` | node.files."/etc/a" = { mode = "0644", max_mode = "0600"
 is a pattern | node.files."/etc/*.conf".settings.a = 1
 one line | node.files."/etc/a".settings.a = "1\nb 2"
 no content | node.files."/etc/a" = { mode = "0600", keep_mode = true }
+beyond its `max_mode` | node.files = { "/etc/shad*".mode = "0644", "/etc/shadow".max_mode = "0000" }
 takes away | node.files = { "/etc/cron.d/*".max_mode = "0600", "/etc/cron.d/a".content = "a" }
 "#;
 

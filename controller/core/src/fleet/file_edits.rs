@@ -99,6 +99,20 @@ pub fn check_patterns(node: Field<NodeKeys>, manifest: &Manifest, found: &mut Di
     let edits = manifest.file_edits.iter();
     for (pattern, edit) in edits.filter(|(path, _)| is_pattern(path)) {
         for (path, entry) in node.files().entries() {
+            let limit = manifest.file_edits.get(path).and_then(|edit| edit.max_mode);
+            if let Some((mode, most)) = edit.mode.zip(limit)
+                && mode & !most != 0
+                && matches(pattern, path)
+            {
+                let what =
+                    format!("`{pattern}` gives {path} a mode beyond its `max_mode` of {most:04o}");
+                let at = node.files().entries().find(|(it, _)| *it == pattern);
+                let at = at.map_or(entry.at(), |(_, entry)| entry.at());
+                found.error(
+                    at,
+                    Problem::new(what, "narrow the pattern, or give it a `max_mode`"),
+                );
+            }
             let mode = match manifest.files.get(path) {
                 Some(file) => Some(file.mode),
                 None => manifest.file_edits.get(path).and_then(|edit| edit.mode),

@@ -1,7 +1,9 @@
 //! Lays the entries of each baseline's controls into a group's `[node]`, but for the controls that are excepted.
 
+mod drop_ins;
 mod overrides;
 
+pub use drop_ins::check as check_drop_ins;
 use nodeprep_manifest::{Os, Problem};
 pub use overrides::{check_kubelet, check_redefinition};
 

@@ -16,7 +16,7 @@ use crate::{
     kubelet,
 };
 
-fn refuse(at: Place, control: &str, found: &mut Diagnostics) {
+pub(super) fn refuse(at: Place, control: &str, found: &mut Diagnostics) {
     let what = format!("this overrides an entry of the control `{control}`");
     let remedy = format!(
         "remove it, or except the control with `node.exceptions.\"{control}\" = \"REASON\"`"
