@@ -152,7 +152,6 @@ def _whole_files():
             # The rules for faillock's numbers fail with the first.
             yield _break(rule, f"sed -i {edit} {path}", path, is_last="faillock" in rule)
     for rule, change, path in (
-        ("accounts_tmout", "sed -i s/900/9000/", "/etc/profile.d/cis-timeout.sh"),
         ("aide_periodic_cron_checking", "rm", "/etc/cron.d/cis-aide"),
         ("banner_etc_issue", r"echo '\S \r' >", "/etc/issue"),
         ("banner_etc_issue_net", r"echo '\S \r' >", "/etc/issue.net"),
@@ -160,11 +159,16 @@ def _whole_files():
         ("file_at_deny_not_exist", "touch", "/etc/at.deny"),
         ("file_cron_allow_exists", "rm", "/etc/cron.allow"),
         ("file_cron_deny_not_exist", "touch", "/etc/cron.deny"),
-        ("sudo_add_use_pty", "rm", "/etc/sudoers.d/cis-terminal"),
-        ("sudo_custom_logfile", "rm", "/etc/sudoers.d/cis-log"),
         ("use_pam_wheel_group_for_su", "sed -i /pam_wheel/d", "/etc/pam.d/su"),
     ):
         yield _break(rule, f"{change} {path}", path)
+    timeout = "/etc/profile.d/cis-timeout.sh"
+    yield _break("accounts_tmout", f"sed -i s/900/9000/ {timeout}", timeout, "cis-idle-shell")
+    for rule, name in ("sudo_add_use_pty", "use_pty"), ("sudo_custom_logfile", "logfile"):
+        yield _break(rule, f"sed -i /{name}/d /etc/sudoers", f"/etc/sudoers {name}")
+    shell = "echo Defaults timestamp_timeout=-1 >>/etc/sudoers"
+    items = ("cis-sudo-authenticates", "/etc/sudoers timestamp_timeout")
+    yield _break("sudo_require_reauthentication", shell, *items)
     for name in ("cramfs", "freevxfs", "hfs", "hfsplus", "jffs2", "usb-storage"):
         shell = f"sed -i '/^install {name} /d' /etc/modprobe.d/*.conf"
         yield _break(f"kernel_module_{name}_disabled", shell, name)
@@ -284,11 +288,6 @@ def _checks_and_scripts():
             "selinux_not_disabled",
             "sed -i s/permissive/disabled/ /etc/selinux/config",
             "cis-selinux-mode",
-        ),
-        (
-            "sudo_require_reauthentication",
-            "echo Defaults timestamp_timeout=-1 >>/etc/sudoers",
-            "cis-sudo-authenticates",
         ),
     ):
         yield _break(rule, shell, item)

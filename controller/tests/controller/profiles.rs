@@ -13,7 +13,7 @@ const BOTH: &str = "include = ['builtin:cis-al2023-l1', 'builtin:cis-eks']";
 const RELEASED: [(&str, &str); 2] = [
     (
         "cis-al2023-l1",
-        "sha256:69e800da3db68e323f87c451b6817d1999cb799f0f8b4035d6263e9564ad9f5c",
+        "sha256:530b90fbeeffa9768a593651daf812caa0290ff64995abaf286d6d04c4d4f1a3",
     ),
     (
         "cis-eks",

@@ -182,6 +182,18 @@ fn later_sudo_files(host: &Host, path: &str) -> Result<Vec<String>> {
     Ok(files)
 }
 
+/// Whether it is one of the lists to which every line adds, and another line has widened it. Source: sshd_config(5).
+fn admits_more(in_effect: &BTreeSet<String>, name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let wanted: Vec<&str> = value.split_whitespace().collect();
+    let lines = in_effect.iter().filter_map(|line| line.split_once(' '));
+    let mut found = lines
+        .filter(|it| it.0 == name)
+        .flat_map(|it| it.1.split_whitespace());
+    ["acceptenv", "allowgroups", "allowusers", "port"].contains(&name.as_str())
+        && found.any(|word| !wanted.contains(&word))
+}
+
 /// sshd prints values in a form of its own, so they are not compared with ours. Its command line comes before every
 /// file: a setting is in effect if giving it there as well changes nothing.
 fn by_sshd(host: &Host, items: &[Item]) -> Result<Vec<Override>> {
@@ -189,6 +201,9 @@ fn by_sshd(host: &Host, items: &[Item]) -> Result<Vec<Override>> {
     let holds = |items: &[Item]| -> Result<bool> {
         let mut options = BTreeSet::new();
         for (_, Wanted { setting, .. }) in items {
+            if admits_more(&in_effect, setting.name, setting.value) {
+                return Ok(false);
+            }
             // Before OpenSSH 9.5, naming a subsystem twice is an error. It is printed as it was written.
             if setting.name.eq_ignore_ascii_case("Subsystem") {
                 let words: Vec<&str> = setting.value.split_whitespace().collect();
@@ -213,7 +228,7 @@ fn by_sshd(host: &Host, items: &[Item]) -> Result<Vec<Override>> {
             Ok(false) => Failure::new(
                 Code::NotProven,
                 format!(
-                    "{item} is not in effect by `sshd -T`, since sshd reads another value first, or does not read this file; set it in the first file of /etc/ssh/sshd_config.d"
+                    "{item} is not in effect by `sshd -T`, since sshd reads another value first or adds one, or does not read this file; remove the other, or set it in the first file of /etc/ssh/sshd_config.d"
                 ),
             ),
             Err(failure) => failure,
