@@ -1,4 +1,4 @@
-"""`validate` and Karpenter's definitions, in a real kube-apiserver, agree on each value of `raw.karpenter`."""
+"""`validate` and Karpenter's definitions, in a real kube-apiserver, agree on `raw.karpenter`."""
 
 import copy
 
@@ -109,7 +109,7 @@ def test_validate_refuses_just_what_the_definitions_do(api, project):  # noqa: F
         (pool, ["template", "spec"], OF_TEMPLATE),
         (node_class, [], OF_CLASS),
     ):
-        for field, value in ((field, it) for field in samples for it in samples[field]):
+        for field, value in [(name, it) for name in samples for it in samples[name]]:
             document = copy.deepcopy(base)
             spec = document["spec"]
             for key in path:
