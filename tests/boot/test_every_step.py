@@ -114,6 +114,8 @@ class TestAfterItsReboot:
             *("modules", "sysctl", "kernel_args", "hugepages", "labels", "services", "join"),
             *(
                 "containerd-check",
+                "fitness",
+                "forwarding",
                 "script:gpu",
                 "script:fips",
                 *["packages"] * (flavour == "ubuntu"),
