@@ -126,7 +126,15 @@ impl<'a> Decision<'a> {
             Dialect::Plain | Dialect::Sshd | Dialect::SshClient | Dialect::Systemd => USUAL_MODE,
         };
         let owner = (geteuid().as_raw(), getegid().as_raw());
-        let attributes = attributes::apply(&rules(target), Attributes { mode, owner });
+        let usual = Attributes { mode, owner };
+        let rules = rules(target);
+        let attributes = attributes::apply(&rules, usual);
+        // The next look expects this in the record, as after any other edit.
+        record.attributes = (!rules.is_empty()).then(|| {
+            let mut undo = attributes::Undo::of(usual);
+            undo.wanted(&rules, usual, Bearer::GuardedFile);
+            undo
+        });
         record.is_created = true;
         let (content, after) = self.edit_settings(target, &mut record);
         self.note_new_content(target, &record, &content);

@@ -1,4 +1,4 @@
-//! Updates of absent packages, masks, mount options and checks.
+//! Updates of absent packages, masks, mount options, file edits and checks.
 
 use nodeprep_manifest::{proof::State, report::Code};
 use serde_json::{Value, json};
@@ -36,6 +36,33 @@ fn looks(node: &LiveNode) -> String {
     let runs = node.system.state().units.contains_key("rpcbind.service");
     let masks = node.masked().join(",");
     format!("{runs} [{masks}] {}", node.mount_options("/dev/shm"))
+}
+
+#[test]
+fn an_update_makes_every_kind_of_file_edit_and_the_next_takes_them_back() {
+    let mut node = node();
+    for path in ["/etc/login.defs", "/etc/cron.deny", "/etc/cron.d/a"] {
+        node.write(path, "UMASK 022\n");
+        node.set_mode(path, 0o644);
+    }
+    node.takes(json!({ "file_edits": {
+        "/etc/cron.allow": { "if_missing": "create", "max_mode": 0o640 },
+        "/etc/cron.deny": { "absent": true },
+        "/etc/cron.d/*": { "max_mode": 0o600 },
+        "/etc/login.defs": { "settings": { "UMASK": "027" } },
+    } }));
+    let looks = |node: &LiveNode| {
+        let present = ["/etc/cron.allow", "/etc/cron.deny"].map(|path| node.has(path));
+        (
+            present,
+            node.mode("/etc/cron.d/a"),
+            node.read("/etc/login.defs"),
+        )
+    };
+    assert_eq!(looks(&node), ([true, false], 0o600, "UMASK 027\n".into()));
+    assert_eq!(node.mode("/etc/cron.allow"), 0o640);
+    node.takes(json!({}));
+    assert_eq!(looks(&node), ([false, true], 0o644, "UMASK 022\n".into()));
 }
 
 #[test]
