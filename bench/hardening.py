@@ -31,8 +31,7 @@ def joined(site: Any, name: str, image: Image, user_data: bytes) -> Iterator[tup
         wait_ready(site, guest)
         taken = time.perf_counter() - start
         node.wait_joined(guest)
-        guest.settle()
-        guest.sh("systemctl stop nodeprep-watch.timer nodeprep-watch.service")
+        node.stop_watch(guest)
         print(f"<!-- {name}\n{guest.sh('nodeprep-agent status')}\n-->", flush=True)
         yield guest, taken
 

@@ -67,9 +67,7 @@ def guest(site, fleet, outside):
 def settled(guest, ready):
     """The script that runs after the join has ended, and only the tests ask for a check."""
     node.wait_joined(guest)
-    wait_for("AIDE's record", lambda: guest.exists("/var/lib/aide/aide.db.gz"))
-    guest.settle()
-    guest.sh("systemctl stop nodeprep-watch.timer nodeprep-watch.service")
+    node.stop_watch(guest)
 
 
 def drifted(record):

@@ -45,6 +45,14 @@ def wait_joined(guest):
     return wait_for("the joined line", lambda: pattern.search(guest.console()))[1]
 
 
+def stop_watch(guest):
+    """Lets the agent end its work after the join, and then stops the node's regular check."""
+    state = "systemctl show --value --property SubState nodeprep"
+    wait_for("the agent to exit", lambda: guest.sh(state) == "exited")
+    guest.settle()
+    guest.sh("systemctl stop nodeprep-watch.timer nodeprep-watch.service")
+
+
 def gate_is_open(guest):
     return guest.exists("/run/nodeprep/ready")
 
