@@ -175,6 +175,13 @@ impl<'a> Workspace<'a> {
             .iter()
             .rfind(|line| line.starts_with("containerd: ") || line.starts_with("panic: "))
             .map_or_else(|| finished.tail(), ToString::to_string);
+        if words.contains("no space left on device") {
+            let message = format!(
+                "cannot try containerd's configuration in {}: No space left on device; free some there",
+                self.dir
+            );
+            return Failure::new(Code::Io, message);
+        }
         let message = format!(
             "containerd refuses its configuration; fix `containerd.config`, or the file that it names:\n{}",
             self.quote(&words)
