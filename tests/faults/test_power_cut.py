@@ -78,8 +78,12 @@ def guest(site, baked, build):  # noqa: F811
 
 class TestThirdBoot(Joined, OnTheArray):
     def test_every_root_of_the_image_is_still_trusted(self, guest):
-        bundle = guest.sh(f"cat {BUNDLE}")
-        assert guest.sh("cat /usr/share/pki/ca-trust-source/roots.pem") in bundle
+        def certificates(path):
+            blocks = guest.sh(f"cat {path}").split("-----BEGIN CERTIFICATE-----")[1:]
+            return {"".join(block.partition("-----END")[0].split()) for block in blocks}
+
+        roots = certificates("/usr/share/pki/ca-trust-source/anchors/roots.pem")
+        assert roots and roots <= certificates(BUNDLE)
 
     def test_the_pause_image_is_whole_and_no_half_copy_is_left(self, guest):
         blobs = "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256"
