@@ -26,11 +26,11 @@ pub fn run(common: &Common) -> Result<Answer> {
     };
     // Only a draft tells whether the user data fits.
     let (inputs, _) = BuildInputs::example(&fleet).map_err(Error::Failed)?;
-    let is_whole = found.errors() == 0;
+    let was_read_without_mistakes = found.errors() == 0;
     for group in &groups {
         let draft = found.check(group.at, Draft::new(&inputs, group));
-        // What a mistake has left out of the group would be missed once more.
-        if draft.is_some() && is_whole {
+        // A mistaken key is left out of its group, and the export would then report it as missing.
+        if draft.is_some() && was_read_without_mistakes {
             export::validate(&fleet, group, &inputs, &mut found);
         }
         #[cfg(feature = "aws")]

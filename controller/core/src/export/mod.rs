@@ -119,7 +119,23 @@ pub struct Job<'a> {
     pub out: &'a std::path::Path,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// The whole export of only these groups, for looking at. It has no folder.
+    fn on_paper(
+        fleet: &'a Fleet,
+        groups: &'a [&'a Group],
+        releases: BTreeMap<String, SignedUserData>,
+    ) -> Self {
+        Self {
+            fleet,
+            groups,
+            releases,
+            is_whole: false,
+            user_data_only: false,
+            out: std::path::Path::new(""),
+        }
+    }
+
     fn release(&self, group: &Group) -> &SignedUserData {
         &self.releases[&group.name]
     }

@@ -1,6 +1,6 @@
 //! What an export declares for one group, as plain values that can be compared.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
 use nodeprep_manifest::{Problem, string_enum};
 use serde_json::{Value, json};
@@ -90,14 +90,8 @@ pub fn objects(
     if format.adapt.is_some() {
         releases.insert(group.name.clone(), release.ok_or_else(cannot)?);
     }
-    let job = Job {
-        fleet,
-        groups: &[group],
-        releases,
-        is_whole: false,
-        user_data_only: false,
-        out: Path::new(""),
-    };
+    let groups = [group];
+    let job = Job::on_paper(fleet, &groups, releases);
     let mut unheard = Diagnostics::default();
     let mut findings = Findings::new(format.tool, &[], &mut unheard);
     let objects = (format.objects)(&job, group, &mut findings);

@@ -1,6 +1,6 @@
 //! What `validate` can say of a group's export, with no key and no folder.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
 use super::{Findings, Format, Job};
 use crate::{
@@ -25,13 +25,7 @@ pub fn validate(fleet: &Fleet, group: &Group, inputs: &BuildInputs, found: &mut 
         };
         releases.insert(group.name.clone(), release);
     }
-    let job = Job {
-        fleet,
-        groups: &[group],
-        releases,
-        is_whole: false,
-        user_data_only: false,
-        out: Path::new(""),
-    };
+    let groups = [group];
+    let job = Job::on_paper(fleet, &groups, releases);
     (format.write)(&job, &mut Findings::beforehand(format, found));
 }
