@@ -1,9 +1,6 @@
 //! `services_masked`, and the way back from it.
 
-use std::{
-    fs,
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::fs;
 
 use nodeprep_manifest::report::{Code, Outcome, Status};
 use serde_json::json;
@@ -99,18 +96,10 @@ fn a_service_goes_with_its_sockets_and_its_real_name_and_all_comes_back() {
 fn a_run_that_is_cut_off_at_any_call_is_finished_by_the_next() {
     for calls in 0.. {
         let node = node();
-        let is_cut_off = || {
-            node.system.state().calls.clear();
-            node.system.state().dies_at = Some(calls);
-            let has_died = catch_unwind(AssertUnwindSafe(|| node.run())).is_err();
-            node.system.state().dies_at = None;
-            node.joins();
-            has_died
-        };
-        let was_cut_off = is_cut_off();
+        let was_cut_off = node.joins_after_dying_at(calls);
         assert_masked(&node);
         node.deliver(json!({}));
-        is_cut_off();
+        node.joins_after_dying_at(calls);
         assert_as_before(&node);
         if !was_cut_off {
             assert!(calls > 5);

@@ -32,7 +32,11 @@ mod scripts;
 mod shell_parts;
 mod updates;
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    ops::Deref,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use nodeprep_agent::{
     boot::{self, Moment, Request},
@@ -154,6 +158,17 @@ impl Booted {
             json!(report)
         );
         report
+    }
+
+    /// A run that dies after `calls` calls if it makes that many, and then one that must join. Says whether it died.
+    #[track_caller]
+    pub fn joins_after_dying_at(&self, calls: usize) -> bool {
+        self.system.state().calls.clear();
+        self.system.state().dies_at = Some(calls);
+        let has_died = catch_unwind(AssertUnwindSafe(|| self.run())).is_err();
+        self.system.state().dies_at = None;
+        self.joins();
+        has_died
     }
 
     /// A run that must leave the gate shut. Returns the failed step's detail.

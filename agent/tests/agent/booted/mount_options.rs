@@ -1,7 +1,5 @@
 //! `mount_options` on a model of the mount table. The system suite has the real one.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use nodeprep_manifest::report::{Code, Outcome, Status};
 use serde_json::{Value, json};
 
@@ -60,21 +58,13 @@ tmpfs /tmp tmpfs mode=1777,nosuid,size=50%,x-systemd.before=local-fs.target,rw,n
 fn cut_off_at_any_call_the_options_come_and_only_they_go() {
     for calls in 0.. {
         let node = Booted::with(fields()).with_mounts();
-        let is_cut_off = || {
-            node.system.state().calls.clear();
-            node.system.state().dies_at = Some(calls);
-            let has_died = catch_unwind(AssertUnwindSafe(|| node.run())).is_err();
-            node.system.state().dies_at = None;
-            node.joins();
-            has_died
-        };
-        let was_cut_off = is_cut_off();
+        let was_cut_off = node.joins_after_dying_at(calls);
         assert_eq!(node.read(FSTAB), OUR_LINES);
         assert_eq!(node.mount_options("/dev/shm"), "nodev,noexec,nosuid,rw");
         assert_eq!(node.mount_options("/var/tmp"), "noexec,rw");
         assert_eq!(step(&node.joins(), STEP).status, Status::Unchanged);
         node.deliver(json!({}));
-        is_cut_off();
+        node.joins_after_dying_at(calls);
         assert_eq!(node.read(FSTAB), IMAGES_LINES);
         assert!(node.read(MOUNTS).starts_with(TABLE));
         assert!(!node.mount_options("/var/tmp").contains("noexec"));
